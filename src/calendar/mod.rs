@@ -3,6 +3,8 @@
 //! Start at [`Timetable`]. Nothing here reads a clock.
 
 mod freeze;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod offset;
 mod timetable;
 

@@ -1,41 +1,107 @@
 //! `yardmaster bench`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Error, print};
+use serde_json::{Value, json};
+
+use super::{Error, block_on, note, output, print, read_text};
+use crate::bench::{self, Peer, Setup, Table, percentile};
 use crate::release::{Timing, time_placements};
+use crate::runtime::config::Config;
 
 const DECISIONS: usize = 300;
 
 /// Measure the hub on this machine. Use a release build.
+///
+/// All but `placement` need Linux, and run the hub as a process of its own against real API servers.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  yardmaster bench placement")]
+#[command(after_help = "Example:\n  yardmaster bench releases")]
 pub struct Args {
     what: Benchmark,
+    /// Run at this percentage of the full size
+    #[arg(long, default_value = "100", value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
+    size: u8,
+    /// The yardmaster program to measure [default: this one]
+    #[arg(long, value_name = "FILE")]
+    hub: Option<PathBuf>,
+    /// A config file for the hub [default: its defaults]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// For `releases`: the calendar controller of eBay's releaser
+    #[arg(long, value_name = "FILE", requires = "peer_crds")]
+    peer: Option<PathBuf>,
+    /// The folder with the peer's CRDs
+    #[arg(long, value_name = "DIR", requires = "peer")]
+    peer_crds: Option<PathBuf>,
+    /// For `releases`: leave out the trials with unrelated runs, which take the longest
+    #[arg(long)]
+    quick: bool,
+    /// For `soak`: it decides the releases and the faults
+    #[arg(long, default_value = "1")]
+    seed: u64,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Benchmark {
+    /// Hand-over, a burst, CPU, requests and memory, beside the floor and the peer
+    Releases,
+    /// 200 workers, 20 of them hanging
+    Fleet,
+    /// 10,000 finished releases and 20,000 collected runs
+    History,
+    /// 1,000 releases under faults; it fails if a guarantee is broken
+    Soak,
     /// One placement decision, over more and more workers
     Placement,
 }
 
 impl Args {
     pub fn run(self) -> Result<(), Error> {
-        let Benchmark::Placement = self.what;
-        print(" workers   decision       99th  per worker  all plans\n")?;
-        for workers in [100_u32, 1000, 2000, 5000, 10_000] {
-            let timings = time_placements(workers as usize, DECISIONS)?;
-            let [median, slow] = [50, 99].map(|percent| percentile(&timings, percent, |timing| timing.decision));
-            let all = percentile(&timings, 50, |timing| timing.all_plans);
-            print(&format!("{workers:>8} {median:>10.2?} {slow:>10.2?} {:>11.0?} {all:>10.2?}\n", median / workers))?;
+        if cfg!(debug_assertions) {
+            note("This is a debug build, so its figures mean little. Use `cargo run --release`.");
         }
-        Ok(())
+        let (setup, peer) = (self.setup()?, self.peer.zip(self.peer_crds));
+        let peer = peer.map(|(program, crds)| Peer::find(program, crds)).transpose()?;
+        block_on(async {
+            match self.what {
+                Benchmark::Releases => show(&bench::releases::run(&setup, peer.as_ref(), !self.quick).await?),
+                Benchmark::Fleet => show(&bench::fleet::run(&setup).await?),
+                Benchmark::History => show(&bench::history::run(&setup).await?),
+                Benchmark::Soak => {
+                    let (table, verdict) = bench::soak::run(&setup, self.seed).await?;
+                    show(&table).and(verdict)
+                }
+                Benchmark::Placement => placement(),
+            }
+        })
+    }
+
+    fn setup(&self) -> Result<Setup, Error> {
+        let hub = match &self.hub {
+            Some(path) => path.canonicalize().map_err(|error| format!("cannot find {}: {error}", path.display()))?,
+            None => std::env::current_exe()?,
+        };
+        let config: Value = match &self.config {
+            Some(path) if Config::load(path)? != Config::default() => serde_saphyr::from_str(&read_text(path)?)?,
+            _ => json!({}),
+        };
+        Ok(Setup { hub, config, percent: self.size, progress: note })
     }
 }
 
-fn percentile(timings: &[Timing], percent: usize, part: fn(&Timing) -> Duration) -> Duration {
-    let mut times: Vec<_> = timings.iter().map(part).collect();
-    times.sort();
-    times.get(times.len() * percent / 100).copied().unwrap_or_default()
+fn show(Table { heading, rows }: &Table) -> Result<(), Error> {
+    Ok(print(&output::table(&heading.iter().map(String::as_str).collect::<Vec<_>>(), rows.clone()))?)
+}
+
+fn placement() -> Result<(), Error> {
+    print(" workers   decision       99th  per worker  all plans\n")?;
+    for workers in [100_u32, 1000, 2000, 5000, 10_000] {
+        let timings = time_placements(workers as usize, DECISIONS)?;
+        let of = |percent, part: fn(&Timing) -> Duration| percentile(timings.iter().map(part), percent);
+        let [median, slow] = [50, 99].map(|percent| of(percent, |timing| timing.decision));
+        let all = of(50, |timing| timing.all_plans);
+        print(&format!("{workers:>8} {median:>10.2?} {slow:>10.2?} {:>11.0?} {all:>10.2?}\n", median / workers))?;
+    }
+    Ok(())
 }

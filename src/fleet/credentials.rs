@@ -6,6 +6,8 @@
 
 pub mod argo;
 mod exec;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod kubeconfig;
 mod login;
 mod plugin;

@@ -24,6 +24,8 @@ mod workers;
 
 pub use connection::Connector;
 pub use controller::{Fleet, Input};
+#[cfg(any(test, feature = "fuzz"))]
+pub use credentials::fuzz;
 pub use discovery::discover;
 pub use execute::FleetExecutor;
 pub use health::Health;

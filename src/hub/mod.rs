@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -19,10 +18,10 @@ use tracing::{info, warn};
 use crate::runtime::client::{ApiError, Client, Limits};
 use crate::runtime::config::Config;
 use crate::runtime::http::{self, Readiness};
-use crate::runtime::identity;
 use crate::runtime::lease::Candidate;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::object_watch::Watcher;
+use crate::runtime::{files, identity};
 
 /// Each part of the hub has a client of its own with these limits, so that a burst of reports or
 /// Events never queues ahead of a claim or the Lease.
@@ -66,7 +65,7 @@ pub struct Hub {
 impl Hub {
     /// Starts serving metrics and health, before the hub cluster has to answer.
     pub async fn listen(config: Config) -> Result<Self, Error> {
-        allow_more_connections();
+        files::allow_more();
         let cluster = find_cluster(config.kubeconfig.as_deref()).await.map_err(Error::Kubeconfig)?;
         let cannot_listen = |error| Error::Listen(config.listen.0, error);
         let listener = TcpListener::bind(config.listen.0).await.map_err(cannot_listen)?;
@@ -146,14 +145,6 @@ impl Hub {
 
     fn client(&self) -> Result<Client, Error> {
         Client::new(self.cluster.clone(), LIMITS, self.metrics.hub_request_duration.clone()).map_err(Error::Client)
-    }
-}
-
-/// Every watch holds a connection, and the usual soft limit of 1,024 is too few for a large fleet.
-fn allow_more_connections() {
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        warn!(%error, limit = limit.current, "cannot raise the limit on open files");
     }
 }
 

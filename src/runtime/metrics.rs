@@ -27,6 +27,7 @@ pub struct Metrics {
     clusters: DashMap<String, Arc<ClusterMetrics>>,
     reconcile_duration: HistogramVec,
     queue_depth: IntGaugeVec,
+    tasks: IntGauge,
     pub leader: IntGauge,
     pub hub_request_duration: HistogramVec,
     pub hub_watch_restarts: IntCounter,
@@ -85,6 +86,7 @@ impl Metrics {
                 &["controller"],
             )?,
             queue_depth: IntGaugeVec::new(opts("queue_depth", "Objects that wait for a decision."), &["controller"])?,
+            tasks: IntGauge::with_opts(opts("tasks", "Watches, connections and jobs that this process has going."))?,
             leader: IntGauge::with_opts(opts("leader", "1 while this replica leads."))?,
             hub_request_duration: HistogramVec::new(
                 histogram(opts("hub_request_duration_seconds", "Requests to the hub cluster."), REQUEST_BUCKETS),
@@ -130,6 +132,7 @@ impl Metrics {
             Box::new(build),
             Box::new(metrics.reconcile_duration.clone()),
             Box::new(metrics.queue_depth.clone()),
+            Box::new(metrics.tasks.clone()),
             Box::new(metrics.leader.clone()),
             Box::new(metrics.hub_request_duration.clone()),
             Box::new(metrics.hub_watch_restarts.clone()),
@@ -148,6 +151,8 @@ impl Metrics {
     }
 
     pub fn encode(&self) -> Result<String> {
+        let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
+        self.tasks.set(tasks.try_into().unwrap_or(i64::MAX));
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 

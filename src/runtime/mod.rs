@@ -13,6 +13,7 @@ pub mod config;
 pub mod controller;
 pub mod events;
 pub mod feed;
+pub mod files;
 pub mod http;
 pub mod identity;
 pub mod index;

@@ -9,7 +9,7 @@ use super::{Error, Relay, manifest};
 /// One cluster of a [`Sandbox`](super::Sandbox). It answers for as long as the sandbox lives.
 #[derive(Clone)]
 pub struct Cluster {
-    endpoint: Endpoint,
+    pub(super) endpoint: Endpoint,
     admin_token: String,
     ledger: Arc<Ledger>,
 }
@@ -30,6 +30,10 @@ impl Cluster {
     /// A new administrator's client on the caller's runtime. It uses no proxy and never retries.
     pub fn client(&self) -> Result<kube::Client, Error> {
         self.endpoint.client(Some(&self.admin_token))
+    }
+
+    pub(crate) fn config(&self) -> Result<kube::Config, Error> {
+        self.endpoint.config(Some(&self.admin_token))
     }
 
     /// A self-contained kubeconfig for the administrator, pointing straight at the server.

@@ -35,16 +35,23 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// A client that takes nothing from the environment and sends each request once.
     pub fn client(&self, token: Option<&str>) -> Result<Client, Error> {
-        let failed = |cause| Error::BuildClient { cluster: self.cluster.clone(), cause: Box::new(cause) };
+        Client::try_from(self.config(token)?).map_err(|cause| self.failed(cause))
+    }
+
+    /// For a client that takes nothing from the environment and sends each request once.
+    pub fn config(&self, token: Option<&str>) -> Result<Config, Error> {
         let url = http::Uri::try_from(format!("https://{}", self.address));
-        let mut config = Config::new(url.map_err(|cause| failed(kube::Error::HttpError(cause.into())))?);
+        let mut config = Config::new(url.map_err(|cause| self.failed(kube::Error::HttpError(cause.into())))?);
         config.root_cert = Some(vec![self.certificate.der().to_vec()]);
         config.auth_info.token = token.map(Into::into);
         config.default_retry = false;
         config.disable_compression = true;
-        Client::try_from(config).map_err(failed)
+        Ok(config)
+    }
+
+    fn failed(&self, cause: kube::Error) -> Error {
+        Error::BuildClient { cluster: self.cluster.clone(), cause: Box::new(cause) }
     }
 
     /// A kubeconfig that refers to no file.

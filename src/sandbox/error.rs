@@ -53,7 +53,7 @@ pub enum Error {
     #[error("cannot run {program}: {cause}; the sandbox needs /bin/sh and room for more processes")]
     Spawn { program: String, cause: io::Error },
 
-    #[error("{program} stopped while the sandbox was starting ({status}). Its log ends:\n{log}")]
+    #[error("{program} has stopped ({status}). Its log ends:\n{log}")]
     Exited { program: String, status: ExitStatus, log: String },
 
     #[error(

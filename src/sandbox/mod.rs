@@ -15,12 +15,14 @@ mod servers;
 mod simulator;
 
 use std::path::Path;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::cluster::Cluster;
 pub use self::error::Error;
+pub(crate) use self::guard::Process;
 pub use self::programs::{Programs, Tool};
 pub use self::relay::{Call, Fault, Relay, Trap};
 pub use self::s3::S3Server;
@@ -41,6 +43,21 @@ impl Sandbox {
     /// Starts etcd. The sandbox has no cluster yet.
     pub async fn start(programs: &Programs) -> Result<Self, Error> {
         Ok(Self { simulators: Mutex::default(), servers: Servers::start(programs).await? })
+    }
+
+    /// The clusters that are added from now on make etcd forget all but about this much of its history.
+    pub(crate) fn compact_every(&mut self, interval: Duration) {
+        self.servers.more_flags.push(format!("--etcd-compaction-interval={}s", interval.as_secs()));
+    }
+
+    /// Kills the cluster's API server, starts it again and waits until it is ready.
+    pub(crate) async fn restart(&self, cluster: &Cluster) -> Result<(), Error> {
+        self.servers.restart_api_server(&cluster.endpoint).await
+    }
+
+    /// Runs a program in the private folder, with an empty environment. Drop it before the sandbox.
+    pub(crate) fn run(&self, name: &str, program: &Path, arguments: Vec<String>) -> Result<Process, Error> {
+        self.servers.run(name, program, arguments)
     }
 
     /// Adds a plain API server and waits until it is ready.

@@ -1,6 +1,7 @@
 //! Starting etcd and the API servers.
 
-use std::net::TcpListener;
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -52,12 +53,14 @@ const API_SERVER_FLAGS: [&str; 13] = [
 
 /// The sandbox's processes. Fields are in the order in which they must be dropped.
 pub struct Servers {
-    api_servers: Mutex<Vec<Process>>,
+    api_servers: Mutex<BTreeMap<SocketAddr, (Process, Vec<String>)>>,
     etcd: Mutex<Process>,
     folder: Folder,
     programs: Programs,
     admin_token: String,
     launches: AtomicUsize,
+    /// For the API servers that are added from now on.
+    pub more_flags: Vec<String>,
 }
 
 impl Servers {
@@ -76,6 +79,7 @@ impl Servers {
             programs: programs.clone(),
             admin_token,
             launches: AtomicUsize::new(0),
+            more_flags: Vec::new(),
         })
     }
 
@@ -87,18 +91,28 @@ impl Servers {
         &self.admin_token
     }
 
-    pub async fn add_api_server(&self, cluster: &str) -> Result<Endpoint, Error> {
-        for _ in 1..PORT_ATTEMPTS {
-            match self.try_api_server(cluster).await {
-                Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
-                outcome => return outcome,
-            }
-        }
-        self.try_api_server(cluster).await
+    pub fn run(&self, name: &str, program: &Path, flags: Vec<String>) -> Result<Process, Error> {
+        launch(&self.folder, name, program, &self.new_id("process"), flags)
     }
 
-    async fn try_api_server(&self, cluster: &str) -> Result<Endpoint, Error> {
-        let (mut process, endpoint) = self.launch_api_server(cluster)?;
+    pub async fn add_api_server(&self, cluster: &str) -> Result<Endpoint, Error> {
+        despite_taken_ports(|| async {
+            let (endpoint, flags) = self.prepare_api_server(cluster)?;
+            self.start_api_server(&endpoint, flags).await.map(|()| endpoint)
+        })
+        .await
+    }
+
+    /// Kills it, and starts another on its port and its data.
+    pub async fn restart_api_server(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        let Some((process, flags)) = self.api_servers.lock().remove(&endpoint.address) else { return Ok(()) };
+        drop(process);
+        despite_taken_ports(|| self.start_api_server(endpoint, flags.clone())).await
+    }
+
+    async fn start_api_server(&self, endpoint: &Endpoint, flags: Vec<String>) -> Result<(), Error> {
+        let name = format!("kube-apiserver for {}", endpoint.cluster);
+        let mut process = self.run(&name, &self.programs.api_server(), flags.clone())?;
         let client = endpoint.client(Some(&self.admin_token))?;
         await_ready(&mut process, || async {
             self.etcd.lock().check_running()?;
@@ -106,18 +120,19 @@ impl Servers {
             Ok(answers(&client, "/readyz").await && answers(&client, "/api/v1/namespaces/default").await)
         })
         .await?;
-        self.api_servers.lock().push(process);
-        Ok(endpoint)
+        self.api_servers.lock().insert(endpoint.address, (process, flags));
+        Ok(())
     }
 
-    fn launch_api_server(&self, cluster: &str) -> Result<(Process, Endpoint), Error> {
-        // Numbered, so that a cluster's name need be neither unique nor fit for a path.
-        let id = format!("apiserver-{}", self.launches.fetch_add(1, Ordering::Relaxed));
+    /// Writes a new server's keys, and returns its address and its flags.
+    fn prepare_api_server(&self, cluster: &str) -> Result<(Endpoint, Vec<String>), Error> {
+        let id = self.new_id("apiserver");
         let serving = endpoint::certificate()?;
         let signing = rcgen::KeyPair::generate().map_err(Error::making_keys)?;
         let address = TcpListener::bind(ANY_PORT).and_then(|free| free.local_addr()).map_err(Error::Listen)?;
 
         let mut flags = Vec::from(API_SERVER_FLAGS.map(String::from));
+        flags.extend_from_slice(&self.more_flags);
         flags.push(format!("--secure-port={}", address.port()));
         flags.push(format!("--etcd-servers=unix://{ETCD_SOCKET}"));
         flags.push(format!("--etcd-prefix=/{id}"));
@@ -134,10 +149,23 @@ impl Servers {
             flags.push(format!("--{flag}={file}"));
         }
 
-        let name = format!("kube-apiserver for {cluster}");
-        let process = launch(&self.folder, &name, &self.programs.api_server(), &id, flags)?;
-        Ok((process, Endpoint { cluster: cluster.to_owned(), address, certificate: serving.cert }))
+        Ok((Endpoint { cluster: cluster.to_owned(), address, certificate: serving.cert }, flags))
     }
+
+    /// Numbered, so that a name need be neither unique nor fit for a path.
+    fn new_id(&self, kind: &str) -> String {
+        format!("{kind}-{}", self.launches.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+async fn despite_taken_ports<T, F: Future<Output = Result<T, Error>>>(start: impl Fn() -> F) -> Result<T, Error> {
+    for _ in 1..PORT_ATTEMPTS {
+        match start().await {
+            Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
+            outcome => return outcome,
+        }
+    }
+    start().await
 }
 
 fn etcd_flags() -> Vec<String> {

@@ -14,6 +14,8 @@ mod budget;
 mod error;
 mod eval;
 mod functions;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod output;
 mod prescan;
 mod program;

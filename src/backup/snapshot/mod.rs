@@ -3,6 +3,8 @@
 //! [`take`] writes one, [`shelf`] finds, verifies and deletes them, [`retention`] says which stay, and
 //! [`restore`] puts one into a cluster, after [`revive`] has said what each object should become.
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod keys;
 mod manifest;
 mod restore;

@@ -113,7 +113,7 @@ impl Snapshot {
     }
 }
 
-fn unpack(compressed: &[u8]) -> Option<Vec<Value>> {
+pub(super) fn unpack(compressed: &[u8]) -> Option<Vec<Value>> {
     let mut lines = Vec::new();
     GzDecoder::new(compressed).take(MAX_OBJECT).read_to_end(&mut lines).ok()?;
     // Both become part of a request's path.

@@ -30,7 +30,7 @@ pub struct Forwarder {
     /// Shared by the watches that the next silencing will strike.
     hush: Mutex<CancellationToken>,
     pub breaks_watches: AtomicBool,
-    history: Mutex<History>,
+    pub history: Mutex<History>,
     pub traps: Traps,
 }
 
@@ -53,10 +53,6 @@ impl Forwarder {
 
     pub fn silence_watches(&self) {
         std::mem::take(&mut *self.hush.lock()).cancel();
-    }
-
-    pub fn calls(&self) -> Vec<Call> {
-        self.history.lock().calls()
     }
 
     /// Answers `request`. An error closes its connection unanswered.

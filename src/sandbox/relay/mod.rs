@@ -64,6 +64,10 @@ impl Relay {
         self.endpoint.kubeconfig(token)
     }
 
+    pub(crate) fn config(&self, token: &str) -> Result<kube::Config, Error> {
+        self.endpoint.config(Some(token))
+    }
+
     /// Also serves the cluster behind `other` under a path `prefix`, as Rancher serves many at one address.
     pub fn mount(&self, prefix: &str, other: &Self) -> Result<(), Error> {
         self.forwarder.mounts.lock().push((prefix.to_owned(), other.endpoint.client(None)?));
@@ -109,7 +113,12 @@ impl Relay {
 
     /// The requests received so far, oldest first, up to the latest 10,000 or 32 MiB of bodies.
     pub fn calls(&self) -> Vec<Call> {
-        self.forwarder.calls()
+        self.forwarder.history.lock().calls()
+    }
+
+    /// As [`Self::calls`], and forgets them.
+    pub fn take_calls(&self) -> Vec<Call> {
+        std::mem::take(&mut *self.forwarder.history.lock()).calls()
     }
 }
 

@@ -131,6 +131,7 @@ impl Executor {
                 TaskFate::Straggle => {}
             }
         }
+        self.ledger.record_end(run, ending.condition.reason);
         let status = with_results(status_now(run.0, &ending.condition), &ending.results);
         self.set_status(Kind::PipelineRun, run.0, status).await
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::api::DynamicObject;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -18,6 +19,9 @@ pub struct Start {
     pub uid: String,
     /// The run as it was then.
     pub object: Value,
+    pub time: Timestamp,
+    /// Tekton's reason for its end, and a time just before anyone could have seen that.
+    pub end: Option<(&'static str, Timestamp)>,
 }
 
 /// What a run's own status cannot tell.
@@ -35,7 +39,8 @@ pub struct Ledger(Mutex<Entries>);
 #[derive(Default)]
 struct Entries {
     starts: Vec<Start>,
-    origins: HashMap<String, Origin>,
+    /// By UID, with the position among the starts.
+    origins: HashMap<String, (usize, Origin)>,
 }
 
 impl Ledger {
@@ -45,17 +50,28 @@ impl Ledger {
         if entries.origins.contains_key(run.uid()) {
             return;
         }
-        entries.origins.insert(run.uid().to_owned(), Origin { at: Instant::now(), pipeline });
+        let position = entries.starts.len();
+        entries.origins.insert(run.uid().to_owned(), (position, Origin { at: Instant::now(), pipeline }));
         entries.starts.push(Start {
             namespace: run.namespace().to_owned(),
             name: run.name().to_owned(),
             uid: run.uid().to_owned(),
             object: json!(run.0),
+            time: Timestamp::now(),
+            end: None,
         });
     }
 
+    /// Notes how `run` is about to end. If that write fails, the next try may have another reason.
+    pub fn record_end(&self, run: Run, reason: &'static str) {
+        let Entries { starts, origins } = &mut *self.0.lock();
+        if let Some(start) = origins.get(run.uid()).and_then(|(position, _)| starts.get_mut(*position)) {
+            start.end = start.end.filter(|(earlier, _)| *earlier == reason).or(Some((reason, Timestamp::now())));
+        }
+    }
+
     pub fn origin(&self, run: Run) -> Option<Origin> {
-        self.0.lock().origins.get(run.uid()).cloned()
+        self.0.lock().origins.get(run.uid()).map(|(_, origin)| origin.clone())
     }
 
     pub fn starts(&self) -> Vec<Start> {

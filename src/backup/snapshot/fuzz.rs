@@ -1,0 +1,56 @@
+//! Any bytes as a manifest, a part or an archive record, also with the checksum and the compression
+//! that would let them past the first look. What is accepted can be written again, or restored.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::manifest::checksum;
+use super::revive::{Relations, revive};
+use super::shelf::unpack;
+use super::{Kind, Manifest};
+use crate::api::labels;
+use crate::backup::archive::Record;
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let time = "2027-05-10T08:00:00Z";
+    let part = json!({"file": "000001.jsonl.gz", "kind": "Secret", "objects": 1, "bytes": 9, "sha256": "00"});
+    let run = json!({"pipeline": "build", "attempt": 1, "uid": "u", "status": "Completed", "results": {"a": ["b"]}});
+    let release = json!({
+        "metadata": {"namespace": "team", "name": "a", "uid": "u", "resourceVersion": "7", "annotations": {}},
+        "spec": {"calendar": "shop", "time": time, "params": [{"name": "a", "value": "b"}]},
+        "status": {"phase": "Failed", "firstSeen": time, "pipelineRuns": [run]},
+    });
+    let documents = [
+        json!({"name": "a", "hub": "h", "namespace": "home", "time": time, "version": "1", "parts": [part]}),
+        json!({"format": 1, "release": release, "reports": [], "actions": []}),
+        release,
+    ];
+    documents.map(|document| document.to_string().into_bytes()).into()
+}
+
+pub fn check(input: &[u8]) {
+    let head = format!(r#"{{"format":1,"sha256":"{}","snapshot":"#, checksum(input));
+    for stored in [input, &[head.as_bytes(), input, b"}"].concat()] {
+        if let Ok(manifest) = Manifest::decode("it", stored) {
+            std::hint::black_box((manifest.summary(), manifest.bytes()));
+            assert_eq!(Manifest::decode("it", &manifest.encode().unwrap_or_default()), Ok(manifest));
+        }
+    }
+    if let Ok(record) = Record::decode("it", input) {
+        let written = serde_json::to_vec(&record).unwrap_or_default();
+        assert_eq!(Record::decode("it", &written).err(), None);
+    }
+    let mut packer = GzEncoder::new(Vec::new(), Compression::none());
+    let packed = packer.write_all(input).and_then(|()| packer.finish()).unwrap_or_default();
+    for object in [unpack(input), unpack(&packed)].into_iter().flatten().flatten() {
+        for kind in Kind::ours() {
+            let revived = revive(&kind.name, object.clone(), &Relations::default(), "it", Timestamp::UNIX_EPOCH);
+            assert!(revived.pointer("/metadata/labels").is_some_and(|all| all.get(labels::RESTORING).is_some()));
+            assert_eq!(revived.pointer("/metadata/uid"), None);
+        }
+    }
+}

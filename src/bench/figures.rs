@@ -1,0 +1,77 @@
+//! Figures, and how they stand to their targets.
+
+use std::time::Duration;
+
+pub struct Table {
+    pub heading: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+impl Table {
+    pub(super) fn new(columns: impl IntoIterator<Item = String>) -> Self {
+        let heading = ["FIGURE".to_owned()].into_iter().chain(columns).chain(["TARGET".to_owned()]).collect();
+        Self { heading, rows: Vec::new() }
+    }
+
+    /// The target is for the first value.
+    pub(super) fn add(&mut self, figure: &str, values: impl IntoIterator<Item = Option<f64>>, target: Option<Target>) {
+        let values: Vec<_> = values.into_iter().collect();
+        let verdict = target.zip(values.first().copied().flatten()).map(|(target, value)| target.judge(value));
+        let cells = values.into_iter().map(|value| value.map_or_else(|| "-".to_owned(), rounded));
+        self.rows.push([figure.to_owned()].into_iter().chain(cells).chain(verdict).collect());
+    }
+}
+
+impl Target {
+    fn judge(self, value: f64) -> String {
+        let (words, bound, is_met) = match self {
+            Self::AtMost(bound) => ("at most", bound, value <= bound),
+            Self::AtLeast(bound) => ("at least", bound, value >= bound),
+        };
+        format!("{words} {}: {}", rounded(bound), if is_met { "met" } else { "MISSED" })
+    }
+}
+
+/// To three digits, or to a whole number.
+fn rounded(value: f64) -> String {
+    let decimals = [100.0, 10.0].iter().filter(|limit| value < **limit && value.fract() != 0.0).count();
+    format!("{value:.decimals$}")
+}
+
+/// The least of `times` that so many percent of them do not exceed.
+pub fn percentile(times: impl IntoIterator<Item = Duration>, percent: usize) -> Duration {
+    let mut times: Vec<_> = times.into_iter().collect();
+    times.sort();
+    times.get((times.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or_default()
+}
+
+pub fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_is_one_of_the_times() {
+        for (count, percent, expected) in [(100, 99, 99), (100, 50, 50), (3, 50, 2), (10, 99, 10), (0, 50, 0)] {
+            assert_eq!(percentile((1..=count).rev().map(Duration::from_secs), percent).as_secs(), expected);
+        }
+    }
+
+    #[test]
+    fn a_target_judges_the_first_value_before_it_is_rounded() {
+        let mut table = Table::new([]);
+        table.add("a", [Some(6.004), None, Some(12.34)], Some(Target::AtMost(6.0)));
+        table.add("b", [Some(440.5)], Some(Target::AtLeast(0.8)));
+        assert_eq!(table.rows[0], ["a", "6.00", "-", "12.3", "at most 6: MISSED"]);
+        assert_eq!(table.rows[1], ["b", "440", "at least 0.80: met"]);
+    }
+}

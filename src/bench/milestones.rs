@@ -1,0 +1,118 @@
+//! When things happened, by watches of our own. They ask nothing of the program that is measured.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::SetOnce;
+use tokio::task::JoinSet;
+
+use super::Result;
+use super::rig::{Rig, watch, within};
+use crate::api::PipelineRunReport;
+use crate::runtime::client::{Collection, Selector};
+use crate::runtime::object::{Object, text};
+use crate::runtime::watch::Change;
+use crate::tekton::{self, Run};
+
+/// On each run that the benchmark waits for.
+pub const LABEL: &str = "benchmark";
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Milestone {
+    /// The run exists, and is not pending.
+    Started,
+    Ended,
+    /// Its release's status says that it completed.
+    Recorded,
+    Reported,
+    /// It has ended, and has no finalizer.
+    Freed,
+    /// Of a release.
+    Completed,
+}
+
+/// By milestone, and by `<release>-<stage>` or `<release>`.
+type Times = Mutex<BTreeMap<(Milestone, String), Arc<SetOnce<Instant>>>>;
+
+#[derive(Default)]
+pub struct Milestones {
+    times: Arc<Times>,
+    watches: JoinSet<()>,
+}
+
+impl Milestones {
+    /// `releases` are the hub's or the peer's, whose statuses have the same shape.
+    pub fn watch(rig: &Rig, releases: Collection) -> Result<Self> {
+        let mut milestones = Self::default();
+        for site in &rig.workers {
+            milestones.follow(site.client.at(tekton::runs_path("")), Selector::labels(LABEL), of_run)?;
+        }
+        milestones.follow(rig.hub.client.objects::<PipelineRunReport>(""), Selector::default(), of_report)?;
+        milestones.follow(releases, Selector::default(), of_release)?;
+        Ok(milestones)
+    }
+
+    /// Waits for it, if it has yet to happen.
+    pub async fn when(&self, milestone: Milestone, of: &str) -> Result<Instant> {
+        within(&format!("{of} to be {milestone:?}"), cell(&self.times, (milestone, of.to_owned())).wait())
+            .await
+            .copied()
+    }
+
+    fn follow<T: Object>(&mut self, objects: Collection, selector: Selector, read: fn(&T) -> Reached) -> Result<()> {
+        let times = self.times.clone();
+        self.watches.spawn(watch(objects, selector)?.follow(move |change| {
+            let now = Instant::now();
+            let objects = match change {
+                Ok(Change::Listed(objects, _)) => objects,
+                Ok(Change::Applied(object)) => vec![object],
+                Ok(Change::Deleted(..)) | Err(_) => Vec::new(),
+            };
+            // Only the first sighting counts.
+            objects.iter().flat_map(|object| read(object)).for_each(|reached| _ = cell(&times, reached).set(now));
+            std::future::ready(())
+        }));
+        Ok(())
+    }
+}
+
+fn cell(times: &Times, key: (Milestone, String)) -> Arc<SetOnce<Instant>> {
+    times.lock().entry(key).or_default().clone()
+}
+
+type Reached = Vec<(Milestone, String)>;
+
+/// Every contender names a run `<release>-<stage>-<something>`.
+fn stage_of(run: &str) -> String {
+    run.rsplit_once('-').unwrap_or_default().0.to_owned()
+}
+
+fn of_run(run: &Run) -> Reached {
+    let has_ended = run.phase.has_ended();
+    let all = [
+        (Milestone::Started, !run.is_held),
+        (Milestone::Ended, has_ended),
+        (Milestone::Freed, has_ended && run.finalizer.is_none()),
+    ];
+    all.into_iter().filter(|(_, is_reached)| *is_reached).map(|(it, _)| (it, stage_of(&run.key.name))).collect()
+}
+
+fn of_report(report: &PipelineRunReport) -> Reached {
+    let has_ended = report.status.as_ref().is_some_and(|status| status.phase.has_ended());
+    Vec::from_iter(has_ended.then(|| (Milestone::Reported, stage_of(&report.spec.name))))
+}
+
+fn of_release(release: &DynamicObject) -> Reached {
+    let records = release.data.pointer("/status/pipelineRuns").and_then(Value::as_array).into_iter().flatten();
+    let recorded = records.filter(|record| text(record, "/status") == "Completed");
+    let is_completed = text(&release.data, "/status/phase") == "Completed";
+    recorded
+        .map(|record| (Milestone::Recorded, stage_of(text(record, "/name"))))
+        .chain(is_completed.then(|| (Milestone::Completed, release.name_any())))
+        .collect()
+}

@@ -1,0 +1,46 @@
+//! The peer: the calendar controller of eBay's releaser, which whoever runs the benchmark supplies.
+
+use std::fs;
+use std::path::PathBuf;
+
+use kube::config::Kubeconfig;
+
+use super::Result;
+use super::program::Program;
+use super::rig::Rig;
+use super::workload::Dialect;
+
+pub const DIALECT: Dialect = Dialect("fleet.crd.tess.io/v1alpha2");
+
+pub struct Peer {
+    program: PathBuf,
+    definitions: Vec<String>,
+}
+
+impl Peer {
+    /// `crds` is a folder of YAML files.
+    pub fn find(program: PathBuf, crds: PathBuf) -> Result<Self> {
+        let unreadable = |path: &PathBuf, error| format!("cannot read {}: {error}", path.display());
+        let mut definitions = Vec::new();
+        for file in fs::read_dir(&crds).map_err(|error| unreadable(&crds, error))? {
+            if let Some(path) = Some(file?.path()).filter(|path| path.extension().is_some_and(|it| it == "yaml")) {
+                definitions.push(fs::read_to_string(&path).map_err(|error| unreadable(&path, error))?);
+            }
+        }
+        if !definitions.iter().any(|text| text.contains("releaseevents.fleet.crd.tess.io")) {
+            return Err(format!("{} lacks the peer's CRDs: name its folder config/crd", crds.display()).into());
+        }
+        Ok(Self { program: fs::canonicalize(&program).map_err(|error| unreadable(&program, error))?, definitions })
+    }
+
+    pub(super) async fn start(&self, rig: &Rig) -> Result<Program> {
+        for definition in &self.definitions {
+            rig.hub.cluster.apply(definition).await?;
+        }
+        let [eu, us] = rig.workers.each_ref().map(|site| Kubeconfig::from_yaml(&site.kubeconfig()));
+        let workers = rig.file("workers.kubeconfig", &serde_saphyr::to_string(&eu?.merge(us?)?)?)?;
+        let hub = rig.file("hub.kubeconfig", &rig.hub.kubeconfig())?;
+        let arguments = vec![format!("--kubeconfig={hub}"), format!("--tekton-kubeconfig={workers}")];
+        Ok(Program::new(rig.sandbox.run("the peer", &self.program, arguments)?))
+    }
+}

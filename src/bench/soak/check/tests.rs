@@ -1,0 +1,52 @@
+//! The checker must find what it is there for.
+
+use super::*;
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// Two releases of one name, of which the second is gated and approved at second 14.
+fn sound() -> (Vec<Story>, Vec<Ran>) {
+    let story = |name: &str, calendar, actions| Story {
+        entry: Entry { name: name.to_owned(), calendar, line: "cart".to_owned(), ..Entry::default() },
+        not_before: Some(at(2)),
+        actions,
+    };
+    let run = |(owner, stage, second): (&str, &str, i64)| Ran {
+        owner: owner.to_owned(),
+        stage: stage.to_owned(),
+        attempt: "1".to_owned(),
+        input: format!("image-{owner}"),
+        began: at(second),
+        end: Some(("Succeeded", at(second + 1))),
+        ..Ran::default()
+    };
+    let runs = [("a", "build", 3), ("a", "test", 5), ("a", "deploy", 7), ("b", "build", 10), ("b", "deploy", 15)];
+    (vec![story("a", "shop", vec![]), story("b", "gated", vec![(Verb::Approve, at(14))])], runs.map(run).into())
+}
+
+#[test]
+fn each_kind_of_breach_is_found_and_a_sound_history_has_none() {
+    type Damage = fn(&mut Vec<Ran>);
+    let cases: [(Damage, &str); 11] = [
+        (|_| {}, ""),
+        (|runs| runs.push(runs[2].clone()), "the same work"),
+        (|runs| runs.push(Ran { attempt: "2".into(), began: at(6), ..runs[1].clone() }), "the same work"),
+        (|runs| runs[0].began = at(0), "during the freeze"),
+        (|runs| runs[0].began = at(1), "before its time"),
+        (|runs| runs[2].began = at(5), "before the stages ahead"),
+        (|runs| runs[4].began = at(13), "unapproved"),
+        (|runs| runs[3].began = at(7), "an older release"),
+        (|runs| runs.push(Ran { is_rollback: true, ..runs[2].clone() }), "needless rollback"),
+        (|runs| runs[1].input.clear(), "lacks the build's result"),
+        (|runs| drop(runs.remove(2)), "stopped short"),
+    ];
+    for (damage, expected) in cases {
+        let (stories, mut runs) = sound();
+        damage(&mut runs);
+        let history = History::new(&stories, runs, at(0)..at(1));
+        let found = [history.repeated_runs(), history.starts_out_of_turn(), history.lost_outcomes()].concat().concat();
+        assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{expected}: {found}");
+    }
+}

@@ -1,0 +1,113 @@
+//! The soak's releases, which follow from its seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::Verb;
+
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    pub name: String,
+    pub calendar: &'static str,
+    /// The release's name, whose turn it takes.
+    pub line: String,
+    pub group: Option<String>,
+    /// The object name of its predecessor, which is also that one's line.
+    pub after: Option<String>,
+    /// The stage that fails each time.
+    pub fails: Option<&'static str>,
+    /// Its pod finds no node on `eu`.
+    pub is_stuck: bool,
+    pub run_time: Duration,
+    pub twist: Option<Twist>,
+}
+
+/// What a person does to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Twist {
+    Act(Verb),
+    /// It is created with a time in the future.
+    Later,
+    Pause,
+    Delete,
+}
+
+/// Each round of this many has every kind of release, in an order of its own.
+const ROUND: usize = 20;
+
+pub fn entries(random: &mut Rng, count: usize) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    while entries.len() < count {
+        let mut kinds: Vec<_> = (0..ROUND).collect();
+        random.shuffle(&mut kinds);
+        for kind in kinds {
+            let more = of_kind(kind, entries.len(), random);
+            entries.extend(more);
+        }
+    }
+    entries.truncate(count);
+    entries
+}
+
+fn of_kind(kind: usize, number: usize, random: &mut Rng) -> Vec<Entry> {
+    let (run_time, few) = (Duration::from_millis(random.u64(0..600)), random.usize(0..4));
+    let name = |offset: usize| format!("r{}", number + offset);
+    let entry = |calendar| Entry { name: name(0), line: name(0), calendar, run_time, ..Entry::default() };
+    let shop = |fails, twist| Entry { line: format!("service{few}"), fails, twist, ..entry("shop") };
+    let act = |verb| Some(Twist::Act(verb));
+    vec![match kind {
+        0 => shop(Some("test"), None),
+        1 => shop(Some("deploy"), None),
+        2 => shop(None, act(Verb::Cancel)),
+        3 => Entry { line: name(0), ..shop(Some("deploy"), act(Verb::Retry)) },
+        4 => Entry { line: name(0), ..shop(Some("test"), act(Verb::Skip)) },
+        5 => shop(None, act(Verb::Rollback)),
+        6 => shop(None, Some(Twist::Later)),
+        7 => shop(None, Some(Twist::Pause)),
+        8 => shop(None, Some(Twist::Delete)),
+        9 => {
+            let line = || format!("hot{few}");
+            let hotfix = Entry { name: name(1), line: line(), ..shop(None, act(Verb::Expedite)) };
+            return vec![Entry { line: line(), ..shop(None, None) }, hotfix];
+        }
+        10..=12 => Entry { line: format!("gate{few}"), ..entry("gated") },
+        13 => {
+            let member = |offset: usize| Entry {
+                name: name(offset),
+                line: name(offset),
+                group: Some(format!("train{number}")),
+                after: offset.checked_sub(1).map(name),
+                ..entry("train")
+            };
+            return (0..3).map(member).collect();
+        }
+        14 => entry("rollout"),
+        15 => Entry { fails: Some("deploy"), ..entry("rollout") },
+        16 => Entry { is_stuck: true, ..entry("mobile") },
+        17 => Entry { run_time: run_time * 20, ..entry("mobile") },
+        _ => shop(None, None),
+    }]
+}
+
+impl Entry {
+    pub fn manifest(&self, time: Option<Timestamp>) -> Value {
+        let params = [
+            Some(("duration".to_owned(), format!("{}ms", self.run_time.as_millis()))),
+            self.fails.map(|stage| (format!("outcome_{stage}"), "Failed".to_owned())),
+            self.is_stuck.then(|| ("stuck".to_owned(), "true".to_owned())),
+        ];
+        let spec = json!({
+            "calendar": self.calendar,
+            "releaseName": self.line,
+            "group": self.group,
+            "runAfter": Value::from_iter(self.after.iter().map(|name| json!({"name": name}))),
+            "params": Value::from_iter(params.iter().flatten().map(|(name, it)| json!({"name": name, "value": it}))),
+            "time": time,
+            "paused": self.twist == Some(Twist::Pause),
+        });
+        json!({"metadata": {"name": self.name}, "spec": spec})
+    }
+}

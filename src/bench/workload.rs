@@ -1,0 +1,141 @@
+//! Three-stage releases, which the hub, the peer and the floor are all given.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::PartialObjectMeta;
+use serde_json::{Value, json};
+
+use super::Result;
+use super::figures::percentile;
+use super::milestones::{LABEL, Milestone, Milestones};
+use super::rig::{Rig, Site, TEAM, WORKERS, for_each};
+use crate::api::labels;
+use crate::runtime::client::Collection;
+use crate::tekton;
+
+/// The middle one is on the other worker, so that every hand-over crosses clusters.
+pub const STAGES: [&str; 3] = ["build", "test", "deploy"];
+pub const CALENDAR: &str = "shop";
+
+/// The `apiVersion` of calendars and releases.
+#[derive(Clone, Copy)]
+pub struct Dialect(pub &'static str);
+
+pub const OURS: Dialect = Dialect("yardmaster.dev/v1alpha1");
+
+impl Dialect {
+    pub fn releases(self, hub: &Site, namespace: &str) -> Collection {
+        hub.client.at(format!("/apis/{}/namespaces/{namespace}/releaseevents", self.0))
+    }
+
+    /// With the labels that the peer needs.
+    pub fn release(self, name: &str) -> Value {
+        json!({
+            "apiVersion": self.0,
+            "kind": "ReleaseEvent",
+            "metadata": {"name": name, "labels": {"calendar": CALENDAR, "name": name}},
+            "spec": {"calendar": CALENDAR, "params": [{"name": "version", "value": "1.10"}]},
+        })
+    }
+
+    pub async fn submit(self, hub: &Site, namespace: &str, name: &str) -> Result<()> {
+        self.releases(hub, namespace).create::<PartialObjectMeta>(&self.release(name)).await?;
+        Ok(())
+    }
+
+    /// The calendar, with runs that finish at once.
+    pub async fn install(self, hub: &Site) -> Result<()> {
+        add_templates(hub, "0s").await?;
+        let [eu, us] = WORKERS;
+        let spec = json!({
+            "templateRef": {"name": "stages"},
+            "timeZone": 0,
+            "params": [{"name": "_cluster", "value": eu}, {"name": "_cluster_test", "value": us}],
+            "pipelines": STAGES.map(|name| json!({"name": name})),
+        });
+        let metadata = json!({"name": CALENDAR, "namespace": TEAM});
+        let calendar = json!({"apiVersion": self.0, "kind": "ReleaseCalendar", "metadata": metadata, "spec": spec});
+        Ok(hub.cluster.apply(&calendar.to_string()).await?)
+    }
+}
+
+/// The ConfigMap `stages`, which any namespace may use.
+pub async fn add_templates(hub: &Site, duration: &str) -> Result<()> {
+    let template = serde_saphyr::to_string(&run(duration, "{{ .name }}", "{{ .version }}"))?;
+    let data = Value::from_iter(STAGES.map(|stage| (stage, template.as_str())));
+    let metadata = json!({"name": "stages", "labels": {labels::SHARED: "true"}});
+    hub.create::<ConfigMap>(TEAM, json!({"metadata": metadata, "data": data})).await
+}
+
+/// In `v1beta1`, since the peer knows no other.
+pub fn run(duration: &str, name: &str, version: &str) -> Value {
+    let step = json!({"name": "work", "image": "busybox", "command": ["echo", "$(params.name)", "$(params.version)"]});
+    json!({
+        "apiVersion": "tekton.dev/v1beta1",
+        "kind": "PipelineRun",
+        "metadata": {"labels": {LABEL: "yes"}, "annotations": {"sandbox.yardmaster.dev/duration": duration}},
+        "spec": {
+            "params": [{"name": "name", "value": name}, {"name": "version", "value": format!("v{version}")}],
+            "pipelineSpec": {"tasks": [{"name": "work", "taskSpec": {"steps": [step]}}]},
+        },
+    })
+}
+
+/// Finished runs that someone else started, each with so many bytes of padding.
+pub async fn add_foreign_runs(rig: &Rig, numbers: Range<usize>, padding: usize) -> Result<()> {
+    for_each(numbers, async |number| {
+        let (runs, name) = (rig.worker(number).client.at(tekton::runs_path(TEAM)), format!("foreign-{number}"));
+        // Another controller's, so that the simulator leaves it alone.
+        let spec = json!({
+            "managedBy": "example.com/other",
+            "pipelineRef": {"name": "nightly"},
+            "params": [{"name": "padding", "value": "x".repeat(padding)}],
+        });
+        let metadata = json!({"name": name, "labels": {"foreign": "yes"}});
+        let run = json!({"apiVersion": "tekton.dev/v1", "kind": "PipelineRun", "metadata": metadata, "spec": spec});
+        let mut run = std::sync::Arc::unwrap_or_clone(runs.create::<kube::api::DynamicObject>(&run).await?);
+        let (message, time) = ("Tasks Completed: 4 (Failed: 0, Cancelled 0), Skipped: 0", "2026-01-01T00:00:00Z");
+        run.data = json!({"status": {
+            "conditions": [{"type": "Succeeded", "status": "True", "reason": "Succeeded", "message": message}],
+            "startTime": time,
+            "completionTime": time,
+            "results": [{"name": "image", "value": format!("registry.example.com/nightly:{number}")}],
+        }});
+        runs.replace_status_with(&run).await?;
+        Ok(())
+    })
+    .await
+}
+
+/// Names of releases, without a dash.
+pub fn names(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{prefix}{number}")).collect()
+}
+
+/// Each stage of each release, as milestones call it.
+pub fn stages(releases: &[String]) -> impl Iterator<Item = String> {
+    releases.iter().flat_map(|release| STAGES.map(|stage| format!("{release}-{stage}")))
+}
+
+/// The median time from one stage's end to the next one's start.
+pub async fn hand_over(milestones: &Milestones, releases: &[String]) -> Result<Duration> {
+    let mut times = Vec::new();
+    for release in releases {
+        for (stage, next) in STAGES.iter().zip(STAGES.iter().skip(1)) {
+            let ended = milestones.when(Milestone::Ended, &format!("{release}-{stage}")).await?;
+            times.push(milestones.when(Milestone::Started, &format!("{release}-{next}")).await? - ended);
+        }
+    }
+    Ok(percentile(times, 50))
+}
+
+/// Waits for the work that may trail a release: its reports, and its runs' finalizers.
+pub async fn until_tidy(milestones: &Milestones, releases: &[String]) -> Result<()> {
+    for stage in stages(releases) {
+        milestones.when(Milestone::Reported, &stage).await?;
+        milestones.when(Milestone::Freed, &stage).await?;
+    }
+    Ok(())
+}
