@@ -25,6 +25,10 @@ leaderElect: true
 # that time later has gone silent, and is replaced.
 watchPeriod: 20s
 
+# Which Kubernetes Events to write. With `warnings`, a stage costs about two requests less. Statuses and the
+# log say everything either way.
+events: all # or warnings
+
 log:
   format: text # or json
   level: info # error, warn, info, debug or trace

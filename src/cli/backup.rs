@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::bucket_access::BucketArgs;
 use super::cluster_access::ClusterArgs;
-use super::output::{Format, inert, table};
+use super::output::{Format, OutputArgs, inert, table};
 use super::{Error, print, read_text};
 use crate::api::labels;
 use crate::backup::snapshot::{self, Backup, Identities, Manifest, Outcome, Recipients, Restore, Snapshot};
@@ -39,10 +39,7 @@ enum Command {
     },
     /// List the snapshots, oldest first.
     #[command(after_help = "Example:\n  yardmaster backup list --bucket s3://backups/hub --region eu-west-1")]
-    List {
-        #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-        output: Format,
-    },
+    List(OutputArgs),
     /// Read a snapshot through, and compare it with its checksums.
     #[command(after_help = "Example:\n  yardmaster backup verify --age-identity key.txt")]
     Verify(Choice),
@@ -83,7 +80,7 @@ impl Args {
         let store = self.bucket.open(&self.cluster).await?;
         match &self.command {
             Command::Create { age_recipient } => self.create(&store, &Recipients::parse(age_recipient)?).await,
-            Command::List { output } => list(&store, *output).await,
+            Command::List(format) => list(&store, format.output).await,
             Command::Verify(choice) => {
                 let (_, manifest, _) = choice.verified(&store).await?;
                 Ok(print(&format!("{}, and is whole\n", inert(&manifest.summary())))?)

@@ -22,6 +22,7 @@ use crate::runtime::controller::Executor;
 use crate::runtime::feed;
 use crate::runtime::metrics::{ClusterMetrics, Metrics, Origin};
 use crate::runtime::object::{Key, Object};
+use crate::runtime::rush::Signal;
 use crate::runtime::watch::Watch;
 use crate::tekton;
 
@@ -30,6 +31,7 @@ pub struct CollectorExecutor {
     links: Links,
     metrics: Arc<Metrics>,
     watch_period: Duration,
+    rush: Signal,
     inbox: mpsc::Sender<Input>,
     taps: BTreeMap<TapKey, AbortOnDropHandle<std::convert::Infallible>>,
 }
@@ -57,15 +59,20 @@ impl CollectorExecutor {
         links: Links,
         metrics: Arc<Metrics>,
         watch_period: Duration,
+        rush: Signal,
         inbox: mpsc::Sender<Input>,
     ) -> Self {
-        Self { hub, links, metrics, watch_period, inbox, taps: BTreeMap::new() }
+        Self { hub, links, metrics, watch_period, rush, inbox, taps: BTreeMap::new() }
     }
 
     fn write(&self, key: Key, write: Write) -> BoxFuture<'static, Input> {
-        let (hub, links) = (self.hub.clone(), self.links.clone());
+        let (hub, links, rush) = (self.hub.clone(), self.links.clone(), self.rush.clone());
         let metrics = self.metrics.cluster(&write.report().spec.cluster);
         async move {
+            // A collected run has no finalizer, so its report must not wait for a pruner to come first.
+            if write.report().spec.source.is_none() {
+                rush.give_way().await;
+            }
             let reports = hub.objects::<PipelineRunReport>(&key.namespace);
             let confirmed = |absence| send::confirm(&hub, &links, write.report(), absence);
             let result = match &write {

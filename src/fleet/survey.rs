@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::Stream;
 use kube::core::PartialObjectMeta;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::debug;
 
@@ -75,13 +76,9 @@ async fn fold<T: DeserializeOwned>(
     selector: Selector,
     mut add: impl FnMut(T) -> Result<(), ApiError>,
 ) -> Result<(), ApiError> {
-    let mut after = None;
-    loop {
-        let page = collection.page(&selector, after).await?;
-        page.items.iter().filter_map(|item| serde_json::from_str(item.get()).ok()).try_for_each(&mut add)?;
-        after = page.next();
-        if after.is_none() {
-            return Ok(());
-        }
+    let mut pages = collection.pages::<Box<RawValue>>(selector);
+    while let Some(page) = pages.next().await? {
+        page.iter().filter_map(|item| serde_json::from_str(item.get()).ok()).try_for_each(&mut add)?;
     }
+    Ok(())
 }

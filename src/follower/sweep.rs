@@ -97,24 +97,22 @@ impl Pass<'_> {
     async fn kind(&mut self, kind: Kind, noted: &str) -> Result<Outcome, ApiError> {
         let objects = self.worker.at(kind.path(&self.sweep.place.namespace));
         let selector = Selector::labels(format!("{}={}", labels::COPIED_BY, self.followers.hub_id));
-        let (mut after, mut left, mut failure) = (None, None, None);
-        for _ in 0..MAX_PAGES {
-            let page = objects.page(&selector, after).await?;
-            for item in &page.items {
-                // One that cannot be removed keeps no other.
-                match self.copy(&objects, &serde_json::from_str(item.get())?).await {
-                    Ok(outcome) => left = left.max(outcome),
-                    Err(error) if error.code().is_some() => failure = Some(error),
-                    Err(error) => return Err(error),
-                }
-            }
-            after = page.next();
-            if after.is_none() {
+        let (mut pages, mut left, mut failure) = (objects.clone().pages(selector), None, None);
+        for _ in 0..=MAX_PAGES {
+            let Some(page) = pages.next().await? else {
                 return match (failure, left) {
                     (Some(error), _) => Err(error),
                     (None, Some(outcome)) => Ok(outcome),
                     (None, None) => self.strike(kind, noted).await,
                 };
+            };
+            for copy in &page {
+                // One that cannot be removed keeps no other.
+                match self.copy(&objects, copy).await {
+                    Ok(outcome) => left = left.max(outcome),
+                    Err(error) if error.code().is_some() => failure = Some(error),
+                    Err(error) => return Err(error),
+                }
             }
         }
         Err(ApiError::TooLarge)

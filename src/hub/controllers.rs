@@ -23,6 +23,7 @@ use crate::runtime::feed::Feed;
 use crate::runtime::http::Readiness;
 use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Watcher;
+use crate::runtime::rush::Signal;
 use crate::runtime::watch::Change;
 use crate::schedule::{self, ScheduleExecutor, Schedules};
 
@@ -87,7 +88,8 @@ pub async fn run(hub: &Hub, hub_id: String, stop: &CancellationToken) -> Result<
     let secrets = all().and_fields("type!=helm.sh/release.v1");
     watches.add(&config.namespace.0, secrets, Feed::new().to(&to_keeper, backup::Input::Secrets));
 
-    let (links, (recorder, event_writer)) = (Links::default(), Recorder::new(hub.client()?));
+    let (links, rush) = (Links::default(), Signal::default());
+    let (recorder, event_writer) = Recorder::new(hub.client()?, config.events, rush.clone());
     let connector = Connector {
         hub_id: hub_id.clone(),
         config: config.clone(),
@@ -101,8 +103,14 @@ pub async fn run(hub: &Hub, hub_id: String, stop: &CancellationToken) -> Result<
     let executor = FleetExecutor::new(&hub.client()?, hub.watcher()?, recorder.clone(), connector);
     tasks.spawn(drive(Fleet::new(config), executor, fleet_inbox, metrics.controller("fleet"), stop.clone()));
 
-    let executor =
-        CollectorExecutor::new(hub.client()?, links.clone(), metrics.clone(), config.watch_period.0, to_collector);
+    let executor = CollectorExecutor::new(
+        hub.client()?,
+        links.clone(),
+        metrics.clone(),
+        config.watch_period.0,
+        rush.clone(),
+        to_collector,
+    );
     let controller = Collector::new(config, hub_id.clone());
     tasks.spawn(drive(controller, executor, collector_inbox, metrics.controller("collector"), stop.clone()));
 
@@ -144,7 +152,8 @@ pub async fn run(hub: &Hub, hub_id: String, stop: &CancellationToken) -> Result<
             metrics.clone(),
             to_releases,
         )
-        .with_followers(followers);
+        .with_followers(followers)
+        .signalling(rush);
         tasks.spawn(drive(controller, executor, release_inbox, metrics.controller("release"), stop.clone()));
     } else {
         drop(recorder);

@@ -29,6 +29,13 @@ pub enum Action {
     Cancel,
 }
 
+impl Chore {
+    /// The others free a slot, or stop a run.
+    pub fn may_trail(&self) -> bool {
+        self.run.phase.has_ended()
+    }
+}
+
 pub fn plan(view: &View, key: &RunKey) -> Option<Chore> {
     let run = view.run(key)?;
     let mut action = last_rite(run)?;

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
@@ -77,6 +78,8 @@ pub enum Job {
     Record(Owner, Notice),
     /// How many runs wait for a slot on a worker.
     CountQueue(String, usize),
+    /// Reports and Events are to wait for this long.
+    Rush(Duration),
     /// Drop its metrics.
     ForgetCalendar(Key),
 }
@@ -224,6 +227,9 @@ impl Controller for Releases {
         match decision.job {
             Some(job) => {
                 self.agenda.begin(subject.clone());
+                if matches!(job, Job::Write(..)) {
+                    jobs.extend(self.decider.rush.note_write(subject.clone(), now).map(Job::Rush));
+                }
                 jobs.push(job);
             }
             None => self.agenda.settle(&subject),
@@ -273,7 +279,8 @@ impl Releases {
     /// A subject is woken by its own topics anyway, so a finished one needs no entry.
     fn subscribe(&mut self, subject: &Subject, mut topics: BTreeSet<Topic>) {
         topics.retain(|topic| Subject::of(topic).as_ref() != Some(subject));
-        self.readers.update(subject, self.topics.remove(subject).unwrap_or_default(), topics.iter().cloned());
+        let before = self.topics.remove(subject).unwrap_or_default();
+        self.readers.update(subject, before.difference(&topics).cloned(), topics.difference(&before).cloned());
         if !topics.is_empty() {
             self.topics.insert(subject.clone(), topics);
         }
@@ -286,8 +293,17 @@ impl Releases {
             Written::Group(group) => world.groups.learn(group).map(|delta| self.group_changed(delta)),
             Written::Action(action) => world.actions.learn(action).map(|delta| self.action_changed(delta)),
             Written::Calendar(calendar) => world.calendars.learn(calendar).map(|delta| self.calendar_changed(delta)),
+            Written::Run(cluster, run) => self.learn_run(&cluster, run),
             Written::Nothing => None,
         };
+    }
+
+    /// The cache must hold only runs that the watch will keep up to date.
+    fn learn_run(&mut self, cluster: &str, run: Arc<Run>) -> Option<()> {
+        let is_watched = run.stamp.hub == self.world.hub_id && run.stamp.cluster == cluster;
+        let delta = is_watched.then(|| self.world.workers.learn(cluster, run))??;
+        self.run_changed(cluster, delta);
+        Some(())
     }
 
     fn release_changed(&mut self, delta: Delta<ReleaseEvent>) {
@@ -367,13 +383,8 @@ impl Releases {
     }
 
     fn answered(&mut self, subject: Subject, request: RequestId, answer: Answer, now: Timestamp) {
-        let cluster = request.run.cluster.clone();
-        // The cache must hold only runs that the watch will keep up to date.
-        if let Answer::Run(run) = &answer
-            && (&run.stamp.hub, &run.stamp.cluster) == (&self.world.hub_id, &cluster)
-            && let Some(delta) = self.world.workers.learn(&cluster, run.clone())
-        {
-            self.run_changed(&cluster, delta);
+        if let Answer::Run(run) = &answer {
+            self.learn_run(&request.run.cluster, run.clone());
         }
         self.decider.memory(subject.clone()).exchanges.answered(request, answer, now);
         self.agenda.touch(subject);

@@ -1,26 +1,23 @@
 //! Turning each subject's plan into jobs: what to write, and whether to write it now.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::controller::{Job, Subject};
+use super::pacing::{Circumstances, Difference};
 use super::requests::Request;
 use super::slots::Stake;
 use super::track::{Attempt, Memory, Outbox};
 use super::view::View;
 use super::writes::Write;
 use super::{action_status, calendar_of, calendar_status, cleanup, group, notifications, plan};
-use crate::api::{Ledger, Phase, ReleaseEventStatus, ReleaseGroupStatus};
+use crate::api::Ledger;
 use crate::fleet::RunKey;
 use crate::placement::Question;
 use crate::runtime::backoff;
 use crate::runtime::object::Key;
-
-/// How long a status that nothing depends on may wait to share a write with the next. It is also
-/// the longest that one stage's outcome waits for the next stage's worker.
-const COALESCE: Duration = Duration::from_millis(250);
+use crate::runtime::rush::Rush;
 
 #[derive(Default)]
 pub struct Decision {
@@ -36,16 +33,9 @@ pub struct Decision {
 #[derive(Default)]
 pub struct Decider {
     memories: BTreeMap<Subject, Memory>,
-    /// When a status that has yet to be written must be.
-    write_by: BTreeMap<Subject, Timestamp>,
-}
-
-/// How a planned status compares with the stored one.
-enum Difference {
-    None,
-    Minor,
-    /// A next step, another release or a person waits for it.
-    Decisive,
+    /// The statuses whose writing has been put off, each with the time that it first differed.
+    unwritten: BTreeMap<Subject, Timestamp>,
+    pub rush: Rush<Subject>,
 }
 
 impl Decider {
@@ -55,18 +45,18 @@ impl Decider {
 
     pub fn decide(&mut self, view: &View, subject: &Subject, now: Timestamp) -> Decision {
         let mut memory = self.memories.remove(subject).unwrap_or_default();
-        let deadline = self.write_by.remove(subject).unwrap_or_else(|| backoff::after(now, COALESCE));
-        let mut round = Round { view, subject, now, deadline, is_write_put_off: false, memory: &mut memory };
+        let (differs_since, rush_ends) = (self.unwritten.remove(subject).unwrap_or(now), self.rush.end(now));
+        let mut round =
+            Round { view, subject, now, differs_since, rush_ends, is_write_put_off: false, memory: &mut memory };
         let decision = match subject {
             Subject::Release(key) => round.release(key),
             Subject::Group(key) => round.group(key),
             Subject::Action(key) => round.action(key),
             Subject::Calendar(key) => round.calendar(key),
-            Subject::Run(key) => cleanup::plan(view, key)
-                .map(|chore| Decision { job: Some(Job::CleanUp(key.clone(), chore)), ..Decision::default() }),
+            Subject::Run(key) => round.run(key),
         };
         if round.is_write_put_off {
-            self.write_by.insert(subject.clone(), deadline);
+            self.unwritten.insert(subject.clone(), differs_since);
         }
         let mut decision = decision.unwrap_or_else(|| {
             memory.forget_all_but_requests_under_way(now);
@@ -85,7 +75,8 @@ struct Round<'a> {
     view: &'a View<'a>,
     subject: &'a Subject,
     now: Timestamp,
-    deadline: Timestamp,
+    differs_since: Timestamp,
+    rush_ends: Option<Timestamp>,
     is_write_put_off: bool,
     memory: &'a mut Memory,
 }
@@ -94,7 +85,7 @@ impl Round<'_> {
     fn release(&mut self, key: &Key) -> Option<Decision> {
         let release = self.view.release(key)?;
         let plan::Plan { mut status, errand, mut outbox } = plan::plan(self.view, release, self.memory, self.now)?;
-        let is_due = self.is_due(release_difference(release.status.as_ref(), &status), &mut outbox);
+        let is_due = self.is_due(Difference::of_release(release.status.as_ref(), &status), &mut outbox);
         if is_due && let Ok(calendar) = self.view.calendar(&calendar_of(release)) {
             notifications::enqueue(release, &mut status, &calendar.spec.notify, self.now);
         }
@@ -111,7 +102,7 @@ impl Round<'_> {
         let group::Plan { status, if_gone, mut outbox } = group::plan(self.view, group, self.memory, self.now);
         let write = match status {
             Some(status) => {
-                let is_due = self.is_due(group_difference(group.status.as_ref(), &status), &mut outbox);
+                let is_due = self.is_due(Difference::of_group(group.status.as_ref(), &status), &mut outbox);
                 is_due.then(|| Write::Group(group.clone(), Box::new(status)))
             }
             None => Some(Write::DeleteGroup(group.clone())),
@@ -139,12 +130,26 @@ impl Round<'_> {
         Some(Decision { job, wake_at, ..Decision::default() })
     }
 
-    fn is_due(&mut self, difference: Difference, outbox: &mut Outbox) -> bool {
-        self.is_write_put_off = matches!(difference, Difference::Minor) && self.now < self.deadline;
+    fn run(&self, key: &RunKey) -> Option<Decision> {
+        let chore = cleanup::plan(self.view, key)?;
+        Some(match self.rush_ends.filter(|_| chore.may_trail()) {
+            Some(time) => Decision { wake_at: Some(time), ..Decision::default() },
+            None => Decision { job: Some(Job::CleanUp(key.clone(), chore)), ..Decision::default() },
+        })
+    }
+
+    fn is_due(&mut self, difference: Option<Difference>, outbox: &mut Outbox) -> bool {
+        let Some(difference) = difference else { return false };
+        let circumstances = Circumstances {
+            awaits_an_answer: !outbox.requests.is_empty() || self.memory.exchanges.is_any_under_way(),
+            is_in_a_rush: self.rush_ends.is_some(),
+        };
+        let deadline = backoff::after(self.differs_since, difference.patience(circumstances));
+        self.is_write_put_off = (self.differs_since..deadline).contains(&self.now);
         if self.is_write_put_off {
-            outbox.wake_by(self.deadline);
+            outbox.wake_by(self.rush_ends.map_or(deadline, |end| end.min(deadline)));
         }
-        !self.is_write_put_off && !matches!(difference, Difference::None)
+        !self.is_write_put_off
     }
 
     /// Notes what is being sent, and forgets what no longer matters.
@@ -167,37 +172,4 @@ impl Round<'_> {
             attempt: outbox.attempt,
         }
     }
-}
-
-fn release_difference(stored: Option<&ReleaseEventStatus>, planned: &ReleaseEventStatus) -> Difference {
-    difference(stored, planned, |status| {
-        (essence(&status.ledger, status.phase), status.time.clone(), status.group.clone())
-    })
-}
-
-fn group_difference(stored: Option<&ReleaseGroupStatus>, planned: &ReleaseGroupStatus) -> Difference {
-    difference(stored, planned, |status| {
-        (essence(&status.ledger, status.phase), status.leader.clone(), status.members.clone())
-    })
-}
-
-fn difference<S: PartialEq, E: PartialEq>(stored: Option<&S>, planned: &S, essence: impl Fn(&S) -> E) -> Difference {
-    match stored {
-        Some(stored) if stored == planned => Difference::None,
-        Some(stored) if essence(stored) == essence(planned) => Difference::Minor,
-        _ => Difference::Decisive,
-    }
-}
-
-/// Claims, placements, moves, actions and ends.
-fn essence(ledger: &Ledger, phase: Phase) -> impl PartialEq + use<> {
-    (
-        ledger.pipeline_runs.len(),
-        ledger.placements.iter().map(|placement| (placement.decisions, placement.clusters.clone())).collect::<Vec<_>>(),
-        ledger.pipeline_runs.iter().filter(|record| record.moving.is_some()).count(),
-        ledger.actions.len(),
-        ledger.round,
-        phase.is_finished(),
-        ledger.rollbacks_owed.is_empty(),
-    )
 }

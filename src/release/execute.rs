@@ -16,7 +16,7 @@ use super::controller::{Job, Subject};
 use super::requests::{Answer, Request};
 use super::templates::{Source, Templates};
 use super::track::is_refusal;
-use super::writes::{Gone, Write, Written};
+use super::writes::{Gone, Write};
 use super::{Input, Releases, announce, send};
 use crate::api::{Owner, TemplateKind};
 use crate::fleet::{Links, RunKey};
@@ -28,6 +28,7 @@ use crate::runtime::events::Recorder;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::object::Object;
 use crate::runtime::object_watch::{Lookup, Watcher};
+use crate::runtime::rush::Signal;
 use crate::runtime::turns::Turns;
 
 /// Templates rendered at once for one namespace, so that a tenant's slow ones delay only its own.
@@ -47,6 +48,7 @@ pub struct ReleaseExecutor {
     template_watches: BTreeMap<Source, AbortOnDropHandle<()>>,
     renders: Turns,
     chores: Turns,
+    rush: Signal,
     /// Absent only in the fault simulator, which has no runtime for their watches.
     followers: Option<Arc<Followers>>,
 }
@@ -72,6 +74,7 @@ impl Executor<Releases> for ReleaseExecutor {
             Job::CountQueue(cluster, length) => {
                 self.metrics.cluster(&cluster)?.queued_runs.set(length.try_into().unwrap_or(i64::MAX));
             }
+            Job::Rush(time) => self.rush.raise_for(time),
             Job::ForgetCalendar(key) => self.metrics.remove_calendar(&key.namespace, &key.name),
             Job::Announce(old, new) => self.announce(old, new),
         }
@@ -101,12 +104,17 @@ impl ReleaseExecutor {
             template_watches: BTreeMap::new(),
             renders,
             chores,
+            rush: Signal::default(),
             followers: None,
         }
     }
 
     pub fn with_followers(self, followers: Arc<Followers>) -> Self {
         Self { followers: Some(followers), ..self }
+    }
+
+    pub fn signalling(self, rush: Signal) -> Self {
+        Self { rush, ..self }
     }
 
     fn write(&self, subject: Subject, write: Write, if_gone: Vec<Gone>) -> BoxFuture<'static, Input> {
@@ -143,7 +151,7 @@ impl ReleaseExecutor {
             let result = send::chore(&hub, &links, &key.cluster, chore).await;
             let subject = Subject::Run(key);
             log_failure(&result, "let go of a run", &subject);
-            Input::Done(subject, result.map(|()| Written::Nothing))
+            Input::Done(subject, result)
         }
         .boxed()
     }

@@ -22,6 +22,7 @@ mod line;
 mod notifications;
 mod order;
 pub mod overview;
+mod pacing;
 mod params;
 mod plan;
 pub mod preview;

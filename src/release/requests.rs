@@ -151,6 +151,10 @@ impl Exchanges {
         exchange.last = Some((answer, backoff::retry_at(exchange.answers, now)));
     }
 
+    pub fn is_any_under_way(&self) -> bool {
+        self.0.values().any(|exchange| exchange.is_under_way)
+    }
+
     /// The creates and starts whose effect has yet to be seen.
     pub fn unsettled(&self) -> impl Iterator<Item = (RunKey, Errand)> {
         // A start fails its test when an earlier one, whose reply was lost, has landed.

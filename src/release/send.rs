@@ -1,7 +1,10 @@
 //! The HTTP requests behind each write, request and chore.
 
+use std::sync::Arc;
+
 use futures::future::try_join_all;
 use kube::core::PartialObjectMeta;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::cleanup::{Action, Chore};
@@ -89,9 +92,12 @@ pub async fn request(
     link.while_ready(work).await
 }
 
-async fn render(order: &Order, turns: &Semaphore) -> Result<Manifest, String> {
+/// Off the runtime's own threads, if there is one: the fault simulator has none.
+async fn render(order: &Arc<Order>, turns: &Semaphore) -> Result<Manifest, String> {
     let _turn = turns.acquire().await;
-    tokio::task::block_in_place(|| order.manifest())
+    let Ok(runtime) = Handle::try_current() else { return order.manifest() };
+    let order = order.clone();
+    runtime.spawn_blocking(move || order.manifest()).await.map_err(|error| error.to_string())?
 }
 
 /// Sends the run's followers ahead of it, unless its policy forbids that.
@@ -128,18 +134,14 @@ async fn read(runs: &Collection, name: &str) -> Result<Answer, ApiError> {
 }
 
 async fn list_tasks(task_runs: &Collection, run_uid: &str) -> Result<Vec<TaskRun>, ApiError> {
-    let (selector, mut after, mut tasks) = (Selector::labels(TaskRun::selector(run_uid)), None, Vec::new());
-    while tasks.len() < MAX_TASKS {
-        let page = task_runs.page(&selector, after).await?;
-        for item in &page.items {
-            tasks.push(serde_json::from_str(item.get())?);
-        }
-        after = page.next();
-        if after.is_none() {
-            return Ok(tasks);
+    let (mut pages, mut tasks) = (task_runs.clone().pages(Selector::labels(TaskRun::selector(run_uid))), Vec::new());
+    while let Some(page) = pages.next().await? {
+        tasks.extend(page);
+        if tasks.len() > MAX_TASKS {
+            return Err(ApiError::TooLarge);
         }
     }
-    Err(ApiError::TooLarge)
+    Ok(tasks)
 }
 
 pub async fn chore(
@@ -147,7 +149,7 @@ pub async fn chore(
     links: &Links,
     cluster: &str,
     Chore { run, action, if_gone }: Chore,
-) -> Result<(), ApiError> {
+) -> Result<Written, ApiError> {
     if let Some(gone) = &if_gone {
         confirm(hub, gone).await?;
     }
@@ -155,11 +157,11 @@ pub async fn chore(
     let runs = link.client.at(tekton::runs_path(&namespace));
     let work = async {
         let operations = match action {
-            Action::Delete => return runs.delete(&*run).await,
+            Action::Delete => return runs.delete(&*run).await.map(|()| Written::Nothing),
             Action::Cancel => patch::cancel(&run.uid),
             Action::RemoveFinalizer { position } => patch::remove_finalizer(&run.uid, position),
         };
-        runs.json_patch::<Run>(&name, operations).await.map(drop)
+        runs.json_patch(&name, operations).await.map(|run| Written::Run(cluster.to_owned(), run))
     };
     link.while_ready(work).await
 }

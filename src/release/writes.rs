@@ -7,6 +7,7 @@ use crate::api::{
     ReleaseEventStatus, ReleaseGroup, ReleaseGroupStatus,
 };
 use crate::runtime::object::Key;
+use crate::tekton::Run;
 
 /// Each write to an object that exists is a compare-and-swap against the object as it was seen.
 #[derive(Debug)]
@@ -35,6 +36,8 @@ pub enum Written {
     Group(Arc<ReleaseGroup>),
     Calendar(Arc<ReleaseCalendar>),
     Action(Arc<ReleaseAction>),
+    /// On this worker.
+    Run(String, Arc<Run>),
     Nothing,
 }
 

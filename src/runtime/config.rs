@@ -36,6 +36,7 @@ pub struct Config {
     pub leader_elect: bool,
     pub shard: Option<Name>,
     pub watch_period: Interval,
+    pub events: EventLevel,
     #[serde(deserialize_with = "section")]
     pub log: Log,
     #[serde(deserialize_with = "section")]
@@ -48,6 +49,14 @@ pub struct Config {
     pub backup: Backup,
     #[serde(deserialize_with = "section")]
     pub notifications: Notifications,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum EventLevel {
+    #[default]
+    All,
+    Warnings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
@@ -127,6 +136,7 @@ impl Default for Config {
             leader_elect: true,
             shard: None,
             watch_period: Interval(Duration::from_secs(20)),
+            events: EventLevel::default(),
             log: Log::default(),
             workers: Workers::default(),
             discovery: Discovery::default(),

@@ -3,14 +3,19 @@
 //! kube's recorder is not used. It names an Event after its object, which fails for the longest
 //! names, and it folds Events that differ only in their message into one.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::api::ObjectMeta;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::client::Client;
 use super::conditions::{MAX_MESSAGE, whole_seconds};
+use super::config::EventLevel;
+use super::rush::Signal;
 use crate::api::names::{abridge, slug};
 
 /// Events that may wait for a slow API server before new ones are dropped.
@@ -36,29 +41,37 @@ impl Notice {
 }
 
 #[derive(Clone)]
-pub struct Recorder(mpsc::Sender<Event>);
+pub struct Recorder {
+    queue: mpsc::Sender<Event>,
+    level: EventLevel,
+}
 
 impl Recorder {
     /// The future writes the Events, in order, and ends once every recorder is dropped.
-    pub fn new(client: Client) -> (Self, impl Future<Output = ()>) {
-        let (sender, mut events) = mpsc::channel::<Event>(BACKLOG);
+    pub fn new(client: Client, level: EventLevel, rush: Signal) -> (Self, impl Future<Output = ()>) {
+        let (queue, mut events) = mpsc::channel::<Event>(BACKLOG);
         let writer = async move {
             while let Some(event) = events.recv().await {
+                // It gives way for a second at a time, so as to notice a backlog that is filling up.
+                while events.len() < BACKLOG / 2 && timeout(Duration::from_secs(1), rush.give_way()).await.is_err() {}
                 let namespace = event.metadata.namespace.as_deref().unwrap_or_default();
                 if let Err(error) = client.objects::<Event>(namespace).create::<Event>(&event).await {
                     warn!(namespace, %error, "cannot write an Event");
                 }
             }
         };
-        (Self(sender), writer)
+        (Self { queue, level }, writer)
     }
 
-    /// Logs the notice, and queues it as an Event.
+    /// Logs the notice, and queues it as an Event if its severity calls for one.
     pub fn record(&self, object: ObjectReference, notice: Notice) {
         let Notice { severity, reason, message } = notice;
         let (kind, name) = (object.kind.as_deref(), object.name.as_deref().unwrap_or_default());
         // Debug formatting keeps users' newlines and control characters out of a text log.
         info!(kind, namespace = object.namespace, name, reason, detail = ?message, "event");
+        if (severity, self.level) == (Severity::Normal, EventLevel::Warnings) {
+            return;
+        }
         let now = Timestamp::now();
         let event = Event {
             metadata: ObjectMeta {
@@ -77,7 +90,7 @@ impl Recorder {
             source: Some(EventSource { component: Some("yardmaster".to_owned()), host: None }),
             ..Event::default()
         };
-        if self.0.try_send(event).is_err() {
+        if self.queue.try_send(event).is_err() {
             warn!("dropping an Event: too many are waiting to be written");
         }
     }

@@ -1,12 +1,21 @@
 //! A many-to-many lookup.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 
 use super::cache::Delta;
 
 /// Which members each key has. A key without members takes no room.
 #[derive(Debug)]
-pub struct Index<K, M>(BTreeMap<K, BTreeSet<M>>);
+pub struct Index<K, M>(BTreeMap<K, Members<M>>);
+
+/// Most keys have one member, and the smallest set takes the room of eleven.
+#[derive(Debug)]
+enum Members<M> {
+    One(M),
+    Many(BTreeSet<M>),
+}
 
 impl<K, M> Default for Index<K, M> {
     fn default() -> Self {
@@ -28,15 +37,27 @@ impl<K: Ord, M: Clone + Ord> Index<K, M> {
     }
 
     fn insert(&mut self, key: K, member: M) {
-        self.0.entry(key).or_default().insert(member);
+        match self.0.entry(key) {
+            Entry::Vacant(entry) => _ = entry.insert(Members::One(member)),
+            Entry::Occupied(mut entry) => match entry.get_mut() {
+                Members::One(only) if *only == member => {}
+                Members::One(only) => {
+                    let both = [only.clone(), member];
+                    entry.insert(Members::Many(both.into()));
+                }
+                Members::Many(members) => _ = members.insert(member),
+            },
+        }
     }
 
     fn remove(&mut self, key: &K, member: &M) {
-        if let Some(members) = self.0.get_mut(key) {
-            members.remove(member);
-            if members.is_empty() {
-                self.0.remove(key);
-            }
+        let is_emptied = match self.0.get_mut(key) {
+            Some(Members::One(only)) => only == member,
+            Some(Members::Many(members)) => members.remove(member) && members.is_empty(),
+            None => false,
+        };
+        if is_emptied {
+            self.0.remove(key);
         }
     }
 
@@ -45,16 +66,53 @@ impl<K: Ord, M: Clone + Ord> Index<K, M> {
     }
 
     pub fn count(&self, key: &K) -> usize {
-        self.0.get(key).map_or(0, BTreeSet::len)
+        match self.0.get(key) {
+            Some(Members::One(_)) => 1,
+            Some(Members::Many(members)) => members.len(),
+            None => 0,
+        }
     }
 
     /// The members of `key` that come before `member`, in order.
-    pub fn before(&self, key: &K, member: &M) -> impl DoubleEndedIterator<Item = &M> + use<'_, K, M> {
-        self.0.get(key).map(|members| members.range(..member)).into_iter().flatten()
+    pub fn before(&self, key: &K, member: &M) -> Iter<'_, M> {
+        self.within(key, ..member)
     }
 
     /// The members of `key`, in order.
-    pub fn get(&self, key: &K) -> impl DoubleEndedIterator<Item = &M> + use<'_, K, M> {
-        self.0.get(key).into_iter().flatten()
+    pub fn get(&self, key: &K) -> Iter<'_, M> {
+        self.within(key, ..)
+    }
+
+    fn within(&self, key: &K, range: impl RangeBounds<M>) -> Iter<'_, M> {
+        let (one, many) = match self.0.get(key) {
+            Some(Members::One(only)) => (range.contains(only).then_some(only), Default::default()),
+            Some(Members::Many(members)) => (None, members.range(range)),
+            None => Default::default(),
+        };
+        one.into_iter().chain(many)
+    }
+}
+
+type Iter<'a, M> = std::iter::Chain<std::option::IntoIter<&'a M>, std::collections::btree_set::Range<'a, M>>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_agrees_with_a_plain_set_of_pairs() {
+        let (mut dice, mut index, mut pairs) = (fastrand::Rng::with_seed(1), Index::default(), BTreeSet::new());
+        for _ in 0..2000 {
+            let [member, from, to, key] = [(); 4].map(|()| dice.u8(..3));
+            let to = dice.bool().then_some(to);
+            index.update(&member, [from], to);
+            pairs.remove(&(from, member));
+            pairs.extend(to.zip(Some(member)));
+
+            let members = Vec::from_iter(pairs.range((key, 0)..(key + 1, 0)).map(|(_, member)| member));
+            assert_eq!(Vec::from_iter(index.get(&key)), members);
+            assert_eq!((index.count(&key), index.contains(&key)), (members.len(), !members.is_empty()));
+            assert!(index.before(&key, &member).eq(members.into_iter().filter(|other| **other < member)));
+        }
     }
 }

@@ -24,6 +24,7 @@ pub mod metrics;
 pub mod object;
 pub mod object_watch;
 mod pages;
+pub mod rush;
 pub mod shutdown;
 pub mod text;
 pub mod tls;

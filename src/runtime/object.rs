@@ -70,6 +70,7 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static> Object for K 
     fn slim(&mut self) {
         let meta = self.meta_mut();
         meta.managed_fields = None;
+        meta.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
         if let Some(annotations) = &mut meta.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }

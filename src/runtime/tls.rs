@@ -1,7 +1,13 @@
-//! The cryptography beneath the clients that kube does not build.
+//! The cryptography beneath the clients and servers that kube does not build.
+
+use rustls::crypto::CryptoProvider;
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, and is what kube uses too")]
+pub fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
 
 pub fn install_provider() {
     // It fails only if there is one already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and is what kube uses too")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider().install_default();
 }

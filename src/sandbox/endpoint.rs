@@ -1,25 +1,17 @@
 //! A TLS address on loopback, and the ways to hand it to a client.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::{Client, Config};
 use rcgen::{Certificate, CertifiedKey, KeyPair};
-use rustls::crypto::CryptoProvider;
 use serde_json::Value;
 
 use super::Error;
 
 /// Asks the kernel for any free port on loopback.
 pub const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
-
-/// The cryptography that kube uses, for the libraries that must be told.
-#[expect(deprecated, reason = "ring has no post-quantum algorithms, which the sandbox does without")]
-pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 /// A serving certificate that is its own authority, so that it vouches for one server only.
 pub fn certificate() -> Result<CertifiedKey<KeyPair>, Error> {

@@ -56,7 +56,7 @@ impl Args {
 
         let story = async {
             print(&step(&format!("Registering {} by Secret", WORKERS.join(", ")), fleet.register(&user)).await?)?;
-            let release = follow(&user, &fleet.release(&user, self.fail).await?).await?;
+            let release = follow(&user.client, &fleet.release(&user, self.fail).await?).await?;
             print(&step("Collecting the reports", fleet.summary(&user, &release)).await?)?;
             print(&format!("\nPer-cluster metrics, from http://{address}/metrics\n{}", cluster_metrics(&metrics)?))?;
             *phase = Some(release.phase());

@@ -8,13 +8,11 @@ use indicatif::ProgressBar;
 use tokio::time::Instant;
 
 use crate::api::{Owner, ReleaseEvent};
-use crate::cli::{Error, print};
+use crate::cli::{Error, lookup, print};
 use crate::release::notices;
-use crate::runtime::client::Selector;
+use crate::runtime::client::Client;
 use crate::runtime::conditions::{self, READY};
 use crate::runtime::object::{Key, Object};
-use crate::runtime::object_watch::Watcher;
-use crate::runtime::watch::Change;
 
 /// Each step takes seconds. One that takes this long is stuck, and the demo says so and ends.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -28,21 +26,15 @@ pub async fn step<T>(what: &str, work: impl Future<Output = Result<T, Error>>) -
 }
 
 /// Prints each thing that happens to a release, and returns it once it has finished.
-pub async fn follow(watcher: &Watcher, created: &Arc<ReleaseEvent>) -> Result<Arc<ReleaseEvent>, Error> {
+pub async fn follow(hub: &Client, created: &Arc<ReleaseEvent>) -> Result<Arc<ReleaseEvent>, Error> {
     let Key { namespace, name } = created.key();
     print(&format!("\nRelease {name}, through calendar {}\n", created.spec.calendar))?;
     let (spinner, began) = (spinner("waiting for the hub"), Instant::now());
-    let mut changes =
-        std::pin::pin!(watcher.watch::<ReleaseEvent>(&namespace, Selector::name(&name)).into_stream::<ReleaseEvent>());
-    let mut release = created.clone();
+    let (mut states, mut release) = (lookup::states::<ReleaseEvent>(hub, &namespace, &name)?, created.clone());
     while !release.phase().is_finished() {
-        let change = tokio::time::timeout(PATIENCE, changes.try_next()).await;
-        let latest = match change.map_err(|_| format!("the release is stuck: {}", spinner.message()))?? {
-            Some(Change::Listed(mut releases, _)) => releases.pop(),
-            Some(Change::Applied(release)) => Some(release),
-            _ => None,
-        };
-        let latest = latest.ok_or_else(|| format!("release {name} was deleted"))?;
+        let state = tokio::time::timeout(PATIENCE, states.try_next()).await;
+        let latest = state.map_err(|_| format!("the release is stuck: {}", spinner.message()))??;
+        let latest = latest.flatten().ok_or_else(|| format!("release {name} was deleted"))?;
         for notice in notices(&Owner::Release(release), &Owner::Release(latest.clone())) {
             spinner.suspend(|| print(&format!("{:>6.1} s  {}\n", began.elapsed().as_secs_f64(), notice.message)))?;
         }

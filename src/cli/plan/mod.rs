@@ -15,7 +15,7 @@ use serde_json::json;
 
 use self::report::Plan;
 use self::scenario::Loader;
-use super::output::Format;
+use super::output::OutputArgs;
 use super::{Error, note, print, values};
 use crate::api::ResultValue;
 use crate::release::preview::{Forecast, Scenario, forecast};
@@ -59,8 +59,8 @@ pub struct Args {
     #[arg(long)]
     render: bool,
 
-    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: Format,
+    #[command(flatten)]
+    format: OutputArgs,
 }
 
 #[derive(Default, Serialize)]
@@ -147,7 +147,7 @@ impl Args {
         if self.render {
             let mut seen = std::collections::BTreeSet::new();
             let names = plans.iter().flat_map(|plan| &plan.runs).map(|run| &run.name).filter(|name| seen.insert(*name));
-            return Ok(print(&self.output.manifests(names.filter_map(|name| outlook.runs.get(name)))?)?);
+            return Ok(print(&self.format.output.manifests(names.filter_map(|name| outlook.runs.get(name)))?)?);
         }
         let for_people = |_: &_| match plans.iter().map(Plan::for_people).collect::<Vec<_>>().join("\n") {
             nothing if nothing.is_empty() && problems.is_empty() => {
@@ -156,7 +156,7 @@ impl Args {
             }
             text => text,
         };
-        Ok(print(&self.output.render(&json!({"releases": plans, "problems": problems}), for_people)?)?)
+        Ok(print(&self.format.output.render(&json!({"releases": plans, "problems": problems}), for_people)?)?)
     }
 }
 

@@ -61,7 +61,7 @@ impl Hub {
         let client = client(&outbox, Server::Hub);
         let restarts = METRICS.hub_watch_restarts.clone();
         let watcher = Watcher { client: client.clone(), period: Duration::MAX, restarts };
-        let (recorder, _) = Recorder::new(client.clone());
+        let (recorder, _) = Recorder::new(client.clone(), Default::default(), Default::default());
         let webhooks = Webhooks::new(client.clone(), String::new(), METRICS.clone());
         let mut controller = Releases::new("simulated".to_owned(), None);
         for input in [

@@ -13,7 +13,8 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
 use super::{NAMES, Target, progress};
-use crate::sandbox::{Error, endpoint};
+use crate::runtime::tls;
+use crate::sandbox::Error;
 
 const RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
 const RELEASE: &str = "envtest-v1.34.1";
@@ -67,7 +68,7 @@ impl Archive {
             .tls_config(
                 TlsConfig::builder()
                     .root_certs(RootCerts::PlatformVerifier)
-                    .unversioned_rustls_crypto_provider(endpoint::crypto())
+                    .unversioned_rustls_crypto_provider(tls::provider().into())
                     .build(),
             )
             .timeout_connect(Some(CONNECT_DEADLINE))

@@ -124,7 +124,7 @@ impl Relay {
 
 fn acceptor(identity: &CertifiedKey<KeyPair>) -> Result<TlsAcceptor, rustls::Error> {
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let config = ServerConfig::builder_with_provider(endpoint::crypto())
+    let config = ServerConfig::builder_with_provider(crate::runtime::tls::provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.der().clone()], key.into())?;

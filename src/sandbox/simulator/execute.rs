@@ -104,7 +104,7 @@ impl Executor {
 
     /// The run's status comes last, so that whoever sees it running finds its start and its TaskRun.
     async fn begin(&self, run: Run<'_>, pipeline: Option<Arc<DynamicObject>>) -> Result<()> {
-        let is_unschedulable = Script::read(run, pipeline.as_deref()).is_ok_and(|script| script.unschedulable);
+        let lack = Script::read(run, pipeline.as_deref()).ok().and_then(|script| script.unschedulable);
         self.ledger.record(run, pipeline);
         // Applied, not created: that is safe to repeat, and the API server stalls every create
         // for two seconds while a CRD is new.
@@ -112,11 +112,7 @@ impl Executor {
         let params = PatchParams::apply(FIELD_MANAGER).force();
         let task = api.patch(&run.task_name(), &params, &Patch::Apply(task_for(run))).await?;
         if task.data.get("status").is_none() {
-            let condition = match is_unschedulable {
-                true => Condition::unknown("ExceededNodeResources", "TaskRun Pod exceeded available resources"),
-                false => Condition::unknown("Running", "Not all Steps in the Task have finished executing"),
-            };
-            self.report(Kind::TaskRun, &task, &condition).await?;
+            self.report(Kind::TaskRun, &task, &Condition::task_begun(lack)).await?;
         }
         let status = with_child(status_now(run.0, &Condition::underway("Running")), run);
         self.set_status(Kind::PipelineRun, run.0, status).await

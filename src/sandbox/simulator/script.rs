@@ -20,6 +20,12 @@ pub enum Outcome {
     Timeout,
 }
 
+#[derive(Clone, Copy)]
+pub enum Lack {
+    Room,
+    MatchingNode,
+}
+
 /// The three shapes that Tekton allows a result.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(untagged)]
@@ -36,8 +42,8 @@ pub struct Script {
     pub outcome: Outcome,
     pub results: BTreeMap<String, ResultValue>,
     pub straggler: bool,
-    /// Its TaskRun says that its pod finds no node.
-    pub unschedulable: bool,
+    /// Why its TaskRun says that its pod finds no node.
+    pub unschedulable: Option<Lack>,
 }
 
 impl Script {
@@ -71,7 +77,10 @@ impl Script {
                     .or(Err("must be a JSON object of strings, string arrays or string maps"))?;
             }
             ("straggler", _) => self.straggler = value.parse().or(Err("must be true or false"))?,
-            ("unschedulable", _) => self.unschedulable = value.parse().or(Err("must be true or false"))?,
+            ("unschedulable", "false") => self.unschedulable = None,
+            ("unschedulable", "true") => self.unschedulable = Some(Lack::Room),
+            ("unschedulable", "selector") => self.unschedulable = Some(Lack::MatchingNode),
+            ("unschedulable", _) => return Err("must be true, false or selector"),
             _ => return Err("is not one of duration, outcome, results, straggler and unschedulable"),
         }
         Ok(())

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::objects::Run;
-use super::script::ResultValue;
+use super::script::{Lack, ResultValue};
 
 /// The name of the one task that every simulated Pipeline has.
 pub const TASK: &str = "main";
@@ -35,6 +35,16 @@ impl Condition {
 
     pub fn underway(reason: &'static str) -> Self {
         Self::unknown(reason, "Tasks Completed: 0 (Failed: 0, Cancelled 0), Incomplete: 1, Skipped: 0")
+    }
+
+    pub fn task_begun(lack: Option<Lack>) -> Self {
+        match lack {
+            None => Self::unknown("Running", "Not all Steps in the Task have finished executing"),
+            Some(Lack::Room) => Self::unknown("ExceededNodeResources", "TaskRun Pod exceeded available resources"),
+            Some(Lack::MatchingNode) => {
+                Self::unknown("Pending", r#"pod status "PodScheduled":"False"; message: "0/1 nodes are available""#)
+            }
+        }
     }
 
     pub fn pending(run: Run) -> Self {

@@ -3,6 +3,7 @@
 pub mod browser;
 mod clusters;
 pub mod deploy;
+pub mod given;
 mod hub;
 mod objects;
 mod placing;

@@ -57,9 +57,14 @@ pub struct Worker {
 impl Story {
     /// With `eu` and `us` registered, and `eu` the default cluster. No hub runs yet.
     pub async fn begin() -> Self {
+        Self::begin_in(|number| format!("team-{number}")).await
+    }
+
+    /// `team` names the releases' namespace, given a number that no other story has.
+    pub(super) async fn begin_in(team: impl FnOnce(u32) -> String) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        let (system, team) = (format!("system-{number}"), format!("team-{number}"));
+        let (system, team) = (format!("system-{number}"), team(number));
         let shared = shared().await;
         let home = shared.hub_cluster(format!("hub-{number}")).await;
         let (hub, [eu, us]) = (&home.cluster, &shared.workers);

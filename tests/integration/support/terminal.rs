@@ -1,6 +1,6 @@
 //! The program, as a person or a script runs it.
 
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
@@ -15,11 +15,16 @@ pub struct Said {
     pub errors: String,
 }
 
-impl Said {
-    pub async fn by(command: &mut Command) -> Self {
-        let output = soon("the command ends", command.output()).await.unwrap();
+impl From<Output> for Said {
+    fn from(output: Output) -> Self {
         let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { code: output.status.code().unwrap(), out, errors }
+    }
+}
+
+impl Said {
+    pub async fn by(command: &mut Command) -> Self {
+        soon("the command ends", command.output()).await.unwrap().into()
     }
 
     /// `parts` are looked for with each run of spaces as one.

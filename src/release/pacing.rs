@@ -1,0 +1,123 @@
+//! How long a changed status may wait to share a write with the next change.
+
+use std::time::Duration;
+
+use crate::api::{Ledger, Phase, ReleaseEventStatus, ReleaseGroupStatus};
+
+/// For progress that nothing depends on. A run that ends within it costs one write less.
+const PROGRESS: Duration = Duration::from_millis(250);
+
+/// For a stage's outcome, while the next stage's run is being created. It bounds how long one worker
+/// can hold back the news from another.
+const OUTCOME: Duration = Duration::from_millis(100);
+
+/// For both, in a rush. Each step then takes seconds, and a write for each would slow all the others.
+const IN_A_RUSH: Duration = Duration::from_secs(5);
+
+/// How a planned status differs from the stored one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Difference {
+    Progress,
+    /// A run has ended.
+    Outcome,
+    /// A next step, another release or a person waits for it.
+    Decisive,
+}
+
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    /// A request to a worker is under way, whose answer will change the status again.
+    pub awaits_an_answer: bool,
+    pub is_in_a_rush: bool,
+}
+
+impl Difference {
+    pub fn of_release(stored: Option<&ReleaseEventStatus>, planned: &ReleaseEventStatus) -> Option<Self> {
+        Self::between(
+            stored,
+            planned,
+            |it| &it.ledger,
+            |it| (essence(&it.ledger, it.phase), it.time.clone(), it.group.clone()),
+        )
+    }
+
+    pub fn of_group(stored: Option<&ReleaseGroupStatus>, planned: &ReleaseGroupStatus) -> Option<Self> {
+        Self::between(
+            stored,
+            planned,
+            |it| &it.ledger,
+            |it| (essence(&it.ledger, it.phase), it.leader.clone(), it.members.clone()),
+        )
+    }
+
+    fn between<S: PartialEq, E: PartialEq>(
+        stored: Option<&S>,
+        planned: &S,
+        ledger: impl Fn(&S) -> &Ledger,
+        essence: impl Fn(&S) -> E,
+    ) -> Option<Self> {
+        let ended = |status| ledger(status).pipeline_runs.iter().filter(|record| record.status.has_ended()).count();
+        match stored {
+            Some(stored) if stored == planned => None,
+            Some(stored) if essence(stored) != essence(planned) => Some(Self::Decisive),
+            Some(stored) if ended(stored) != ended(planned) => Some(Self::Outcome),
+            Some(_) => Some(Self::Progress),
+            None => Some(Self::Decisive),
+        }
+    }
+
+    /// Counted from when the status first differed.
+    pub fn patience(self, Circumstances { awaits_an_answer, is_in_a_rush }: Circumstances) -> Duration {
+        match self {
+            Self::Decisive => Duration::ZERO,
+            Self::Outcome if !awaits_an_answer => Duration::ZERO,
+            Self::Outcome | Self::Progress if is_in_a_rush => IN_A_RUSH,
+            Self::Outcome => OUTCOME,
+            Self::Progress => PROGRESS,
+        }
+    }
+}
+
+/// Claims, placements, moves, actions and ends.
+fn essence(ledger: &Ledger, phase: Phase) -> impl PartialEq + use<> {
+    (
+        ledger.pipeline_runs.len(),
+        ledger.placements.iter().map(|placement| (placement.decisions, placement.clusters.clone())).collect::<Vec<_>>(),
+        ledger.pipeline_runs.iter().filter(|record| record.moving.is_some()).count(),
+        ledger.actions.len(),
+        ledger.round,
+        phase.is_finished(),
+        ledger.rollbacks_owed.is_empty(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn status(runs: &[&str]) -> ReleaseEventStatus {
+        let record = |status| json!({"pipeline": "a", "attempt": 1, "cluster": "eu", "name": "a", "status": status});
+        serde_json::from_value(json!({"pipelineRuns": Vec::from_iter(runs.iter().map(record))})).unwrap()
+    }
+
+    #[test]
+    fn only_what_the_next_change_can_carry_waits_for_it() {
+        // Milliseconds: alone, with an answer to come, alone in a rush, with both.
+        let cases: [(&[&str], _); 4] = [
+            (&["Pending"], None),
+            (&["Running"], Some([250, 250, 5000, 5000])),
+            (&["Completed"], Some([0, 100, 0, 5000])),
+            (&["Completed", "Pending"], Some([0; 4])),
+        ];
+        for (planned, expected) in cases {
+            let waits = Difference::of_release(Some(&status(&["Pending"])), &status(planned)).map(|difference| {
+                [(false, false), (true, false), (false, true), (true, true)].map(|(awaits_an_answer, is_in_a_rush)| {
+                    difference.patience(Circumstances { awaits_an_answer, is_in_a_rush }).as_millis()
+                })
+            });
+            assert_eq!(waits, expected, "{planned:?}");
+        }
+    }
+}

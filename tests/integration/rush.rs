@@ -1,0 +1,27 @@
+//! A burst of releases.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn reports_events_and_finalizers_that_give_way_to_a_burst_all_follow_it() {
+    const RELEASES: usize = 60;
+    let story = Story::begin().await;
+    story.calendar(&["build", "deploy"]).await;
+    for number in 0..RELEASES {
+        story.release(&format!("r{number}"), &[]).await;
+    }
+
+    let _hub = story.start_hub().await;
+
+    let all_are = |phase: &'static str, count| {
+        move |all: &[Value]| all.iter().filter(|it| it["status"]["phase"] == phase).count() == count
+    };
+    story.releases.until_list("have completed", all_are("Completed", RELEASES)).await;
+    story.reports.until_list("say so", all_are("Succeeded", 2 * RELEASES)).await;
+    assert_eq!((story.eu.until_tidy().await.len(), story.eu.all_started().len()), (2 * RELEASES, 2 * RELEASES));
+    for number in 0..RELEASES {
+        assert_eq!(story.until_event(&story.team, &format!("r{number}"), "Completed").await.len(), 5);
+    }
+}
