@@ -81,9 +81,7 @@ async fn trial(setup: &Setup, workers: usize) -> Result<Figures> {
         to_report.push(milestones.when(Milestone::Reported, &stage).await? - ended);
     }
 
-    let before = hub.program.cpu()?;
-    tokio::time::sleep(period).await;
-    let idle_percent = 100.0 * (hub.program.cpu()? - before).div_duration_f64(period);
+    let idle_percent = hub.program.percent_busy_for(period).await?;
     let (peak, sockets) = (hub.program.peak_mib()?, hub.program.sockets()?);
 
     hub.stop().await?;

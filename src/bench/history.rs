@@ -1,8 +1,8 @@
 //! A hub that has been at work for long: many finished releases with their reports, and many collected runs.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::figures::{Table, Target, millis};
@@ -10,7 +10,7 @@ use super::milestones::{Milestone, Milestones};
 use super::program::Hub;
 use super::rig::{Rig, TEAM, for_each, until};
 use super::workload::{self, OURS, STAGES};
-use super::{Result, Setup};
+use super::{Error, Result, Setup};
 use crate::api::names::{Digest, unique};
 use crate::api::{ReleaseEvent, ReleaseEventStatus, ReportSource};
 
@@ -23,12 +23,28 @@ const NAMES: usize = 100;
 /// Releases for each median.
 const SAMPLE: usize = 50;
 
+/// Two of the collector's passes.
+const IDLE_MS: usize = 20_000;
+
 struct Figures {
-    releases: usize,
     hand_over: f64,
     ready: f64,
     cpu: f64,
+    idle_percent: f64,
     peak: f64,
+}
+
+/// So many finished releases, each with so many stages that ran and were reported.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    releases: usize,
+    stages: usize,
+}
+
+impl Size {
+    fn reports(self) -> usize {
+        self.releases * (self.stages + RUNS_PER_RELEASE)
+    }
 }
 
 pub async fn run(setup: &Setup) -> Result<Table> {
@@ -38,67 +54,79 @@ pub async fn run(setup: &Setup) -> Result<Table> {
     let source = json!({"metadata": {"name": "foreign"}, "spec": {"selector": {"matchLabels": {"foreign": "yes"}}}});
     rig.hub.create::<ReportSource>(TEAM, source).await?;
 
-    let (full, mut all) = (setup.scaled(RELEASES), vec![measure(setup, &rig, 0).await?]);
+    let empty = measure(setup, &rig, Size::default()).await?;
     let model = OURS.releases(&rig.hub, TEAM).get::<ReleaseEvent>("at0n0").await?;
     let model = model.and_then(|release| release.status.clone()).ok_or("the first release has no status")?;
-    let mut size = 0;
-    for next in [full.div_ceil(10), full] {
-        (setup.progress)(&format!("Growing to {next} releases and {} collected runs", next * RUNS_PER_RELEASE));
-        grow(setup, &rig, &model, std::mem::replace(&mut size, next)..next).await?;
-        all.insert(0, measure(setup, &rig, size).await?);
-    }
+    let (releases, mut current) = (setup.scaled(RELEASES), Size::default());
+    let mut grown = async |releases, stages| {
+        let size = Size { releases, stages };
+        (setup.progress)(&format!("Growing to {releases} releases and {} reports", size.reports()));
+        grow(setup, &rig, &model, std::mem::replace(&mut current, size), size).await?;
+        Ok::<_, Error>((format!("{releases} × {stages}"), measure(setup, &rig, size).await?))
+    };
+    let (tenth, full) = (grown(releases.div_ceil(10), 1).await?, grown(releases, 1).await?);
+    let longer = grown(releases, STAGES.len()).await?;
 
-    let mut table = Table::new(all.iter().map(|figures| format!("{} RELEASES", figures.releases)));
+    let limit = 1.2 * empty.hand_over;
+    let all = [full, tenth, ("EMPTY".to_owned(), empty), longer];
+    let mut table = Table::new(all.iter().map(|(heading, _)| heading.clone()));
     let mut add = |name: &str, figure: fn(&Figures) -> f64, limit: Option<f64>| {
-        table.add(name, all.iter().map(figure).map(Some), limit.map(Target::AtMost));
+        table.add(name, all.iter().map(|(_, figures)| Some(figure(figures))), limit.map(Target::AtMost));
     };
     add("Peak memory (MiB)", |it| it.peak, Some(200.0));
-    add("Hand-over, median (ms)", |it| it.hand_over, all.last().map(|empty| 1.2 * empty.hand_over));
+    add("Hand-over, median (ms)", |it| it.hand_over, Some(limit));
     add("CPU per stage (ms)", |it| it.cpu, None);
+    add("Idle CPU (% of a core)", |it| it.idle_percent, None);
     add("Ready after (s)", |it| it.ready, None);
     Ok(table)
 }
 
 /// Starts a hub, lets it read and look at everything, and then gives it releases one after another.
-async fn measure(setup: &Setup, rig: &Rig, releases: usize) -> Result<Figures> {
-    (setup.progress)(&format!("Measuring with {releases} releases"));
-    let began = Instant::now();
+async fn measure(setup: &Setup, rig: &Rig, size: Size) -> Result<Figures> {
+    (setup.progress)(&format!("Measuring with {} releases", size.releases));
+    let (began, prefix) = (Instant::now(), format!("at{}", size.reports()));
     let (hub, ready) = (Hub::start(setup, rig).await?, began.elapsed().as_secs_f64());
     let milestones = Milestones::watch(rig, OURS.releases(&rig.hub, TEAM))?;
     let release = async |name: &str| {
         OURS.submit(&rig.hub, TEAM, name).await?;
         hub.program.during(milestones.when(Milestone::Completed, name)).await
     };
-    release(&format!("at{releases}warm")).await?;
+    release(&format!("{prefix}warm")).await?;
     hub.until_it_rests().await?;
 
-    let (names, before) = (workload::names(&format!("at{releases}n"), setup.scaled(SAMPLE)), hub.program.cpu()?);
+    let (names, before) = (workload::names(&format!("{prefix}n"), setup.scaled(SAMPLE)), hub.program.cpu()?);
     for name in &names {
         release(name).await?;
     }
     workload::until_tidy(&milestones, &names).await?;
     let cpu = millis(hub.program.cpu()? - before) / (names.len() * STAGES.len()) as f64;
-    let (hand_over, peak) = (millis(workload::hand_over(&milestones, &names).await?), hub.program.peak_mib()?);
+    let hand_over = millis(workload::hand_over(&milestones, &names).await?);
+    let idle_percent = hub.program.percent_busy_for(Duration::from_millis(setup.scaled(IDLE_MS) as u64)).await?;
+    let peak = hub.program.peak_mib()?;
     hub.stop().await?;
-    Ok(Figures { releases, hand_over, ready, cpu, peak })
+    Ok(Figures { hand_over, ready, cpu, idle_percent, peak })
 }
 
 /// The releases are copies of one that ran, and their runs have been pruned. A hub writes all the reports.
-async fn grow(setup: &Setup, rig: &Rig, model: &ReleaseEventStatus, numbers: Range<usize>) -> Result<()> {
-    let releases = OURS.releases(&rig.hub, TEAM);
-    for_each(numbers.clone(), async |number| {
+async fn grow(setup: &Setup, rig: &Rig, model: &ReleaseEventStatus, from: Size, to: Size) -> Result<()> {
+    let (releases, mut model) = (OURS.releases(&rig.hub, TEAM), model.clone());
+    model.ledger.pipeline_runs.truncate(to.stages);
+    for_each(if from.stages == to.stages { from.releases } else { 0 }..to.releases, async |number| {
         let mut release: ReleaseEvent = serde_json::from_value(OURS.release(&format!("old{number}")))?;
         release.spec.release_name = Some(format!("service{}", number % NAMES));
-        let release = releases.create::<ReleaseEvent>(&release).await?;
-        releases.replace_status(&*release, &as_finished(model, &release, number)).await?;
+        let release = match number < from.releases {
+            true => releases.get(&release.name_any()).await?.ok_or("a release has gone")?,
+            false => releases.create::<ReleaseEvent>(&release).await?,
+        };
+        releases.replace_status(&*release, &as_finished(&model, &release, number)).await?;
         Ok(())
     })
     .await?;
-    workload::add_foreign_runs(rig, numbers.start * RUNS_PER_RELEASE..numbers.end * RUNS_PER_RELEASE, 0).await?;
+    workload::add_foreign_runs(rig, from.releases * RUNS_PER_RELEASE..to.releases * RUNS_PER_RELEASE, 0).await?;
 
-    let (hub, due) = (Hub::start(setup, rig).await?, numbers.len() * (STAGES.len() + RUNS_PER_RELEASE));
-    let has_written = async || Ok((hub.metric("cluster_reports_total").await? >= due as f64).then_some(()));
-    until("the reports", Duration::from_millis(500), has_written).await?;
+    let (hub, due) = (Hub::start(setup, rig).await?, (to.reports() - from.reports()) as f64);
+    let has_written = async || Ok((hub.metric("cluster_reports_total").await? >= due).then_some(()));
+    hub.program.during(until("the reports", Duration::from_millis(500), has_written)).await?;
     hub.stop().await
 }
 

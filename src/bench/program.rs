@@ -58,6 +58,13 @@ impl Program {
         Ok(TICK * fields.skip(11).take(2).map(str::parse::<u32>).sum::<std::result::Result<u32, _>>()?)
     }
 
+    /// Watches it for that long.
+    pub async fn percent_busy_for(&self, time: Duration) -> Result<f64> {
+        let before = self.cpu()?;
+        tokio::time::sleep(time).await;
+        Ok(100.0 * (self.cpu()? - before).div_duration_f64(time))
+    }
+
     pub fn resident_mib(&self) -> Result<f64> {
         self.mib("VmRSS:")
     }

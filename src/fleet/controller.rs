@@ -190,7 +190,7 @@ impl Fleet {
     fn cluster_changed(&mut self, Delta { key, old, new }: Delta<WorkerCluster>) -> Vec<Job> {
         let [before, after] = [&old, &new].map(|cluster| cluster.as_ref().map(|cluster| self.secret_key(cluster)));
         self.workers_by_secret.update(&key.name, before.clone(), after);
-        self.agenda.touch(key.name);
+        self.agenda.touch(key.name.clone());
         let unused = before.filter(|secret| !self.workers_by_secret.contains(secret));
         let unwatch = unused.and_then(|secret| self.unwatch(secret));
         let events = old.zip(new).filter(|_| self.shard.is_none()).into_iter().flat_map(|(old, new)| {

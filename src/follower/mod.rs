@@ -31,7 +31,7 @@ pub use self::sweeper::{Input, Sweeper};
 use crate::api::{Owner, OwnerKind, ReleaseEvent, ReleaseGroup};
 use crate::runtime::client::{ApiError, Client};
 use crate::runtime::events::Recorder;
-use crate::runtime::object::Key;
+use crate::runtime::object::Names;
 use crate::runtime::object_watch::Watcher;
 use crate::runtime::turns::Turns;
 
@@ -98,7 +98,7 @@ impl Followers {
     }
 
     /// A live read.
-    async fn owner(&self, kind: OwnerKind, Key { namespace, name }: &Key) -> Result<Option<Owner>, ApiError> {
+    async fn owner(&self, kind: OwnerKind, Names { namespace, name }: &Names) -> Result<Option<Owner>, ApiError> {
         let read = async {
             Ok(match kind {
                 OwnerKind::Release => self.hub.objects::<ReleaseEvent>(namespace).get(name).await?.map(Owner::Release),

@@ -120,7 +120,7 @@ impl Pass<'_> {
 
     /// `None` if no copy of this hub's is left under that name.
     async fn copy(&mut self, objects: &Collection, seen: &PartialObjectMeta) -> Result<Option<Outcome>, ApiError> {
-        let name = seen.key().name;
+        let name = seen.key().name.clone();
         let Some(holders) = copy::holders(&self.followers.hub_id, &seen.metadata).filter(|_| is_name(&name)) else {
             return Ok(None);
         };

@@ -87,7 +87,8 @@ fn describe_the_archive(view: &View, calendar: Calendar, conditions: &mut Condit
 }
 
 fn describe_the_sinks(view: &View, calendar: Calendar, conditions: &mut Conditions) {
-    let (namespace, sinks) = (calendar.object.key().namespace, calendar.spec.notify.iter().map(|it| it.sink.as_str()));
+    let (namespace, sinks) =
+        (calendar.object.key().namespace.clone(), calendar.spec.notify.iter().map(|it| it.sink.as_str()));
     match sinks.clone().try_for_each(|sink| view.has_sink(sink, &namespace)) {
         _ if calendar.spec.notify.is_empty() => conditions.remove(NOTIFYING),
         Ok(()) => conditions.set(NOTIFYING, Truth::True, NOTIFYING, &format!("its sinks: {}", list(sinks))),

@@ -157,7 +157,7 @@ impl Controller for Releases {
                 .namespaces
                 .apply(change)
                 .into_iter()
-                .for_each(|delta| self.wake([Topic::Namespace(delta.key.name)])),
+                .for_each(|delta| self.wake([Topic::Namespace(delta.key.name.clone())])),
             Input::Clusters(change) => {
                 let topics: Vec<_> =
                     world.clusters.apply(change).iter().flat_map(|delta| world.cluster_changed(delta)).collect();
@@ -173,11 +173,11 @@ impl Controller for Releases {
             }
             Input::Profiles(change) => {
                 let deltas = world.profiles.apply(change);
-                self.wake(deltas.into_iter().map(|delta| Topic::Profile(delta.key.name)));
+                self.wake(deltas.into_iter().map(|delta| Topic::Profile(delta.key.name.clone())));
             }
             Input::Webhooks(change) => {
                 let deltas = world.webhooks.apply(change);
-                self.wake(deltas.into_iter().map(|delta| Topic::Webhook(delta.key.name)));
+                self.wake(deltas.into_iter().map(|delta| Topic::Webhook(delta.key.name.clone())));
             }
             Input::Buckets(change) => {
                 world.buckets.apply(change);

@@ -15,7 +15,7 @@ use crate::api::{OwnerKind, ReleaseAction, ReleaseEvent, ReleaseGroup};
 use crate::fleet::{Links, RunKey};
 use crate::follower::Followers;
 use crate::runtime::client::{ApiError, Client, Collection, Selector};
-use crate::runtime::object::{Key, Object};
+use crate::runtime::object::Names;
 use crate::tekton::{self, Manifest, Run, TaskRun, Tasks, patch};
 
 /// Far more than any Pipeline has. It ends a list that a worker would never end.
@@ -60,25 +60,23 @@ pub async fn request(
     followers: Option<&Followers>,
     request: &Request,
 ) -> Result<Answer, ApiError> {
-    let RunKey { cluster, run: Key { namespace, name } } = request.id().run;
-    let link = links.get(&cluster)?;
-    let runs = link.client.at(tekton::runs_path(&namespace));
-    let task_runs = link.client.at(tekton::task_runs_path(&namespace));
+    let RunKey { cluster, run } = request.id().run;
+    let (link, Names { namespace, name }) = (links.get(&cluster)?, &*run);
+    let runs = link.client.at(tekton::runs_path(namespace));
+    let task_runs = link.client.at(tekton::task_runs_path(namespace));
     let work = async {
         match request {
             Request::Create(order) => match render(order, renders).await {
                 Ok(manifest) => create_with(followers, &link.client, &runs, order, manifest).await,
                 Err(error) => Ok(Answer::Unrenderable(error)),
             },
-            Request::Start(Target { uid, .. }) => runs.json_patch(&name, patch::start(uid)).await.map(Answer::Run),
-            Request::Withdraw(Target { uid, .. }) => {
-                runs.json_patch(&name, patch::withdraw(uid)).await.map(Answer::Run)
-            }
-            Request::Cancel(Target { uid, .. }) => runs.json_patch(&name, patch::cancel(uid)).await.map(Answer::Run),
+            Request::Start(Target { uid, .. }) => runs.json_patch(name, patch::start(uid)).await.map(Answer::Run),
+            Request::Withdraw(Target { uid, .. }) => runs.json_patch(name, patch::withdraw(uid)).await.map(Answer::Run),
+            Request::Cancel(Target { uid, .. }) => runs.json_patch(name, patch::cancel(uid)).await.map(Answer::Run),
             Request::Restamp(Target { uid, .. }, stamp) => {
-                runs.merge_patch(&name, patch::restamp(uid, stamp)).await.map(Answer::Run)
+                runs.merge_patch(name, patch::restamp(uid, stamp)).await.map(Answer::Run)
             }
-            Request::Read(_) => read(&runs, &name).await,
+            Request::Read(_) => read(&runs, name).await,
             Request::StopTasks(Target { uid, .. }) => {
                 let tasks = list_tasks(&task_runs, uid).await?;
                 for task in tasks.iter().filter(|task| !task.has_ended()) {
@@ -153,15 +151,15 @@ pub async fn chore(
     if let Some(gone) = &if_gone {
         confirm(hub, gone).await?;
     }
-    let (link, Key { namespace, name }) = (links.get(cluster)?, run.key());
-    let runs = link.client.at(tekton::runs_path(&namespace));
+    let link = links.get(cluster)?;
+    let runs = link.client.at(tekton::runs_path(&run.key.namespace));
     let work = async {
         let operations = match action {
             Action::Delete => return runs.delete(&*run).await.map(|()| Written::Nothing),
             Action::Cancel => patch::cancel(&run.uid),
             Action::RemoveFinalizer { position } => patch::remove_finalizer(&run.uid, position),
         };
-        runs.json_patch(&name, operations).await.map(|run| Written::Run(cluster.to_owned(), run))
+        runs.json_patch(&run.key.name, operations).await.map(|run| Written::Run(cluster.to_owned(), run))
     };
     link.while_ready(work).await
 }

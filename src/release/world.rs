@@ -118,7 +118,7 @@ impl World {
     pub fn release_changed(&mut self, delta: &Delta<ReleaseEvent>) -> Vec<Topic> {
         let place = |release: &ReleaseEvent| (Line::of(release), Rank::of(release));
         self.owners
-            .follow(delta, |release| [(delta.key.sibling(release.run_key()), (OwnerKind::Release, release.key()))]);
+            .follow(delta, |release| [(delta.key.sibling(release.run_key()), (OwnerKind::Release, delta.key.clone()))]);
         self.lines.follow(delta, |release| [place(release)]);
         self.contenders.follow(delta, |release| release.overtaken_by().is_none().then(|| place(release)));
         self.unfinished_in_cohort.follow(delta, |release| {

@@ -91,6 +91,13 @@ impl<T: Object> Cache<T> {
         // Then nothing that we remember is newer than the list.
         let history_continues = self.position <= Some(version);
         self.position = Some(version);
+        if self.objects.is_empty() {
+            // Built at once, the map is packed; filled in order, it would be half empty.
+            self.objects = objects.into_iter().map(|object| (object.key(), object)).collect();
+            let added =
+                |(key, object): (&Key, &Arc<T>)| Delta { key: key.clone(), old: None, new: Some(object.clone()) };
+            return self.objects.iter().map(added).collect();
+        }
         let mut listed: BTreeMap<_, _> = self.objects.keys().map(|key| (key.clone(), None)).collect();
         listed.extend(objects.into_iter().map(|object| (object.key(), Some(object))));
         if history_continues {

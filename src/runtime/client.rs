@@ -330,7 +330,7 @@ impl Collection {
     where
         K: Object + kube::Resource<DynamicType = ()>,
     {
-        let (meta, name) = (seen.meta(), seen.key().name);
+        let (meta, name) = (seen.meta(), seen.key().name.clone());
         let body = json!({
             "apiVersion": K::api_version(&()),
             "kind": K::kind(&()),

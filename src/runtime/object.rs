@@ -1,19 +1,33 @@
 //! What caches need to know about an object.
 
 use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-/// An object's place among those of its kind. The namespace is empty for cluster-scoped kinds.
+/// An object's place among those of its kind. Caches, indexes and agendas each hold it, so copies share it.
 #[derive(Clone, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Key {
+pub struct Key(Arc<Names>);
+
+#[derive(Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Names {
+    /// Empty for cluster-scoped kinds.
     pub namespace: String,
     pub name: String,
 }
 
+impl Deref for Key {
+    type Target = Names;
+
+    fn deref(&self) -> &Names {
+        &self.0
+    }
+}
+
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+        Self(Arc::new(Names { namespace: namespace.to_owned(), name: name.to_owned() }))
     }
 
     pub fn cluster_scoped(name: &str) -> Self {

@@ -49,8 +49,8 @@ pub async fn serve(listener: TcpListener, watcher: Watcher, namespace: String) -
         .route("/fleet", get(async |board| show(board, fleet::page)))
         .route(
             "/releases/{namespace}/{name}",
-            get(async |board, Path((namespace, name))| {
-                show(board, |board, now| release::page(board, &Key { namespace, name }, now))
+            get(async |board, Path((namespace, name)): Path<(String, String)>| {
+                show(board, |board, now| release::page(board, &Key::new(&namespace, &name), now))
             }),
         )
         .route("/version", get(async |State(board): State<Shared>| version(&board.read(), &Zoned::now())))

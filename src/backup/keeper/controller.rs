@@ -101,7 +101,7 @@ impl Controller for Keeper {
                     let run = |report: &PipelineRunReport| {
                         report.spec.source.is_none().then(|| delta.key.sibling(&report.spec.uid))
                     };
-                    world.reports_of_run.follow(&delta, |report| run(report).zip(Some(report.key())));
+                    world.reports_of_run.follow(&delta, |report| run(report).zip(Some(delta.key.clone())));
                     let releases = delta.sides().filter_map(run).flat_map(|run| world.releases_of_run.get(&run));
                     releases.for_each(|release| self.agenda.touch(Subject::Release(release.clone())));
                 }

@@ -88,7 +88,7 @@ impl Backup<'_> {
         for ((kind, key), is_own) in objects {
             match self.fetch(kind, &key).await {
                 Ok(Some(object)) if is_own || label(&object, labels::SHARED) == "true" => {
-                    needs.namespaces.insert(key.namespace);
+                    needs.namespaces.insert(key.namespace.clone());
                     writer.add(kind, &object).await?;
                 }
                 Ok(_) => {}

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
+use kube::ResourceExt;
 use tokio::time::Instant;
 
 use crate::api::{Owner, ReleaseEvent};
@@ -12,7 +13,6 @@ use crate::cli::{Error, lookup, print};
 use crate::release::notices;
 use crate::runtime::client::Client;
 use crate::runtime::conditions::{self, READY};
-use crate::runtime::object::{Key, Object};
 
 /// Each step takes seconds. One that takes this long is stuck, and the demo says so and ends.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -27,7 +27,7 @@ pub async fn step<T>(what: &str, work: impl Future<Output = Result<T, Error>>) -
 
 /// Prints each thing that happens to a release, and returns it once it has finished.
 pub async fn follow(hub: &Client, created: &Arc<ReleaseEvent>) -> Result<Arc<ReleaseEvent>, Error> {
-    let Key { namespace, name } = created.key();
+    let (namespace, name) = (created.namespace().unwrap_or_default(), created.name_any());
     print(&format!("\nRelease {name}, through calendar {}\n", created.spec.calendar))?;
     let (spinner, began) = (spinner("waiting for the hub"), Instant::now());
     let (mut states, mut release) = (lookup::states::<ReleaseEvent>(hub, &namespace, &name)?, created.clone());

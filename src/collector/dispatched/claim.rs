@@ -14,42 +14,61 @@ pub fn key(RunKey { cluster, run }: &RunKey) -> Key {
     run.sibling(&unique(&run.name, &["", cluster, &run.namespace, &run.name]))
 }
 
-/// A run that a release or a group has claimed.
-#[derive(Clone)]
+/// A run that a release or a group has claimed. There is one for each run in history, so it copies nothing.
 pub struct Claim {
     owner: Owner,
-    pub run: RunKey,
-    pub uid: String,
+    /// Of its record.
+    position: usize,
 }
 
 impl Claim {
     /// An owner that is being deleted has none: its reports are on their way out.
-    pub fn all_of(owner: &Owner) -> impl Iterator<Item = Self> {
-        let namespace = owner.meta().namespace.as_deref().unwrap_or_default();
-        let records = owner.ledger().pipeline_runs.iter().filter(|_| owner.meta().deletion_timestamp.is_none());
-        records.filter_map(move |record| {
-            let run = RunKey::new(&record.cluster, Key::new(namespace, &record.name));
-            Some(Self { owner: owner.clone(), run, uid: record.claimed_uid()?.clone() })
-        })
+    pub fn all_of(owner: &Owner) -> impl Iterator<Item = (RunKey, Self)> {
+        let positions = (0..owner.ledger().pipeline_runs.len()).filter(|_| owner.meta().deletion_timestamp.is_none());
+        positions
+            .map(|position| Self { owner: owner.clone(), position })
+            .filter_map(|claim| Some((claim.run()?, claim)))
+    }
+
+    pub fn run(&self) -> Option<RunKey> {
+        let (namespace, record) = (self.owner.meta().namespace.as_deref().unwrap_or_default(), self.record()?);
+        Some(RunKey::new(&record.cluster, Key::new(namespace, &record.name)))
+    }
+
+    /// And not on a namesake.
+    pub fn is_on(&self, run: &Run) -> bool {
+        self.record().and_then(RunRecord::claimed_uid) == Some(&run.uid)
+    }
+
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        (&self.owner.meta().uid, self.record()) == (&other.owner.meta().uid, other.record())
     }
 
     /// The report as it should be, if that differs from the one `stored`.
-    pub fn correction(&self, run: Option<&Run>, stored: Option<&PipelineRunReport>) -> Option<PipelineRunReport> {
-        let record = self.owner.ledger().pipeline_runs.iter().find(|record| record.uid.as_ref() == Some(&self.uid))?;
-        let release = self.owner.release();
+    pub fn correction(
+        &self,
+        key: &Key,
+        run: Option<&Run>,
+        stored: Option<&PipelineRunReport>,
+    ) -> Option<PipelineRunReport> {
+        let (record, release) = (self.record()?, self.owner.release());
         let spec = PipelineRunReportSpec {
             cluster: record.cluster.clone(),
-            namespace: self.run.run.namespace.clone(),
+            namespace: key.namespace.clone(),
             name: record.name.clone(),
-            uid: self.uid.clone(),
+            uid: record.claimed_uid()?.clone(),
             release: release.cloned(),
             stage: Some(record.pipeline.clone()),
             source: None,
         };
-        let known = stored.filter(|stored| stored.spec.uid == self.uid).and_then(|stored| stored.status.as_ref());
-        let status = status(record, run.filter(|run| run.uid == self.uid), known);
+        let known = stored.filter(|stored| stored.spec.uid == spec.uid).and_then(|stored| stored.status.as_ref());
+        let status = status(record, run.filter(|run| self.is_on(run)), known);
         let label = release.map(|release| (labels::RELEASE, label_value(release)));
-        correction(&key(&self.run), self.owner.reference(), label, spec, status, stored)
+        correction(key, self.owner.reference(), label, spec, status, stored)
+    }
+
+    fn record(&self) -> Option<&RunRecord> {
+        self.owner.ledger().pipeline_runs.get(self.position).filter(|record| record.claimed_uid().is_some())
     }
 }
 
@@ -110,7 +129,7 @@ mod tests {
             "spec": {"calendar": "shop"},
             "status": {"pipelineRuns": [record]},
         });
-        Claim::all_of(&Owner::Release(serde_json::from_value(release).unwrap())).next().unwrap()
+        Claim::all_of(&Owner::Release(serde_json::from_value(release).unwrap())).next().unwrap().1
     }
 
     fn run(phase: RunPhase) -> Run {
@@ -125,28 +144,31 @@ mod tests {
     #[test]
     fn a_report_that_is_right_is_not_written_again() {
         let (claim, run) = (claim("Running", "Running"), run(RunPhase::Succeeded));
-        let mut report = claim.correction(Some(&run), None).unwrap();
+        let mut report = claim.correction(&Key::new("team", "report"), Some(&run), None).unwrap();
         assert_eq!(verdict(&report), (RunPhase::Succeeded, "FromTekton"));
         assert_eq!(report.owner_references()[0].uid, "owner");
         report.labels_mut().insert("added-by".into(), "someone".into());
-        assert_eq!(claim.correction(Some(&run), Some(&report)), None);
+        assert_eq!(claim.correction(&Key::new("team", "report"), Some(&run), Some(&report)), None);
     }
 
     #[test]
     fn a_run_that_is_out_of_sight_changes_no_report() {
         for phase in [RunPhase::Running, RunPhase::Succeeded] {
             let claim = claim("Running", "Running");
-            let report = claim.correction(Some(&run(phase)), None).unwrap();
-            assert_eq!(claim.correction(None, Some(&report)), None);
+            let report = claim.correction(&Key::new("team", "report"), Some(&run(phase)), None).unwrap();
+            assert_eq!(claim.correction(&Key::new("team", "report"), None, Some(&report)), None);
         }
     }
 
     #[test]
     fn the_record_ends_the_report_of_a_run_that_tekton_never_ended() {
-        let running = claim("Running", "Running").correction(Some(&run(RunPhase::Running)), None).unwrap();
+        let running = claim("Running", "Running")
+            .correction(&Key::new("team", "report"), Some(&run(RunPhase::Running)), None)
+            .unwrap();
         let namesake = Run { uid: "u2".into(), ..run(RunPhase::Succeeded) };
         for seen in [None, Some(&run(RunPhase::Running)), Some(&namesake)] {
-            let report = claim("Failed", "RunDeleted").correction(seen, Some(&running)).unwrap();
+            let report =
+                claim("Failed", "RunDeleted").correction(&Key::new("team", "report"), seen, Some(&running)).unwrap();
             assert_eq!(verdict(&report), (RunPhase::Failed, "RunDeleted"));
         }
     }
@@ -156,7 +178,7 @@ mod tests {
         let results = (0..200).map(|number| (number.to_string(), ResultValue::Text("x".repeat(1000)))).collect();
         let text = |length| Some("\u{1}".repeat(length));
         let run = Run { results, message: text(1024), reason: text(128), pipeline: text(253), ..run(RunPhase::Failed) };
-        let report = claim("Running", "Running").correction(Some(&run), None).unwrap();
+        let report = claim("Running", "Running").correction(&Key::new("team", "report"), Some(&run), None).unwrap();
         assert!(serde_json::to_vec(&report).unwrap().len() < 31 * 1024);
         assert!(report.status.unwrap().truncated);
     }

@@ -57,8 +57,10 @@ impl Dispatched {
     /// The write that would make a report right.
     pub fn need(&self, key: &Key, stored: Option<&Arc<PipelineRunReport>>, workers: &Workers) -> Option<Write> {
         let Some(claim) = self.claims.get(key) else { return self.orphan(key, stored?) };
-        let run = workers.run(&claim.run).filter(|run| run.uid == claim.uid).or(self.pruned.get(key));
-        claim.correction(run.map(Arc::as_ref), stored.map(Arc::as_ref)).map(|desired| Write::store(desired, stored))
+        let seen = workers.run(&claim.run()?).into_iter().chain(self.pruned.get(key)).find(|run| claim.is_on(run));
+        claim
+            .correction(key, seen.map(Arc::as_ref), stored.map(Arc::as_ref))
+            .map(|desired| Write::store(desired, stored))
     }
 
     /// The report needs nothing more.
@@ -68,19 +70,22 @@ impl Dispatched {
 
     fn owner_changed<T>(&mut self, delta: Delta<T>, into_owner: fn(Arc<T>) -> Owner) -> Vec<Key> {
         let [old, new] = [delta.old, delta.new].map(|object| object.map(into_owner));
-        let mut concerned = Vec::new();
-        for claim in old.iter().flat_map(Claim::all_of) {
-            let key = claim::key(&claim.run);
-            self.claims_by_worker.update(&key, [claim.run.cluster], []);
+        let (mut withdrawn, mut concerned) = (BTreeMap::new(), Vec::new());
+        for (run, claim) in old.iter().flat_map(Claim::all_of) {
+            let key = claim::key(&run);
+            self.claims_by_worker.update(&key, [run.cluster], []);
             self.claims.remove(&key);
-            concerned.push(key);
+            withdrawn.insert(key, claim);
         }
-        for claim in new.iter().flat_map(Claim::all_of) {
-            let key = claim::key(&claim.run);
-            self.claims_by_worker.update(&key, [], [claim.run.cluster.clone()]);
-            self.claims.insert(key.clone(), claim);
-            concerned.push(key);
+        for (run, claim) in new.iter().flat_map(Claim::all_of) {
+            let key = claim::key(&run);
+            if withdrawn.remove(&key).is_none_or(|before| !before.says_the_same_as(&claim)) {
+                concerned.push(key.clone());
+            }
+            self.claims_by_worker.update(&key, [], [run.cluster]);
+            self.claims.insert(key, claim);
         }
+        concerned.extend(withdrawn.into_keys());
         concerned
     }
 

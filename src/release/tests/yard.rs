@@ -108,7 +108,7 @@ impl Yard {
 
     pub fn put(&mut self, release: ReleaseEvent) {
         let release: Arc<ReleaseEvent> = self.object(json!(release));
-        self.releases.insert(release.key().name, release.clone());
+        self.releases.insert(release.key().name.clone(), release.clone());
         self.observe(Input::Releases(Change::Applied(release)));
     }
 

@@ -74,10 +74,10 @@ impl Keeper {
 
     pub(super) fn release_changed(&mut self, delta: &Delta<ReleaseEvent>, now: Timestamp) {
         let world = &mut self.world;
-        world.releases_of_calendar.follow(delta, |release| [(calendar_of(release), release.key())]);
+        world.releases_of_calendar.follow(delta, |release| [(calendar_of(release), delta.key.clone())]);
         world.scheduled.follow(delta, |release| release.schedule().map(|_| (calendar_of(release), release.key())));
         world.releases_of_run.follow(delta, |release| {
-            runs_of(release).filter(|_| release.is_settled()).map(|run| (run, release.key())).collect::<Vec<_>>()
+            runs_of(release).filter(|_| release.is_settled()).map(|run| (run, delta.key.clone())).collect::<Vec<_>>()
         });
         self.archived.remove(&delta.key);
         if delta.sides().any(ReleaseEvent::is_settled) {
