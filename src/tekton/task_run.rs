@@ -88,7 +88,7 @@ impl From<Wire> for TaskRun {
         Self {
             name: abridge(&metadata.name, 253),
             has_started: status.steps.iter().any(|step| step.container.is_some())
-                || matches!(reason, "Running" | "Succeeded" | "Failed"),
+                || matches!(reason, "Running" | "Succeeded" | "Failed" | "StepFailed" | "StepOOM"),
             has_ended,
             unschedulable_since: status
                 .start_time
@@ -115,6 +115,8 @@ mod tests {
             ("False", "TaskRunCancelled", "", false, (false, false)),
             ("False", "TaskRunCancelled", "", true, (false, true)),
             ("True", "Succeeded", "", false, (false, true)),
+            ("False", "StepFailed", "", false, (false, true)),
+            ("False", "StepOOM", "", false, (false, true)),
         ];
         for (status, reason, message, has_a_node, expected) in cases {
             let conditions = json!([{"type": "Succeeded", "status": status, "reason": reason, "message": message}]);

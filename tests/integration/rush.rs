@@ -22,6 +22,7 @@ async fn reports_events_and_finalizers_that_give_way_to_a_burst_all_follow_it() 
     story.reports.until_list("say so", all_are("Succeeded", 2 * RELEASES)).await;
     assert_eq!((story.eu.until_tidy().await.len(), story.eu.all_started().len()), (2 * RELEASES, 2 * RELEASES));
     for number in 0..RELEASES {
-        assert_eq!(story.until_event(&story.team, &format!("r{number}"), "Completed").await.len(), 5);
+        let events = story.until_event(&story.team, &format!("r{number}"), "Completed").await;
+        assert_eq!(events.iter().filter(|reason| reason.starts_with("Stage")).count(), 4, "{events:?}");
     }
 }

@@ -110,7 +110,8 @@ async fn a_failed_step_fails_the_release_and_is_rolled_back() {
     assert_eq!(outcomes(&release), ["deploy@a Rollback Failed", "undo@a Completed Succeeded"]);
     assert_eq!(records(&release)[0]["message"], "Tasks Completed: 1 (Failed: 1, Cancelled 0), Skipped: 0");
     assert_eq!(condition(&release, "RolledBack")["status"], "True");
-    assert_eq!(a.until_tasks_have_ended().await, ["deploy Failed", "undo Succeeded"]);
+    // Older versions of Tekton do not say that it was a step.
+    assert_eq!(a.until_tasks_have_ended().await.join(", ").replace("Step", ""), "deploy Failed, undo Succeeded");
     leave([a, b]).await;
 }
 

@@ -124,7 +124,7 @@ fn conclude(run: Run, outcome: Outcome) -> (Condition, TaskFate) {
         Outcome::Succeeded => (Condition::success(tasks_completed(0, 0)), passed),
         Outcome::Failed => (
             Condition::failure("Failed", tasks_completed(1, 0)),
-            TaskFate::Finish(Condition::failure("Failed", r#""step-main" exited with code 1"#)),
+            TaskFate::Finish(Condition::failure("StepFailed", r#""step-main" exited with code 1: Error"#)),
         ),
         Outcome::Timeout => (Condition::timed_out(run), TaskFate::Cancel(TIMED_OUT)),
     }
