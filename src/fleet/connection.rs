@@ -165,9 +165,10 @@ impl Connection {
         let mut changes =
             futures::stream::select_all(self.scopes.iter().map(|scope| self.watch(&observer, scope).boxed()));
         let interval = self.config().workers.probe_interval.0;
-        let mut probes = std::pin::pin!(futures::stream::unfold(observer, async |observer| {
-            sleep(interval).await;
-            Some((probe(&observer).await, observer))
+        let first = backoff::staggered(interval, Timestamp::now());
+        let mut probes = std::pin::pin!(futures::stream::unfold((observer, first), async |(observer, pause)| {
+            sleep(pause).await;
+            Some((probe(&observer).await, (observer, interval)))
         }));
 
         // A shard writes no status, so it has no use for a survey.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::Stream;
+use jiff::Timestamp;
 use kube::core::PartialObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -12,6 +13,7 @@ use tracing::debug;
 use super::capacity::Tally;
 use crate::api::Resources;
 use crate::api::names::abridge;
+use crate::runtime::backoff;
 use crate::runtime::client::{ApiError, Client, Collection, Selector};
 
 /// For a server whose pages never end. A continue token lasts about as long.
@@ -26,18 +28,19 @@ pub enum Finding<T> {
     Known(T),
 }
 
-/// Asks at `first`, and again `pause` after each try. A failure is no finding.
+/// Asks at `first`, and again within `pause` of each try. A failure is no finding.
 pub fn repeat<T, F: Future<Output = Result<T, ApiError>>>(
     cluster: String,
     first: Instant,
     pause: Duration,
     ask: impl Fn() -> F,
 ) -> impl Stream<Item = Finding<T>> {
-    futures::stream::unfold((cluster, first, ask), move |(cluster, mut due, ask)| async move {
+    let pauses = std::iter::once(backoff::staggered(pause, Timestamp::now()));
+    futures::stream::unfold((cluster, first, pauses, ask), move |(cluster, mut due, mut pauses, ask)| async move {
         loop {
             sleep_until(due).await;
             let result = timeout(DEADLINE, ask()).await;
-            due = Instant::now() + pause;
+            due = Instant::now() + pauses.next().unwrap_or(pause);
             let finding = match result.unwrap_or_else(|_| Err(ApiError::Unanswered("it took too long".to_owned()))) {
                 Ok(answer) => Finding::Known(answer),
                 Err(error) if matches!(error.code(), Some(403 | 404)) => Finding::Denied,
@@ -46,7 +49,7 @@ pub fn repeat<T, F: Future<Output = Result<T, ApiError>>>(
                     continue;
                 }
             };
-            return Some((finding, (cluster, due, ask)));
+            return Some((finding, (cluster, due, pauses, ask)));
         }
     })
 }

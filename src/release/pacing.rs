@@ -12,7 +12,7 @@ const PROGRESS: Duration = Duration::from_millis(250);
 const OUTCOME: Duration = Duration::from_millis(100);
 
 /// For both, in a rush. Each step then takes seconds, and a write for each would slow all the others.
-const IN_A_RUSH: Duration = Duration::from_secs(5);
+const IN_A_RUSH: Duration = Duration::from_secs(10);
 
 /// How a planned status differs from the stored one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,8 +107,8 @@ mod tests {
         // Milliseconds: alone, with an answer to come, alone in a rush, with both.
         let cases: [(&[&str], _); 4] = [
             (&["Pending"], None),
-            (&["Running"], Some([250, 250, 5000, 5000])),
-            (&["Completed"], Some([0, 100, 0, 5000])),
+            (&["Running"], Some([250, 250, 10_000, 10_000])),
+            (&["Completed"], Some([0, 100, 0, 10_000])),
             (&["Completed", "Pending"], Some([0; 4])),
         ];
         for (planned, expected) in cases {

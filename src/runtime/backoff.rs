@@ -29,6 +29,12 @@ pub fn retry_at(failures: u32, now: Timestamp) -> Timestamp {
     after(now, delay(failures, now))
 }
 
+/// Between half of `period` and all of it. As the first of a series of pauses, it keeps the workers
+/// that connect together from doing everything else together too.
+pub fn staggered(period: Duration, now: Timestamp) -> Duration {
+    period - period / 2000 * (now.subsec_microsecond().unsigned_abs() % 1000)
+}
+
 pub fn after(time: Timestamp, delay: Duration) -> Timestamp {
     time.checked_add(delay).unwrap_or(Timestamp::MAX)
 }
@@ -47,5 +53,11 @@ mod tests {
             }
         }
         assert_ne!(delay(5, at(1)), delay(5, at(2)));
+    }
+
+    #[test]
+    fn a_staggered_pause_is_never_longer_and_never_less_than_half() {
+        let at = |microsecond| staggered(Duration::from_secs(10), Timestamp::from_microsecond(microsecond).unwrap());
+        assert_eq!([0, 500, 999, 1000].map(|time| at(time).as_millis()), [10_000, 7500, 5005, 10_000]);
     }
 }

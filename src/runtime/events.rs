@@ -42,18 +42,19 @@ impl Notice {
 
 #[derive(Clone)]
 pub struct Recorder {
-    queue: mpsc::Sender<Event>,
+    queue: mpsc::Sender<(ObjectReference, Notice, Timestamp)>,
     level: EventLevel,
 }
 
 impl Recorder {
     /// The future writes the Events, in order, and ends once every recorder is dropped.
     pub fn new(client: Client, level: EventLevel, rush: Signal) -> (Self, impl Future<Output = ()>) {
-        let (queue, mut events) = mpsc::channel::<Event>(BACKLOG);
+        let (queue, mut notices) = mpsc::channel(BACKLOG);
         let writer = async move {
-            while let Some(event) = events.recv().await {
+            while let Some((object, notice, time)) = notices.recv().await {
                 // It gives way for a second at a time, so as to notice a backlog that is filling up.
-                while events.len() < BACKLOG / 2 && timeout(Duration::from_secs(1), rush.give_way()).await.is_err() {}
+                while notices.len() < BACKLOG / 2 && timeout(Duration::from_secs(1), rush.give_way()).await.is_err() {}
+                let event = event(object, notice, time);
                 let namespace = event.metadata.namespace.as_deref().unwrap_or_default();
                 if let Err(error) = client.objects::<Event>(namespace).create::<Event>(&event).await {
                     warn!(namespace, %error, "cannot write an Event");
@@ -65,33 +66,32 @@ impl Recorder {
 
     /// Logs the notice, and queues it as an Event if its severity calls for one.
     pub fn record(&self, object: ObjectReference, notice: Notice) {
-        let Notice { severity, reason, message } = notice;
         let (kind, name) = (object.kind.as_deref(), object.name.as_deref().unwrap_or_default());
         // Debug formatting keeps users' newlines and control characters out of a text log.
-        info!(kind, namespace = object.namespace, name, reason, detail = ?message, "event");
-        if (severity, self.level) == (Severity::Normal, EventLevel::Warnings) {
-            return;
-        }
-        let now = Timestamp::now();
-        let event = Event {
-            metadata: ObjectMeta {
-                // kubectl sorts by name, so this keeps Events of the same second in order.
-                name: Some(format!("{}.{:x}", slug(name, 200), now.as_nanosecond())),
-                namespace: object.namespace.clone().or_else(|| Some("default".to_owned())),
-                ..ObjectMeta::default()
-            },
-            involved_object: object,
-            type_: Some(format!("{severity:?}")),
-            reason: Some(reason),
-            message: Some(message),
-            count: Some(1),
-            first_timestamp: Some(whole_seconds(now)),
-            last_timestamp: Some(whole_seconds(now)),
-            source: Some(EventSource { component: Some("yardmaster".to_owned()), host: None }),
-            ..Event::default()
-        };
-        if self.queue.try_send(event).is_err() {
+        info!(kind, namespace = object.namespace, name, reason = notice.reason, detail = ?notice.message, "event");
+        let is_wanted = self.level == EventLevel::All || notice.severity == Severity::Warning;
+        if is_wanted && self.queue.try_send((object, notice, Timestamp::now())).is_err() {
             warn!("dropping an Event: too many are waiting to be written");
         }
+    }
+}
+
+fn event(object: ObjectReference, Notice { severity, reason, message }: Notice, time: Timestamp) -> Event {
+    Event {
+        metadata: ObjectMeta {
+            // kubectl sorts by name, so this keeps Events of the same second in order.
+            name: Some(format!("{}.{:x}", slug(object.name.as_deref().unwrap_or_default(), 200), time.as_nanosecond())),
+            namespace: object.namespace.clone().or_else(|| Some("default".to_owned())),
+            ..ObjectMeta::default()
+        },
+        involved_object: object,
+        type_: Some(format!("{severity:?}")),
+        reason: Some(reason),
+        message: Some(message),
+        count: Some(1),
+        first_timestamp: Some(whole_seconds(time)),
+        last_timestamp: Some(whole_seconds(time)),
+        source: Some(EventSource { component: Some("yardmaster".to_owned()), host: None }),
+        ..Event::default()
     }
 }

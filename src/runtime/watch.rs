@@ -178,7 +178,8 @@ impl Watch {
         if let Some(last) = self.opened_at {
             sleep_until(last + REOPEN_PAUSE).await;
         }
-        let seconds = self.period.as_secs().try_into().unwrap_or(u32::MAX);
+        let length = self.opened_at.map_or_else(|| backoff::staggered(self.period, Timestamp::now()), |_| self.period);
+        let seconds = length.as_secs().max(1).try_into().unwrap_or(u32::MAX);
         let opened = self.collection.watch(&self.selector, version, seconds).await;
         self.opened_at = Some(Instant::now());
         self.open = Some(opened?);

@@ -1,4 +1,4 @@
-//! A burst of releases.
+//! Sparing the API servers: in a burst of releases, and by writing fewer Events.
 
 use serde_json::Value;
 
@@ -25,4 +25,17 @@ async fn reports_events_and_finalizers_that_give_way_to_a_burst_all_follow_it() 
         let events = story.until_event(&story.team, &format!("r{number}"), "Completed").await;
         assert_eq!(events.iter().filter(|reason| reason.starts_with("Stage")).count(), 4, "{events:?}");
     }
+}
+
+#[tokio::test]
+async fn a_hub_that_writes_only_warnings_still_logs_the_rest() {
+    let mut story = Story::begin().await;
+    story.config["events"] = "warnings".into();
+    let hub = story.start_hub().await;
+    story.calendar(&["build"]).await;
+
+    story.release("cart", &[("outcome", "Failed")]).await;
+
+    assert_eq!(story.until_event(&story.team, "cart", "Failed").await, ["StageFailed", "Failed"]);
+    until("it has logged the start", async || hub.log(), |log| log.contains("StageStarted")).await;
 }
