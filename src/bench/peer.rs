@@ -41,6 +41,6 @@ impl Peer {
         let workers = rig.file("workers.kubeconfig", &serde_saphyr::to_string(&eu?.merge(us?)?)?)?;
         let hub = rig.file("hub.kubeconfig", &rig.hub.kubeconfig())?;
         let arguments = vec![format!("--kubeconfig={hub}"), format!("--tekton-kubeconfig={workers}")];
-        Ok(Program::new(rig.sandbox.run("the peer", &self.program, arguments)?))
+        Ok(Program::new(rig.sandbox.run("the peer", &self.program, arguments, &[])?))
     }
 }

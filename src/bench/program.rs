@@ -15,6 +15,9 @@ use crate::sandbox::Process;
 /// The unit of the times in `/proc`, whatever the kernel's own clock.
 const TICK: Duration = Duration::from_millis(10);
 
+/// As the image sets them.
+const ALLOCATOR: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "2"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
+
 pub struct Program(Mutex<Process>);
 
 impl Program {
@@ -122,7 +125,7 @@ impl Hub {
         );
         let config = rig.file(&format!("{id}.yaml"), &config.to_string())?;
         let arguments = ["run", "--log-format=json", "--log-level=info", "--config", &config].map(String::from);
-        let program = Program::new(rig.sandbox.run("the hub", &setup.hub, arguments.into())?);
+        let program = Program::new(rig.sandbox.run("the hub", &setup.hub, arguments.into(), &ALLOCATOR)?);
         let address = async || {
             program.check_running()?;
             let lines: Vec<Value> = program.log().lines().flat_map(serde_json::from_str).collect();
@@ -167,4 +170,11 @@ impl Hub {
         let reply = client.request_text(http::Request::get(path).body(Vec::new())?);
         Ok(tokio::time::timeout(Duration::from_secs(5), reply).await??)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn the_hub_is_measured_with_the_allocator_settings_of_the_image() {
+    let settings = ALLOCATOR.map(|(name, value)| format!("{name}={value}")).join(" ");
+    assert!(include_str!("../../Dockerfile").contains(&format!("\nENV {settings}\n")));
 }

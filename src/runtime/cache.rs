@@ -101,7 +101,11 @@ impl<T: Object> Cache<T> {
         let mut listed: BTreeMap<_, _> = self.objects.keys().map(|key| (key.clone(), None)).collect();
         listed.extend(objects.into_iter().map(|object| (object.key(), Some(object))));
         if history_continues {
-            listed.retain(|key, _| self.get(key).is_none_or(|known| known.version() <= version));
+            // An object that has not changed stays too, since others share it.
+            let is_news = |known: &T, new: &Option<Arc<T>>| {
+                known.version() <= version && new.as_ref().is_none_or(|new| new.version() != known.version())
+            };
+            listed.retain(|key, new| self.get(key).is_none_or(|known| is_news(known, new)));
         }
         listed.into_iter().filter_map(|(key, object)| self.put(key, object)).collect()
     }
@@ -160,7 +164,9 @@ mod tests {
         let mut cache = Cache::default();
         cache.apply(listed(&[("gone", 1), ("same", 2)], 2));
         cache.learn(object("written", 9));
+        let same = cache.get(&Key::cluster_scoped("same")).unwrap().clone();
         let deltas = cache.apply(listed(&[("same", 2), ("new", 4)], 5));
+        assert!(Arc::ptr_eq(cache.get(&Key::cluster_scoped("same")).unwrap(), &same));
         let changed: Vec<_> = deltas.iter().map(|delta| (delta.key.name.as_str(), delta.new.is_some())).collect();
         assert_eq!(changed, [("gone", false), ("new", true)]);
         assert_eq!(version_of(&cache, "written"), Some(9));

@@ -55,9 +55,15 @@ impl Sandbox {
         self.servers.restart_api_server(&cluster.endpoint).await
     }
 
-    /// Runs a program in the private folder, with an empty environment. Drop it before the sandbox.
-    pub(crate) fn run(&self, name: &str, program: &Path, arguments: Vec<String>) -> Result<Process, Error> {
-        self.servers.run(name, program, arguments)
+    /// Runs a program in the private folder, with only `env` for its environment. Drop it before the sandbox.
+    pub(crate) fn run(
+        &self,
+        name: &str,
+        program: &Path,
+        arguments: Vec<String>,
+        env: servers::Variables,
+    ) -> Result<Process, Error> {
+        self.servers.run(name, program, arguments, env)
     }
 
     /// Adds a plain API server and waits until it is ready.

@@ -72,7 +72,7 @@ impl S3Server {
             folders.push(Folder::guard(socket.into()).map_err(Error::spawning("the socket's guard"))?);
         }
         drop(held);
-        let mut process = launch(&folder, "weed", weed, "weed", flags)?;
+        let mut process = launch(&folder, "weed", weed, "weed", flags, &[])?;
         await_ready(&mut process, || async {
             Ok(matches!(timeout(PROBE_DEADLINE, answers(address)).await, Ok(Ok(_))))
         })

@@ -69,7 +69,7 @@ impl Servers {
         let admin_token = random_text::<24>()?;
         write(&folder, "tokens.csv", &format!("{admin_token},admin,admin,system:masters\n"))?;
 
-        let mut etcd = launch(&folder, "etcd", &programs.etcd(), "etcd", etcd_flags())?;
+        let mut etcd = launch(&folder, "etcd", &programs.etcd(), "etcd", etcd_flags(), &[])?;
         let socket = folder.path().join(ETCD_SOCKET);
         await_ready(&mut etcd, || async { Ok(socket.exists()) }).await?;
         Ok(Self {
@@ -91,8 +91,8 @@ impl Servers {
         &self.admin_token
     }
 
-    pub fn run(&self, name: &str, program: &Path, flags: Vec<String>) -> Result<Process, Error> {
-        launch(&self.folder, name, program, &self.new_id("process"), flags)
+    pub fn run(&self, name: &str, program: &Path, flags: Vec<String>, env: Variables) -> Result<Process, Error> {
+        launch(&self.folder, name, program, &self.new_id("process"), flags, env)
     }
 
     pub async fn add_api_server(&self, cluster: &str) -> Result<Endpoint, Error> {
@@ -112,7 +112,7 @@ impl Servers {
 
     async fn start_api_server(&self, endpoint: &Endpoint, flags: Vec<String>) -> Result<(), Error> {
         let name = format!("kube-apiserver for {}", endpoint.cluster);
-        let mut process = self.run(&name, &self.programs.api_server(), flags.clone())?;
+        let mut process = self.run(&name, &self.programs.api_server(), flags.clone(), &[])?;
         let client = endpoint.client(Some(&self.admin_token))?;
         await_ready(&mut process, || async {
             self.etcd.lock().check_running()?;
@@ -181,10 +181,19 @@ fn etcd_flags() -> Vec<String> {
     ]
 }
 
-/// Runs a server in `folder` with an empty environment, so no proxy or `ETCD_*` setting reaches it.
-pub fn launch(folder: &Folder, name: &str, program: &Path, id: &str, flags: Vec<String>) -> Result<Process, Error> {
+pub type Variables<'a> = &'a [(&'a str, &'a str)];
+
+/// Runs a server in `folder` with only `env` in its environment, so no proxy or `ETCD_*` setting reaches it.
+pub fn launch(
+    folder: &Folder,
+    name: &str,
+    program: &Path,
+    id: &str,
+    flags: Vec<String>,
+    env: Variables,
+) -> Result<Process, Error> {
     let mut command = Process::command(program);
-    command.args(flags).current_dir(folder.path()).env_clear();
+    command.args(flags).current_dir(folder.path()).env_clear().envs(env.iter().copied());
     let lease = folder.lease().map_err(Error::spawning(name))?;
     Process::spawn(name, command, folder.path().join(format!("{id}.log")), lease)
 }

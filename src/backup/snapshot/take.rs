@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::writer::Writer;
@@ -11,7 +12,7 @@ use crate::api::labels;
 use crate::api::names::{is_safe_in_a_path, is_short_object_name};
 use crate::backup::{Error, Store, layout};
 use crate::follower;
-use crate::runtime::client::{Client, Selector};
+use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::identity;
 use crate::runtime::object::Key;
@@ -70,9 +71,13 @@ impl Backup<'_> {
         let mut kinds = Kind::ours();
         kinds.sort_by_key(|kind| FIRST.iter().position(|first| *first == kind.name).unwrap_or(FIRST.len()));
         for kind in kinds {
-            let mut pages = kind.objects(self.client, "").pages::<Value>(Selector::default());
-            while let Some(page) = pages.next().await.map_err(Error::cluster(format!("list {}", kind.plural)))? {
-                for object in page.into_iter().filter_map(worth_keeping) {
+            let mut pages = kind.objects(self.client, "").pages::<Box<RawValue>>(Selector::default());
+            let failed = || Error::cluster(format!("list {}", kind.plural));
+            while let Some(page) = pages.next().await.map_err(failed())? {
+                // One at a time, since an object's tree is ten times the size of its text.
+                for text in page {
+                    let object = serde_json::from_str(text.get()).map_err(ApiError::from).map_err(failed())?;
+                    let Some(object) = worth_keeping(object) else { continue };
                     needs.note(&kind.name, &object, self.home);
                     writer.add(&kind.name, &object).await?;
                     progress();

@@ -116,7 +116,10 @@ impl Soak<'_> {
         let idle = Level::of(&leader(self.replicas).await?.hub).await?;
 
         let (froze, thaw) = (Timestamp::now(), whole_seconds(Timestamp::now() + FREEZE).0);
-        self.rig.hub.create::<ReleaseFreeze>("", json!({"metadata": {"name": "first"}, "spec": {"to": thaw}})).await?;
+        self.rig
+            .hub
+            .create::<ReleaseFreeze>("", json!({"metadata": {"name": "first"}, "spec": {"to": thaw, "hard": true}}))
+            .await?;
         // So that the hub's watch has brought the freeze, and what the schedule had set going has begun.
         sleep(FREEZE.unsigned_abs() / 2).await;
         let frozen = froze + FREEZE / 2..thaw;
