@@ -1,7 +1,7 @@
 //! Requests to one API server, each with a deadline, none retried behind the caller's back.
 
-use std::error::Error;
-use std::fmt::Display;
+mod error;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,103 +18,15 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tower::util::BoxService;
 use tower::{BoxError, ServiceBuilder};
-use tracing::{debug, trace, warn};
 
+pub use self::error::{ApiError, log_failure};
 use super::layers::{Bounded, Measured};
 use super::object::{Key, Object};
-use crate::api::names::abridge;
 
 /// A little more than etcd's default limit on one object.
 const MAX_OBJECT_BYTES: usize = 1600 * 1024;
 
-/// An error's text ends up in statuses, and a proxy may answer with a whole web page.
-const MAX_MESSAGE: usize = 768;
-
 const FIELD_MANAGER: &str = "yardmaster";
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum ApiError {
-    /// The server answered, and the answer was no.
-    #[error("{message} (HTTP {code})")]
-    Refused {
-        code: u16,
-        message: String,
-        /// The resource, such as `namespaces`, that the server says it has no such object of.
-        missing: Option<String>,
-    },
-    /// There was no answer that we could read, so a write may or may not have happened.
-    #[error("{0}")]
-    Unanswered(String),
-    #[error("the list would take too much memory")]
-    TooLarge,
-}
-
-impl ApiError {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused { code, .. } => Some(*code),
-            _ => None,
-        }
-    }
-
-    /// Someone else wrote first, which is no fault: the watch brings their version.
-    pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
-    }
-
-    /// The resource of which an object is missing. A 404 from a proxy, or for a kind that is not
-    /// installed, names none, and proves nothing about any object.
-    pub fn missing(&self) -> Option<&str> {
-        match self {
-            Self::Refused { missing, .. } => missing.as_deref(),
-            _ => None,
-        }
-    }
-
-    fn unanswered(error: &dyn Error) -> Self {
-        // The outer errors only name the libraries that the innermost passed through.
-        let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Self::Unanswered(abridge(&cause.to_string(), MAX_MESSAGE))
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => (*status).into(),
-            other => Self::unanswered(&other),
-        }
-    }
-}
-
-impl From<kube::core::Status> for ApiError {
-    fn from(status: kube::core::Status) -> Self {
-        let details = status.details.filter(|details| status.code == 404 && !details.name.is_empty());
-        let message = abridge(&status.message, MAX_MESSAGE);
-        Self::Refused { code: status.code, message, missing: details.map(|details| details.kind) }
-    }
-}
-
-impl From<kube::core::request::Error> for ApiError {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::unanswered(&error)
-    }
-}
-
-impl From<serde_json::Error> for ApiError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Unanswered(abridge(&format!("unreadable JSON: {error}"), MAX_MESSAGE))
-    }
-}
-
-/// Logs a request that failed and will be tried again.
-pub fn log_failure<T>(result: &Result<T, ApiError>, action: &str, object: &dyn Display) {
-    match result {
-        Ok(_) => trace!(%object, "did {action}"),
-        Err(error) if error.is_conflict() => debug!(%object, "cannot {action}: it has changed"),
-        Err(error) => warn!(%object, error = error.to_string(), "cannot {action}; trying again"),
-    }
-}
 
 /// What one client may cost.
 #[derive(Clone, Copy, Debug)]
@@ -413,23 +325,4 @@ impl Collection {
 
 fn post() -> PostParams {
     PostParams { dry_run: false, field_manager: Some(FIELD_MANAGER.to_owned()) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_api_server_can_say_that_an_object_is_missing() {
-        let cases = [
-            (json!({"code": 404, "details": {"name": "a", "kind": "pipelineruns"}}), Some("pipelineruns")),
-            (json!({"code": 404, "message": "404 page not found"}), None),
-            (json!({"code": 404, "reason": "NotFound", "details": {}}), None),
-            (json!({"code": 403, "details": {"name": "a", "kind": "pipelineruns"}}), None),
-        ];
-        for (status, expected) in cases {
-            let error = ApiError::from(serde_json::from_value::<kube::core::Status>(status).unwrap());
-            assert_eq!(error.missing(), expected, "{error}");
-        }
-    }
 }

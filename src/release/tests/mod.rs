@@ -5,6 +5,7 @@ mod placing;
 mod races;
 mod restored;
 mod rollouts;
+mod rush;
 mod yard;
 
 use std::sync::Arc;
