@@ -1,6 +1,7 @@
 //! Any bytes as a manifest, a part or an archive record, also with the checksum and the compression
 //! that would let them past the first look. What is accepted can be written again, or restored.
 
+use std::convert::identity;
 use std::io::Write;
 
 use flate2::Compression;
@@ -46,7 +47,7 @@ pub fn check(input: &[u8]) {
     }
     let mut packer = GzEncoder::new(Vec::new(), Compression::none());
     let packed = packer.write_all(input).and_then(|()| packer.finish()).unwrap_or_default();
-    for object in [unpack(input), unpack(&packed)].into_iter().flatten().flatten() {
+    for object in [input, &packed].into_iter().filter_map(|part| unpack(part, identity)).flatten() {
         for kind in Kind::ours() {
             let revived = revive(&kind.name, object.clone(), &Relations::default(), "it", Timestamp::UNIX_EPOCH);
             assert!(revived.pointer("/metadata/labels").is_some_and(|all| all.get(labels::RESTORING).is_some()));

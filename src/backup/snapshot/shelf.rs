@@ -1,6 +1,7 @@
 //! The snapshots in a store: finding, reading, verifying and pruning them.
 
 use std::collections::BTreeSet;
+use std::convert::identity;
 use std::io::Read;
 
 use flate2::read::GzDecoder;
@@ -77,13 +78,24 @@ impl Snapshot {
             || Error::Refused(format!("{} has no manifest, so it was never finished: use another", self.title()));
         let manifest = self.manifest(store).await?.ok_or_else(unfinished)?;
         for part in &manifest.parts {
-            self.read(store, part, key).await?;
+            // Held all at once, a part's objects take ten times its size, which the allocator then keeps.
+            self.read_as(store, part, key, drop).await?;
         }
         Ok(manifest)
     }
 
     /// A part's objects. There are none if it is encrypted and there is no key.
     pub(super) async fn read(&self, store: &Store, part: &Part, key: Option<&Identities>) -> Result<Vec<Value>, Error> {
+        self.read_as(store, part, key, identity).await
+    }
+
+    async fn read_as<T: Send + 'static>(
+        &self,
+        store: &Store,
+        part: &Part,
+        key: Option<&Identities>,
+        keep: fn(Value) -> T,
+    ) -> Result<Vec<T>, Error> {
         let (title, file) = (self.title(), &part.file);
         let damaged = |why: &str| Error::damaged(&title, format!("{file} {why}"));
         let stored = store.get(&self.path(file)).await?.ok_or_else(|| damaged("is missing"))?;
@@ -98,7 +110,7 @@ impl Snapshot {
             None => return Ok(Vec::new()),
         };
         let kind = part.kind.clone();
-        let unpacking = tokio::task::spawn_blocking(move || Kind::named(&kind).map(|_| unpack(&compressed)));
+        let unpacking = tokio::task::spawn_blocking(move || Kind::named(&kind).map(|_| unpack(&compressed, keep)));
         match unpacking.await.map_err(|_| damaged("cannot be unpacked"))? {
             Some(Some(objects)) if objects.len() as u64 == part.objects => Ok(objects),
             Some(_) => Err(damaged("does not hold the objects that the manifest says")),
@@ -113,7 +125,8 @@ impl Snapshot {
     }
 }
 
-pub(super) fn unpack(compressed: &[u8]) -> Option<Vec<Value>> {
+/// What `keep` makes of each object, which it is given before the next is decoded.
+pub(super) fn unpack<T>(compressed: &[u8], keep: fn(Value) -> T) -> Option<Vec<T>> {
     let mut lines = Vec::new();
     GzDecoder::new(compressed).take(MAX_OBJECT).read_to_end(&mut lines).ok()?;
     // Both become part of a request's path.
@@ -121,7 +134,8 @@ pub(super) fn unpack(compressed: &[u8]) -> Option<Vec<Value>> {
         let (namespace, name) = (text(object, "/metadata/namespace"), text(object, "/metadata/name"));
         (namespace.is_empty() || is_short_object_name(namespace)) && is_safe_in_a_path(name)
     };
-    serde_json::Deserializer::from_slice(&lines).into_iter().map(|object| object.ok().filter(is_named)).collect()
+    let objects = serde_json::Deserializer::from_slice(&lines).into_iter();
+    objects.map(|object| object.ok().filter(is_named).map(keep)).collect()
 }
 
 /// Verifies each of a hub's snapshots. Returns how many are whole, and what is wrong with the others.
