@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Results;
+use super::{PackedResults, Results};
 
 /// Which run this is.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -68,8 +68,9 @@ pub struct PipelineRunReportStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
     /// Each a string, an array of strings or an object of strings.
-    #[serde(default, skip_serializing_if = "Results::is_empty")]
-    pub results: Results,
+    #[serde(default, skip_serializing_if = "PackedResults::is_empty")]
+    #[schemars(with = "Results")]
+    pub results: PackedResults,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tasks: Option<TaskCounts>,
     /// True if the message was cut, or results were left out, to keep the report under 32 KiB.

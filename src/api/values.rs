@@ -20,6 +20,34 @@ pub struct Param {
 /// A run's results, by name.
 pub type Results = BTreeMap<String, ResultValue>;
 
+/// Results that are only kept and compared. A hub holds two for each collected run, and the smallest map takes
+/// the room of eleven entries.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(from = "Results", into = "Results")]
+pub struct PackedResults(Box<[(String, ResultValue)]>);
+
+impl PackedResults {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &ResultValue)> {
+        self.0.iter().map(|(name, value)| (name, value))
+    }
+}
+
+impl From<Results> for PackedResults {
+    fn from(results: Results) -> Self {
+        Self(results.into_iter().collect())
+    }
+}
+
+impl From<PackedResults> for Results {
+    fn from(PackedResults(entries): PackedResults) -> Self {
+        entries.into_iter().collect()
+    }
+}
+
 /// The three shapes of a Tekton result.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(untagged)]
@@ -78,8 +106,8 @@ pub fn results_within(results: &Results, mut budget: usize) -> (Results, Vec<Str
 }
 
 /// At least the bytes that `results` take in etcd.
-pub fn results_size(results: &Results) -> usize {
-    results.iter().map(|(name, value)| stored_size(name) + value.stored_size()).sum()
+pub fn results_size<'a>(results: impl IntoIterator<Item = (&'a String, &'a ResultValue)>) -> usize {
+    results.into_iter().map(|(name, value)| stored_size(name) + value.stored_size()).sum()
 }
 
 /// Stands in a list of omitted results for names too many to keep.
@@ -121,6 +149,14 @@ mod tests {
         let (kept, omitted) = results_within(&results, 100);
         assert_eq!(kept, Results::from([("b".into(), text(5))]));
         assert_eq!(omitted, ["a"]);
+    }
+
+    #[test]
+    fn packed_results_are_stored_as_a_map_and_compare_in_any_order() {
+        let read = |text| serde_json::from_str::<PackedResults>(text).unwrap();
+        let stored = r#"{"a":"x","b":["y"],"c":{"k":"z"}}"#;
+        assert_eq!(serde_json::to_string(&read(stored)).unwrap(), stored);
+        assert_eq!(read(r#"{"c":{"k":"z"},"a":"x","b":["y"]}"#), read(stored));
     }
 
     #[test]

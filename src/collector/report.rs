@@ -2,7 +2,9 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use crate::api::{PipelineRunReport, PipelineRunReportSpec, PipelineRunReportStatus, Results, labels, results_within};
+use crate::api::{
+    PackedResults, PipelineRunReport, PipelineRunReportSpec, PipelineRunReportStatus, Results, labels, results_within,
+};
 use crate::runtime::object::Key;
 use crate::tekton::Run;
 
@@ -45,7 +47,7 @@ pub fn as_seen(run: &Run) -> PipelineRunReportStatus {
 }
 
 /// The results that fit, and whether any are missing.
-pub fn bounded(results: &Results, already_omitted: &[String]) -> (Results, bool) {
+pub fn bounded(results: &Results, already_omitted: &[String]) -> (PackedResults, bool) {
     let (kept, omitted) = results_within(results, MAX_RESULT_BYTES);
-    (kept, !omitted.is_empty() || !already_omitted.is_empty())
+    (kept.into(), !omitted.is_empty() || !already_omitted.is_empty())
 }

@@ -97,6 +97,6 @@ impl Weights {
 fn weight(report: &PipelineRunReport) -> usize {
     let status = report.status.as_ref().filter(|_| report.spec.source.is_some());
     status.map_or(0, |status| {
-        REPORT_WEIGHT + results_size(&status.results) + status.message.as_ref().map_or(0, String::len)
+        REPORT_WEIGHT + results_size(status.results.iter()) + status.message.as_ref().map_or(0, String::len)
     })
 }

@@ -61,7 +61,7 @@ impl Object for Sighting {
     fn weight(&self) -> usize {
         let texts = [&self.key.namespace, &self.key.name, &self.uid].into_iter();
         let texts = texts.chain(&self.status.message).chain(&self.status.pipeline);
-        size_of::<Self>() + texts.map(String::len).sum::<usize>() + results_size(&self.status.results)
+        size_of::<Self>() + texts.map(String::len).sum::<usize>() + results_size(self.status.results.iter())
     }
 }
 
