@@ -5,7 +5,6 @@ use tokio::net::TcpListener;
 use super::cluster_access::ClusterArgs;
 use super::{Error, lookup, print};
 use crate::api::ReleaseEvent;
-use crate::runtime::client::Selector;
 use crate::runtime::config::{Listen, Name};
 use crate::runtime::shutdown;
 
@@ -37,7 +36,7 @@ impl Args {
             .into());
         }
         let (client, stop) = (self.cluster.client().await?, shutdown::on_signal()?);
-        client.objects::<ReleaseEvent>(&namespace).page(&Selector::name("none"), None).await.map_err(|error| {
+        client.objects::<ReleaseEvent>(&namespace).has_any().await.map_err(|error| {
             let hint =
                 if error.code() == Some(403) && namespace.is_empty() { " of all namespaces, so pass -n" } else { "" };
             lookup::failing(format!("list the releases{hint}"))(error)

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use crate::api;
 use crate::runtime::backoff;
-use crate::runtime::client::{ApiError, Client, Selector};
+use crate::runtime::client::{ApiError, Client};
 use crate::runtime::identity;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,17 +41,15 @@ pub async fn pass(client: &Client, namespace: &str) -> Result<String, Error> {
 }
 
 async fn check(client: &Client, namespace: &str) -> Result<String, Error> {
-    // Selecting by name proves the permission and the kind without fetching every object.
-    let nothing = Selector::name("preflight");
     for definition in api::definitions() {
         let plural = definition.spec.names.plural;
         let path = format!("/apis/{}/{plural}", api::WorkerCluster::api_version(&()));
-        match client.at(path).page(&nothing, None).await {
+        match client.at(path).has_any().await {
             Err(error) if error.code() == Some(404) => return Err(Error::NoDefinition(plural)),
             result => result.map_err(classify)?,
         };
     }
-    client.objects::<Secret>(namespace).page(&nothing, None).await.map_err(classify)?;
+    client.objects::<Secret>(namespace).has_any().await.map_err(classify)?;
     identity::hub_id(client, namespace).await.map_err(|error| match error {
         identity::Error::Api(error) if error.missing() == Some("namespaces") => {
             Error::NoNamespace(namespace.to_owned())

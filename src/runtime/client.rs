@@ -293,6 +293,13 @@ impl Collection {
         self.client.send(self.requests.list(&params)?).await
     }
 
+    /// Also proves that the kind is served and may be listed. A selector that matches nothing would prove
+    /// that too, but the server may read every object to answer it, and miss the deadline.
+    pub async fn has_any(&self) -> Result<bool, ApiError> {
+        let page: Page = self.client.send(self.requests.list(&ListParams::default().limit(1))?).await?;
+        Ok(!page.items.is_empty())
+    }
+
     /// Opens a watch that the server will end after `seconds`.
     pub async fn watch(&self, selector: &Selector, version: &str, seconds: u32) -> Result<Events, ApiError> {
         let params = WatchParams {

@@ -59,6 +59,21 @@ async fn a_hub_that_cannot_work_says_why_and_how_to_mend_it() {
 }
 
 #[tokio::test]
+async fn no_request_of_a_starting_hub_makes_the_server_search_its_whole_history() {
+    let story = Story::begin().await;
+
+    story.start_hub().await.until_readyz("ok").await;
+
+    for path in ["pipelinerunreports", "releaseevents"].map(|plural| format!("/apis/yardmaster.dev/v1alpha1/{plural}"))
+    {
+        let lists = story.relay.calls().into_iter().filter(|call| call.path == path && !call.is_watch());
+        let queries: Vec<_> = lists.map(|call| call.query.trim_start_matches('&').to_owned()).collect();
+        // The label is on no object, except during a restore, so the first objects fill the page.
+        assert_eq!(queries, ["limit=1", "labelSelector=%21yardmaster.dev%2Frestoring&limit=250"], "{path}");
+    }
+}
+
+#[tokio::test]
 async fn the_shipped_roles_are_enough_for_the_hub() {
     let mut story = Story::begin().await;
     story.config["leaderElect"] = json!(true);

@@ -90,11 +90,11 @@ impl Restore<'_> {
     async fn look_at_the_cluster(&self) -> Result<bool, Error> {
         let stored = self.get::<ConfigMap>(&Key::new(&self.manifest.namespace, CONFIG_MAP)).await?;
         let ours = stored.filter(|map| map.data.as_ref().and_then(|data| data.get("id")) == Some(&self.manifest.hub));
-        let releases = self.client.objects::<ReleaseEvent>("").page(&Selector::default(), None).await;
-        let releases = absent_if_undefined(releases.map(Some), "list releases")?;
+        let has_releases = self.client.objects::<ReleaseEvent>("").has_any().await;
+        let has_releases = absent_if_undefined(has_releases.map(Some), "list releases")?.unwrap_or(false);
         match ours {
             // If it was restored before, it has been lost again.
-            _ if releases.is_none_or(|page| page.items.is_empty()) => Ok(false),
+            _ if !has_releases => Ok(false),
             Some(map) => Ok(map.annotations().get(labels::RESTORED_FROM) == Some(&self.manifest.name)),
             // Their runs carry another hub's id, and would be lost to it.
             None => Err(Error::Refused(format!(
@@ -113,8 +113,8 @@ impl Restore<'_> {
             }
         }
         for kind in Kind::ours() {
-            let (objects, nothing, mut tries) = (kind.objects(self.client, ""), Selector::name("none"), 0..SERVE_TRIES);
-            while let Err(error) = objects.page(&nothing, None).await {
+            let (objects, mut tries) = (kind.objects(self.client, ""), 0..SERVE_TRIES);
+            while let Err(error) = objects.has_any().await {
                 if !matches!(error.code(), Some(404 | 429)) || tries.next().is_none() {
                     return Err(Error::Cluster(format!("list {}", kind.plural), error));
                 }
@@ -234,9 +234,13 @@ impl Restore<'_> {
     /// One whose status was refused stays hidden from the hub, which would take it for new.
     async fn clear_marks(&self, kind: &Kind, outcome: &Outcome) -> Result<(), Error> {
         let step = format!("finish the {}", kind.plural);
-        let mut pages = kind.objects(self.client, "").pages::<DynamicObject>(Selector::labels(labels::RESTORING));
+        // To fill one page with marked objects, a server might read all of a long history, and miss the deadline.
+        let is_history = LAST.contains(&kind.name.as_str());
+        let selector = if is_history { Selector::default() } else { Selector::labels(labels::RESTORING) };
+        let mut pages = kind.objects(self.client, "").pages::<DynamicObject>(selector);
         while let Some(page) = pages.next().await.map_err(Error::cluster(&step))? {
-            let keys = page.iter().map(Object::key).filter(|key| kind.name != "ConfigMap" || key.name != CONFIG_MAP);
+            let marked = page.iter().filter(|object| object.labels().contains_key(labels::RESTORING));
+            let keys = marked.map(Object::key).filter(|key| kind.name != "ConfigMap" || key.name != CONFIG_MAP);
             let keys = keys.filter(|key| !outcome.refusals.contains_key(&(kind.name.clone(), key.clone())));
             let clear = async |key: Key| {
                 let patch = json!({"metadata": {"labels": {labels::RESTORING: null}}});

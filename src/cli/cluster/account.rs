@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::cli::Error;
 use crate::cli::lookup::{self, failing};
-use crate::runtime::client::{Client, Selector};
+use crate::runtime::client::Client;
 use crate::runtime::object::text;
 use crate::tekton;
 
@@ -135,7 +135,7 @@ impl Account {
 
     async fn try_out(&self, client: &Client) -> Result<(), Error> {
         for namespace in self.namespaces.iter().map(String::as_str).chain(self.namespaces.is_empty().then_some("")) {
-            client.at(tekton::runs_path(namespace)).page(&Selector::name("none"), None).await?;
+            client.at(tekton::runs_path(namespace)).has_any().await?;
             for verb in ["watch", "create", "patch"] {
                 let asked =
                     json!({"group": tekton::GROUP, "resource": "pipelineruns", "verb": verb, "namespace": namespace});
