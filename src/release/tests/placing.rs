@@ -166,3 +166,33 @@ fn a_queue_forms_while_the_hub_is_still_connecting() {
         );
     }
 }
+
+#[test]
+fn a_slot_that_opens_while_older_releases_are_ranked_for_another_is_still_theirs() {
+    for (is_connecting, plans) in [false, true].into_iter().flat_map(|case| (0..8).map(move |plans| (case, plans))) {
+        let mut yard = yard_with(json!({}));
+        ["eu", "us"].into_iter().for_each(|name| yard.worker(name, json!({"maxConcurrentRuns": 1})));
+        if is_connecting {
+            yard.health("eu", Health::Connecting);
+        } else {
+            put(&mut yard, "on-eu", 1, ("_cluster", "eu"));
+        }
+        put(&mut yard, "on-us", 2, ("_cluster", "us"));
+        put(&mut yard, "young", 5, BY_POLICY);
+        yard.settle();
+
+        put(&mut yard, "middle", 4, BY_POLICY);
+        put(&mut yard, "old", 3, BY_POLICY);
+        yard.edit_run("on-us", "us", |run| run.phase = RunPhase::Succeeded);
+        yard.plan(plans);
+        if is_connecting {
+            yard.health("eu", Health::Ready);
+        } else {
+            yard.edit_run("on-eu", "eu", |run| run.phase = RunPhase::Succeeded);
+        }
+        yard.settle();
+        let live = yard.live();
+        let owners: Vec<_> = live.iter().filter_map(|line| line.split(' ').next()).collect();
+        assert!(matches!(owners[..], ["middle", "old"] | ["old", "middle"]), "{is_connecting}, {plans}: {live:?}");
+    }
+}

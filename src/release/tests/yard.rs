@@ -155,6 +155,13 @@ impl Yard {
         self.settle();
     }
 
+    /// Lets the hub make this many decisions at most.
+    pub fn plan(&mut self, decisions: usize) {
+        for _ in 0..decisions {
+            self.controller.decide(at(self.second)).into_iter().flatten().for_each(|job| self.execute(job));
+        }
+    }
+
     /// Lets the hub work for half a minute.
     pub fn settle(&mut self) {
         self.settle_until(|_| false);

@@ -80,7 +80,7 @@ impl Track<'_> {
         let mut verdict = self.consult_the_policy(setting, unplaced.len())?;
         verdict.counts.sort();
         if brief.mode == Mode::Single {
-            verdict.counts.iter().try_for_each(|(cluster, _)| self.has_been_ranked(setting, cluster))?;
+            verdict.counts.iter().try_for_each(|(cluster, _)| self.has_been_ranked(setting, cluster, &verdict.full))?;
         }
         for (cluster, more) in &verdict.counts {
             let replicas: Vec<_> = unplaced.by_ref().take(*more).collect();

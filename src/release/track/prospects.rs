@@ -170,7 +170,8 @@ impl<'a> Track<'a> {
                     self.outbox.wake_by(end);
                     let queues =
                         self.with_a_queue(setting, self.view.fleet().workers(), |of| of != Nature::Slots, usize::MAX);
-                    self.join_queues(setting, queues.into_iter());
+                    let connecting = self.connecting_with_a_queue(setting, usize::MAX);
+                    self.join_queues(setting, queues.into_iter().chain(connecting));
                 }
                 Reason::Webhook.because(format!("waiting for the answer of webhook {name}"))
             }
@@ -183,12 +184,7 @@ impl<'a> Track<'a> {
 
     /// The stage joins the queue of each worker that lacks only a slot, and takes the first that frees.
     pub(super) fn nothing_fits(&mut self, setting: &Setting, verdict: &Verdict, preamble: &str) -> Blocked {
-        // Those that the hub is still connecting to count too, so that a restart keeps the order.
-        let is_connecting = |worker: &&Worker| {
-            self.view.health_at_a_glance(&worker.name).is_none_or(|health| *health == Health::Connecting)
-        };
-        let connecting = self.view.fleet().workers().filter(is_connecting);
-        let connecting = self.with_a_queue(setting, connecting, |of| of == Nature::Membership, usize::MAX);
+        let connecting = self.connecting_with_a_queue(setting, usize::MAX);
         self.join_queues(setting, verdict.full.iter().chain(connecting));
         self.outbox.attempt = Some(Attempt::Unschedulable);
         let reason =
@@ -199,16 +195,28 @@ impl<'a> Track<'a> {
     }
 
     /// News that wakes many releases wakes them in no order. So before a `Single` takes a slot, it
-    /// stands for one plan in the queues that it could use, and so do the others.
-    pub(super) fn has_been_ranked(&mut self, setting: &Setting, chosen: &str) -> Gate {
+    /// stands for one plan in the queues that it could use, and so do the others. Those of workers that are
+    /// `full` or connecting count too: it may lose the chosen slot, while one of theirs goes to a younger release.
+    pub(super) fn has_been_ranked(&mut self, setting: &Setting, chosen: &str, full: &[String]) -> Gate {
         let limit = self.view.fleet().get(chosen).and_then(|worker| worker.run_limit);
         let is_early =
             limit.is_some_and(|limit| self.view.slots().admission(chosen, limit, &self.ticket) == Admission::Shortly);
         if is_early {
-            let queues = self.with_a_queue(setting, self.view.fleet().workers_from(chosen), |_| true, QUEUES_AT_FIRST);
-            self.join_queues(setting, queues.into_iter());
+            let free = self.with_a_queue(setting, self.view.fleet().workers_from(chosen), |_| true, QUEUES_AT_FIRST);
+            let connecting = self.connecting_with_a_queue(setting, QUEUES_AT_FIRST);
+            self.join_queues(setting, free.into_iter().chain(full).chain(connecting).take(QUEUES_AT_FIRST));
         }
         wait_if(is_early, || Blocked::Unsure)
+    }
+
+    /// Queues form while the hub is still connecting to their workers, so that a restart keeps the order.
+    fn connecting_with_a_queue(&self, setting: &Setting, count: usize) -> Vec<&'a String> {
+        let is_connecting = |worker: &&Worker| {
+            !worker.is_ready
+                && self.view.health_at_a_glance(&worker.name).is_none_or(|health| *health == Health::Connecting)
+        };
+        let connecting = self.view.fleet().workers().filter(is_connecting);
+        self.with_a_queue(setting, connecting, |of| of == Nature::Membership, count)
     }
 
     /// The first `count` of `workers` that have a limit, and whose objections are none that `counts`.
