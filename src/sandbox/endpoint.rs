@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::{Client, Config};
-use rcgen::{Certificate, CertifiedKey, KeyPair};
+use rcgen::{Certificate, CertificateParams, CertifiedKey, KeyPair};
 use serde_json::Value;
 
 use super::Error;
@@ -13,9 +13,16 @@ use super::Error;
 /// Asks the kernel for any free port on loopback.
 pub const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
 
+/// On P-256, since ring is much slower on rcgen's default of P-384, and every handshake pays for it.
+pub fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(Error::making_keys)
+}
+
 /// A serving certificate that is its own authority, so that it vouches for one server only.
 pub fn certificate() -> Result<CertifiedKey<KeyPair>, Error> {
-    rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()]).map_err(Error::making_keys)
+    let (signing_key, params) = (new_key()?, CertificateParams::new([Ipv4Addr::LOCALHOST.to_string()]));
+    let cert = params.and_then(|params| params.self_signed(&signing_key)).map_err(Error::making_keys)?;
+    Ok(CertifiedKey { cert, signing_key })
 }
 
 /// Where a cluster answers, and the certificate that it answers with.

@@ -128,7 +128,7 @@ impl Servers {
     fn prepare_api_server(&self, cluster: &str) -> Result<(Endpoint, Vec<String>), Error> {
         let id = self.new_id("apiserver");
         let serving = endpoint::certificate()?;
-        let signing = rcgen::KeyPair::generate().map_err(Error::making_keys)?;
+        let signing = endpoint::new_key()?;
         let address = TcpListener::bind(ANY_PORT).and_then(|free| free.local_addr()).map_err(Error::Listen)?;
 
         let mut flags = Vec::from(API_SERVER_FLAGS.map(String::from));

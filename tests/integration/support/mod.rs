@@ -33,7 +33,8 @@ pub async fn until<T: Debug>(what: &str, look: impl AsyncFn() -> T, test: impl F
             return seen;
         }
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}; last saw {seen:#?}");
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        // Each look takes CPU time from what it waits for, so a long wait looks less often.
+        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_millis(250))).await;
     }
 }
 
