@@ -52,6 +52,8 @@ spec:
                 - Skip
                 - Rollback
                 - Expedite
+                - Amend
+                - Reject
                 type: string
               by:
                 description: Your user name, as `kubectl auth whoami` gives it.
@@ -73,6 +75,33 @@ spec:
                 nullable: true
                 pattern: ^[0-9a-f]+$
                 type: string
+              latestCalendar:
+                description: "For an Amend: take the calendar's stages, params and templates as they are now."
+                type: boolean
+              params:
+                description: "For an Amend: the params to set."
+                items:
+                  description: A named text that templates can print.
+                  properties:
+                    name:
+                      description: A name that starts with `_` steers the hub, such as `_cluster`.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    value:
+                      description: "Always text: quote values such as \"1.10\" and \"no\"."
+                      maxLength: 262144
+                      type: string
+                  required:
+                  - name
+                  - value
+                  type: object
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               reason:
                 description: Free text, for the record.
                 maxLength: 1024
@@ -90,12 +119,26 @@ spec:
                 maxLength: 63
                 nullable: true
                 type: string
+              revision:
+                description: "With `latestCalendar`: refuse unless this is the calendar's `status.revision`."
+                maxLength: 63
+                nullable: true
+                type: string
               stage:
                 description: "Default: the stage that the release stands at or, for a Rollback, every stage that ran."
                 maxLength: 128
                 nullable: true
                 pattern: ^[-._a-zA-Z0-9]+$
                 type: string
+              unset:
+                description: "For an Amend: the params to remove."
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                minItems: 1
+                type: array
             required:
             - action
             - by
@@ -106,10 +149,16 @@ spec:
               rule: self == oldSelf
             - message: "an Approve, and no other action, needs a digest: copy it from the release's status.waiting.digest"
               rule: has(self.digest) == (self.action == 'Approve')
-            - message: "Cancel and Expedite apply to the whole release: remove stage"
-              rule: "!has(self.stage) || !(self.action in ['Cancel', 'Expedite'])"
+            - message: "Cancel, Expedite and Amend apply to the whole release: remove stage"
+              rule: "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend'])"
             - message: "only Retry, Skip and Rollback can name clusters: remove clusters"
               rule: "!has(self.clusters) || self.action in ['Retry', 'Skip', 'Rollback']"
+            - message: an Amend, and no other action, needs params, unset or latestCalendar
+              rule: >-
+                (has(self.params) || has(self.unset) || has(self.latestCalendar) &&
+                self.latestCalendar) == (self.action == 'Amend')
+            - message: "revision goes with latestCalendar: set that, or remove it"
+              rule: "!has(self.revision) || has(self.latestCalendar) && self.latestCalendar"
           status:
             nullable: true
             properties:

@@ -245,6 +245,29 @@ spec:
                       - None
                       - Required
                       type: string
+                    approvalPolicy:
+                      description: "Whose approvals count, and how many it takes. Default: one, from anyone who may approve."
+                      nullable: true
+                      properties:
+                        allowAuthor:
+                          description: Whether the release's creator and authors count.
+                          type: boolean
+                        count:
+                          default: 1
+                          description: How many different people must approve.
+                          format: int32
+                          maximum: 16.0
+                          minimum: 1.0
+                          type: integer
+                        timeout:
+                          description: "The release is cancelled once it has waited this long for them. Default: it waits for ever."
+                          maxLength: 40
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 90s, 1h30m or 2d
+                            rule: >-
+                              self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                      type: object
                     idempotent:
                       description: |-
                         Running it twice, even at once, does no harm. Only such a stage is moved off a worker that may
@@ -321,6 +344,8 @@ spec:
                   x-kubernetes-validations:
                   - message: "requireAllSucceeded is for shared stages: set runPolicy to LeaderOnly, or remove it"
                     rule: "!has(self.requireAllSucceeded) || !self.requireAllSucceeded || self.runPolicy == 'LeaderOnly'"
+                  - message: "approvalPolicy is for gated stages: set approval to Required, or remove it"
+                    rule: "!has(self.approvalPolicy) || self.approval == 'Required'"
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -452,6 +477,12 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              revision:
+                description: >-
+                  The ReleaseRevision that a release would be sealed with now. Absent while the
+                  calendar is not ready.
+                nullable: true
+                type: string
               templateVersion:
                 description: The `resourceVersion` of the templates that the hub is using.
                 nullable: true

@@ -44,6 +44,17 @@ spec:
           spec:
             description: What to release, and through which calendar.
             properties:
+              authors:
+                description: >-
+                  The user names of others who had a hand in it, such as a commit's author. It
+                  only grows.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: set
               calendar:
                 description: The ReleaseCalendar, in this namespace, that gives the stages. Immutable.
                 maxLength: 253
@@ -62,7 +73,9 @@ spec:
                 nullable: true
                 type: string
               params:
-                description: Params for the stages. They beat the calendar's.
+                description: >-
+                  Params for the stages. They beat the calendar's. Once the release is sealed,
+                  only an Amend changes them.
                 items:
                   description: A named text that templates can print.
                   properties:
@@ -93,6 +106,14 @@ spec:
                 description: |-
                   What is being released, such as a service. Default: the `name` label, else `generateName`
                   without its dash, else the object's name without a leading `<calendar>-`. Immutable.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              requestedBy:
+                description: >-
+                  The user name of whoever creates the release, as `kubectl auth whoami` gives
+                  it. Immutable.
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -149,11 +170,17 @@ spec:
               rule: "has(self.releaseName) ? has(oldSelf.releaseName) && self.releaseName == oldSelf.releaseName : !has(oldSelf.releaseName)"
             - message: "group cannot change: create a new release"
               rule: "has(self.group) ? has(oldSelf.group) && self.group == oldSelf.group : !has(oldSelf.group)"
+            - message: "requestedBy cannot change: add yourself to authors"
+              rule: "has(self.requestedBy) ? has(oldSelf.requestedBy) && self.requestedBy == oldSelf.requestedBy : !has(oldSelf.requestedBy)"
+            - message: "authors only grows: keep the names that it has"
+              rule: "!has(oldSelf.authors) || oldSelf.authors.all(name, has(self.authors) && name in self.authors)"
           status:
             nullable: true
             properties:
               actions:
-                description: Every ReleaseAction, oldest first.
+                description: >-
+                  The ReleaseActions that were applied and the last that were refused, oldest
+                  first.
                 items:
                   description: A ReleaseAction, as it was decided.
                   properties:
@@ -165,6 +192,8 @@ spec:
                       - Skip
                       - Rollback
                       - Expedite
+                      - Amend
+                      - Reject
                       type: string
                     by:
                       type: string
@@ -212,11 +241,199 @@ spec:
                   - uid
                   type: object
                 type: array
+              amendments:
+                description: Each Amend that was applied, oldest first.
+                items:
+                  description: An Amend that was applied.
+                  properties:
+                    action:
+                      description: The ReleaseAction's UID, as in `status.actions`.
+                      type: string
+                    by:
+                      type: string
+                    changes:
+                      description: The difference that it made, for people.
+                      items:
+                        description: >-
+                          One thing that differs. Long values are cut, and a template from a Secret shows
+                          only its digest.
+                        properties:
+                          field:
+                            description: Such as `param version` or `template deploy.yaml`.
+                            type: string
+                          from:
+                            description: Absent if it is new. Of a template, the lines that went.
+                            nullable: true
+                            type: string
+                          to:
+                            description: Absent if it is gone. Of a template, the lines that came.
+                            nullable: true
+                            type: string
+                        required:
+                        - field
+                        type: object
+                      type: array
+                    params:
+                      description: The params that it set.
+                      items:
+                        description: A named text that templates can print.
+                        properties:
+                          name:
+                            description: A name that starts with `_` steers the hub, such as `_cluster`.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          value:
+                            description: "Always text: quote values such as \"1.10\" and \"no\"."
+                            maxLength: 262144
+                            type: string
+                        required:
+                        - name
+                        - value
+                        type: object
+                      type: array
+                    revision:
+                      description: The ReleaseRevision that it moved the release to.
+                      nullable: true
+                      type: string
+                    time:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                    unset:
+                      description: The params that it removed.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - action
+                  - by
+                  - time
+                  type: object
+                type: array
+              approvals:
+                description: For each gate that it has reached, who approved what.
+                items:
+                  description: >-
+                    The last approval at one gate. It covers the stages from there up to the next
+                    gate.
+                  properties:
+                    by:
+                      description: Who has approved.
+                      items:
+                        type: string
+                      type: array
+                    digest:
+                      description: What the Approve actions named.
+                      type: string
+                    followers:
+                      description: >-
+                        The ReleaseRevision that has the followed definitions which it covers, if there
+                        are any.
+                      nullable: true
+                      type: string
+                    foundLater:
+                      description: >-
+                        Followed definitions whose names came to light only when a run was made. The
+                        next approval covers them.
+                      items:
+                        properties:
+                          kind:
+                            enum:
+                            - Pipeline
+                            - Task
+                            - StepAction
+                            type: string
+                          name:
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      type: array
+                    gate:
+                      description: "The stage that has `approval: Required`."
+                      type: string
+                    runDigest:
+                      description: The part of that which covers that stage's params, template and worker.
+                      type: string
+                    stage:
+                      description: "The stage that was next when it was given: the gate, or a later one that had to ask again."
+                      type: string
+                    voided:
+                      description: Why it no longer counts.
+                      nullable: true
+                      type: string
+                  required:
+                  - by
+                  - digest
+                  - gate
+                  - runDigest
+                  - stage
+                  type: object
+                type: array
               arrival:
                 description: Orders the releases that were created within one second, in a worker's queue.
                 format: int64
                 nullable: true
                 type: integer
+              awaitingApprovalSince:
+                description: From when the timeout of the gate that it stands at counts.
+                format: date-time
+                nullable: true
+                type: string
+              calendarChanged:
+                description: >-
+                  Present while the release can be amended, and its calendar differs from its
+                  revision.
+                nullable: true
+                properties:
+                  changes:
+                    description: What an Amend with `latestCalendar` would change.
+                    items:
+                      description: >-
+                        One thing that differs. Long values are cut, and a template from a Secret shows
+                        only its digest.
+                      properties:
+                        field:
+                          description: Such as `param version` or `template deploy.yaml`.
+                          type: string
+                        from:
+                          description: Absent if it is new. Of a template, the lines that went.
+                          nullable: true
+                          type: string
+                        to:
+                          description: Absent if it is gone. Of a template, the lines that came.
+                          nullable: true
+                          type: string
+                      required:
+                      - field
+                      type: object
+                    type: array
+                  params:
+                    description: The calendar's params that it keeps. Long values are cut.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  pipelines:
+                    description: The stages that the release keeps, for those who may not read its revision.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  revision:
+                    description: >-
+                      The calendar's `status.revision`. Absent if the calendar is gone or cannot be
+                      used.
+                    nullable: true
+                    type: string
+                required:
+                - pipelines
+                type: object
               cancelling:
                 description: A Cancel has been applied, and the run under way has yet to end.
                 type: boolean
@@ -256,11 +473,23 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              droppedActions:
+                description: How many answered actions have left that list. Their objects keep the record.
+                format: int32
+                type: integer
               firstSeen:
                 description: When the hub first saw the release.
                 format: date-time
                 nullable: true
                 type: string
+              format:
+                description: >-
+                  Of this status; 1 if it is absent. A hub leaves the object alone if that is
+                  later than its own.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               group:
                 description: The ReleaseGroup that it belongs to, or asks to join.
                 nullable: true
@@ -361,6 +590,12 @@ spec:
                 items:
                   description: One attempt at a stage, or at its rollback.
                   properties:
+                    amendment:
+                      description: >-
+                        Its params are the release's `spec.params` after this many of its
+                        `status.amendments`.
+                      format: int32
+                      type: integer
                     attempt:
                       description: Which attempt this is, from 1.
                       format: int32
@@ -371,6 +606,16 @@ spec:
                     completionTime:
                       description: By the worker's clock, or by the hub's if Tekton never ended the run.
                       format: date-time
+                      nullable: true
+                      type: string
+                    followers:
+                      description: >-
+                        The ReleaseRevision that has the followed definitions which were approved for
+                        it.
+                      nullable: true
+                      type: string
+                    leader:
+                      description: For a shared stage, the member whose params those are.
                       nullable: true
                       type: string
                     message:
@@ -384,6 +629,13 @@ spec:
                       type: string
                     name:
                       description: The PipelineRun's name on the worker.
+                      type: string
+                    observedTime:
+                      description: >-
+                        When the hub saw it end, by the hub's clock and rounded up. Soaks count from
+                        this.
+                      format: date-time
+                      nullable: true
                       type: string
                     omittedResults:
                       description: Results that were too large to keep, or `*` if even their names were.
@@ -416,6 +668,10 @@ spec:
                     resumed:
                       description: It ended badly, and a Retry or Skip has since moved on from that.
                       type: boolean
+                    revision:
+                      description: The ReleaseRevision that it was made from.
+                      nullable: true
+                      type: string
                     rollbackOf:
                       description: For a rollback, the stage that it undoes.
                       nullable: true
@@ -582,14 +838,57 @@ spec:
                   - stage
                   type: object
                 type: array
+              recreated:
+                description: >-
+                  It was created with the mark of a sealed release, so it is a backup's copy that
+                  has lost its status.
+                type: boolean
               releaseName:
                 description: The release's name, fixed when the hub first saw it.
                 type: string
+              reportTo:
+                description: >-
+                  The sinks and the archive that its calendar last named. They are used if the
+                  calendar is deleted.
+                nullable: true
+                properties:
+                  bucket:
+                    nullable: true
+                    type: string
+                  notify:
+                    items:
+                      properties:
+                        events:
+                          description: "What it is told. Default: everything."
+                          items:
+                            enum:
+                            - NeedsApproval
+                            - Completed
+                            - Failed
+                            - RolledBack
+                            - Stalled
+                            type: string
+                          maxItems: 5
+                          type: array
+                        sink:
+                          description: A sink in the hub's config.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - sink
+                      type: object
+                    type: array
+                type: object
               restored:
                 description: >-
                   When it was restored from a snapshot. The workers may have runs of it that it
                   does not list.
                 format: date-time
+                nullable: true
+                type: string
+              revision:
+                description: "Once it is sealed: the ReleaseRevision, in the hub's namespace, that has its stages and templates."
                 nullable: true
                 type: string
               rollbacksOwed:
@@ -684,6 +983,10 @@ spec:
                     description: The ReleaseEvent that is waited for, if it is one.
                     nullable: true
                     type: string
+                  revision:
+                    description: "If it needs an edit before its first stage: the calendar's revision that this was found under."
+                    nullable: true
+                    type: string
                   until:
                     description: When this wait ends by itself, if that is known.
                     format: date-time
@@ -699,8 +1002,8 @@ spec:
         title: ReleaseEvent
         type: object
         x-kubernetes-validations:
-        - message: "a finished release's params are its record and cannot change: create a new release"
-          rule: "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Running'] || (has(self.spec.params) ? has(oldSelf.spec.params) && self.spec.params == oldSelf.spec.params : !has(oldSelf.spec.params))"
+        - message: "the params of a release that is sealed, amended or finished cannot change: use `yardmaster release amend`, or create a new release"
+          rule: "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Running'] && !has(oldSelf.status.revision) && !has(oldSelf.status.amendments) || (has(self.spec.params) ? has(oldSelf.spec.params) && self.spec.params == oldSelf.spec.params : !has(oldSelf.spec.params))"
     served: true
     storage: true
     subresources:

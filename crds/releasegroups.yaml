@@ -66,7 +66,9 @@ spec:
             nullable: true
             properties:
               actions:
-                description: Every ReleaseAction, oldest first.
+                description: >-
+                  The ReleaseActions that were applied and the last that were refused, oldest
+                  first.
                 items:
                   description: A ReleaseAction, as it was decided.
                   properties:
@@ -78,6 +80,8 @@ spec:
                       - Skip
                       - Rollback
                       - Expedite
+                      - Amend
+                      - Reject
                       type: string
                     by:
                       type: string
@@ -125,12 +129,90 @@ spec:
                   - uid
                   type: object
                 type: array
+              approvals:
+                description: For each gate that it has reached, who approved what.
+                items:
+                  description: >-
+                    The last approval at one gate. It covers the stages from there up to the next
+                    gate.
+                  properties:
+                    by:
+                      description: Who has approved.
+                      items:
+                        type: string
+                      type: array
+                    digest:
+                      description: What the Approve actions named.
+                      type: string
+                    followers:
+                      description: >-
+                        The ReleaseRevision that has the followed definitions which it covers, if there
+                        are any.
+                      nullable: true
+                      type: string
+                    foundLater:
+                      description: >-
+                        Followed definitions whose names came to light only when a run was made. The
+                        next approval covers them.
+                      items:
+                        properties:
+                          kind:
+                            enum:
+                            - Pipeline
+                            - Task
+                            - StepAction
+                            type: string
+                          name:
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      type: array
+                    gate:
+                      description: "The stage that has `approval: Required`."
+                      type: string
+                    runDigest:
+                      description: The part of that which covers that stage's params, template and worker.
+                      type: string
+                    stage:
+                      description: "The stage that was next when it was given: the gate, or a later one that had to ask again."
+                      type: string
+                    voided:
+                      description: Why it no longer counts.
+                      nullable: true
+                      type: string
+                  required:
+                  - by
+                  - digest
+                  - gate
+                  - runDigest
+                  - stage
+                  type: object
+                type: array
+              awaitingApprovalSince:
+                description: From when the timeout of the gate that it stands at counts.
+                format: date-time
+                nullable: true
+                type: string
               calledOff:
                 description: It stopped because its members were cancelled, and goes on if one is retried.
                 type: boolean
               cancelling:
                 description: A Cancel has been applied, and the run under way has yet to end.
                 type: boolean
+              droppedActions:
+                description: How many answered actions have left that list. Their objects keep the record.
+                format: int32
+                type: integer
+              format:
+                description: >-
+                  Of this status; 1 if it is absent. A hub leaves the object alone if that is
+                  later than its own.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               key:
                 description: The group's first UID. Its runs are named after it.
                 type: string
@@ -138,6 +220,12 @@ spec:
                 description: The member that supplies the shared stages' params.
                 nullable: true
                 type: string
+              memberAmendments:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: By key, how many of each member's amendments the group has taken into account.
+                type: object
               memberRounds:
                 additionalProperties:
                   format: int32
@@ -189,6 +277,12 @@ spec:
                 items:
                   description: One attempt at a stage, or at its rollback.
                   properties:
+                    amendment:
+                      description: >-
+                        Its params are the release's `spec.params` after this many of its
+                        `status.amendments`.
+                      format: int32
+                      type: integer
                     attempt:
                       description: Which attempt this is, from 1.
                       format: int32
@@ -199,6 +293,16 @@ spec:
                     completionTime:
                       description: By the worker's clock, or by the hub's if Tekton never ended the run.
                       format: date-time
+                      nullable: true
+                      type: string
+                    followers:
+                      description: >-
+                        The ReleaseRevision that has the followed definitions which were approved for
+                        it.
+                      nullable: true
+                      type: string
+                    leader:
+                      description: For a shared stage, the member whose params those are.
                       nullable: true
                       type: string
                     message:
@@ -212,6 +316,13 @@ spec:
                       type: string
                     name:
                       description: The PipelineRun's name on the worker.
+                      type: string
+                    observedTime:
+                      description: >-
+                        When the hub saw it end, by the hub's clock and rounded up. Soaks count from
+                        this.
+                      format: date-time
+                      nullable: true
                       type: string
                     omittedResults:
                       description: Results that were too large to keep, or `*` if even their names were.
@@ -244,6 +355,10 @@ spec:
                     resumed:
                       description: It ended badly, and a Retry or Skip has since moved on from that.
                       type: boolean
+                    revision:
+                      description: The ReleaseRevision that it was made from.
+                      nullable: true
+                      type: string
                     rollbackOf:
                       description: For a rollback, the stage that it undoes.
                       nullable: true
@@ -417,6 +532,10 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              revision:
+                description: "Once it is sealed: the ReleaseRevision, in the hub's namespace, that has its stages and templates."
+                nullable: true
+                type: string
               rollbacksOwed:
                 description: The rollbacks that have yet to complete, in order.
                 items:
@@ -460,6 +579,10 @@ spec:
                     type: string
                   release:
                     description: The ReleaseEvent that is waited for, if it is one.
+                    nullable: true
+                    type: string
+                  revision:
+                    description: "If it needs an edit before its first stage: the calendar's revision that this was found under."
                     nullable: true
                     type: string
                   until:

@@ -41,6 +41,17 @@ spec:
           spec:
             description: When to create a release, and what it is.
             properties:
+              authors:
+                description: >-
+                  The user names of those who wrote this schedule. Its releases inherit them. It
+                  only grows.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: set
               concurrencyPolicy:
                 default: Allow
                 description: |-
@@ -185,6 +196,9 @@ spec:
             - eventTemplate
             - schedule
             type: object
+            x-kubernetes-validations:
+            - message: "authors only grows: keep the names that it has"
+              rule: "!has(oldSelf.authors) || oldSelf.authors.all(name, has(self.authors) && name in self.authors)"
           status:
             description: How far a cron schedule has come.
             nullable: true

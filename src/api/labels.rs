@@ -27,13 +27,17 @@ pub const COPIED_BY: &str = "yardmaster.dev/copied-by";
 pub const SCHEDULE: &str = "yardmaster.dev/schedule";
 /// Label on an object that a restore has yet to finish: the snapshot. The hub does not see it.
 pub const RESTORING: &str = "yardmaster.dev/restoring";
-/// Label on a restored release or schedule: the snapshot. Nothing starts until a person removes it.
+/// Label on a Secret in the hub's namespace that holds the templates of the `ReleaseRevision` of its name.
+pub const REVISION: &str = "yardmaster.dev/revision";
+/// Label on a restored release or schedule: what restored it. Nothing starts until a person removes it.
 pub const HELD: &str = "yardmaster.dev/held";
 
 /// Annotation on the ConfigMap with the hub's id: the snapshot that was last restored whole.
 pub const RESTORED_FROM: &str = "yardmaster.dev/restored-from";
 /// Annotation on a release: the `--id` that it was created with.
 pub const ID: &str = "yardmaster.dev/id";
+/// Annotation on a sealed release: its object name. One that has it and no status was restored.
+pub const SEALED: &str = "yardmaster.dev/sealed";
 /// Annotation on a restored action: the UID by which its release's status knows it.
 pub const FIRST_UID: &str = "yardmaster.dev/first-uid";
 /// Annotation on a run: its stage.
@@ -80,5 +84,9 @@ pub const NEEDED_BY: &str = "yardmaster.dev/needed-by";
 
 /// Finalizer that keeps a run on its worker until the hub has stored the outcome.
 pub const FINALIZER: &str = "yardmaster.dev/outcome";
+/// Finalizer on a sealed release, until it has ended, what it deployed is on record, and its sinks have been told.
+pub const RELEASE_FINALIZER: &str = "yardmaster.dev/release";
+/// Finalizer on a sealed release whose calendar has an archive, until it has ended and is in there.
+pub const ARCHIVE_FINALIZER: &str = "yardmaster.dev/archive";
 /// Finalizer on a `BackupBucket` and on its Secret, while either is needed.
 pub const BUCKET_FINALIZER: &str = "yardmaster.dev/bucket";

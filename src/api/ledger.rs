@@ -4,11 +4,23 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Placement, Results, Verb};
+use super::{ApprovalRecord, FORMAT, Placement, Results, Verb};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
+    /// Of this status; 1 if it is absent. A hub leaves the object alone if that is later than its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<u32>,
+    /// Once it is sealed: the ReleaseRevision, in the hub's namespace, that has its stages and templates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// For each gate that it has reached, who approved what.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<ApprovalRecord>,
+    /// From when the timeout of the gate that it stands at counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaiting_approval_since: Option<Time>,
     /// Every attempt at a stage or a rollback, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pipeline_runs: Vec<RunRecord>,
@@ -18,9 +30,12 @@ pub struct Ledger {
     /// The rollbacks that have yet to complete, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rollbacks_owed: Vec<OwedRollback>,
-    /// Every ReleaseAction, oldest first.
+    /// The ReleaseActions that were applied and the last that were refused, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<ActionRecord>,
+    /// How many answered actions have left that list. Their objects keep the record.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub dropped_actions: i32,
     /// A Cancel has been applied, and the run under way has yet to end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancelling: bool,
@@ -68,6 +83,9 @@ pub struct Waiting {
     /// What an Approve must name, while the next stage needs one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// If it needs an edit before its first stage: the calendar's revision that this was found under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
 }
 
 /// One attempt at a stage, or at its rollback.
@@ -107,6 +125,21 @@ pub struct RunRecord {
     /// By the worker's clock, or by the hub's if Tekton never ended the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
+    /// When the hub saw it end, by the hub's clock and rounded up. Soaks count from this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_time: Option<Time>,
+    /// The ReleaseRevision that it was made from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// Its params are the release's `spec.params` after this many of its `status.amendments`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub amendment: i32,
+    /// For a shared stage, the member whose params those are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader: Option<String>,
+    /// The ReleaseRevision that has the followed definitions which were approved for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub followers: Option<String>,
     /// Each a string, an array of strings or an object of strings.
     #[serde(default, skip_serializing_if = "Results::is_empty")]
     pub results: Results,
@@ -207,6 +240,22 @@ pub struct ActionRecord {
 }
 
 impl Ledger {
+    pub fn is_from_a_later_version(&self) -> bool {
+        self.format.is_some_and(|format| format > FORMAT)
+    }
+
+    /// The ReleaseRevisions that it names, some of them more than once.
+    pub fn revisions(&self) -> impl Iterator<Item = &String> {
+        let of_runs = self.pipeline_runs.iter().flat_map(|record| [&record.revision, &record.followers]);
+        let of_approvals = self.approvals.iter().map(|approval| &approval.followers);
+        of_runs.chain(of_approvals).chain([&self.revision]).flatten()
+    }
+
+    /// How many actions it has ever recorded.
+    pub fn decided_actions(&self) -> usize {
+        self.actions.len() + usize::try_from(self.dropped_actions).unwrap_or(0)
+    }
+
     /// The attempts that have not ended. They are all of one stage, or all of its rollback.
     pub fn open(&self) -> impl Iterator<Item = &RunRecord> {
         self.pipeline_runs.iter().filter(|record| !record.status.has_ended())

@@ -5,8 +5,11 @@
 // Clippy takes two printer columns of one type for a repeated attribute.
 #![allow(clippy::duplicated_attributes)]
 
+mod amendment;
+mod approval;
 mod backup_bucket;
 mod backup_schedule;
+mod deployment_record;
 pub mod labels;
 mod ledger;
 mod moment;
@@ -22,6 +25,7 @@ mod release_calendar;
 mod release_event;
 mod release_freeze;
 mod release_group;
+mod release_revision;
 mod release_schedule;
 mod report_source;
 mod scheduler_webhook;
@@ -34,8 +38,11 @@ mod worker_cluster;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use amendment::*;
+pub use approval::*;
 pub use backup_bucket::*;
 pub use backup_schedule::*;
+pub use deployment_record::*;
 pub use ledger::*;
 pub use moment::*;
 pub use notification::*;
@@ -48,6 +55,7 @@ pub use release_calendar::*;
 pub use release_event::*;
 pub use release_freeze::*;
 pub use release_group::*;
+pub use release_revision::*;
 pub use release_schedule::*;
 pub use report_source::*;
 pub use scheduler_webhook::*;
@@ -56,12 +64,17 @@ pub use taint::*;
 pub use values::*;
 pub use worker_cluster::*;
 
+/// What this hub writes as `format`, in the statuses of releases and groups and in deployment records. A version raises
+/// it when an earlier hub would misread what it stores, or lose some of it.
+pub const FORMAT: u32 = 2;
+
 /// The definition of every kind.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     vec![
         BackupBucket::crd(),
         BackupSchedule::crd(),
         ClusterPlacementPolicy::crd(),
+        DeploymentRecord::crd(),
         without_status_subresource(PipelineRunReport::crd()),
         PlacementPolicy::crd(),
         ReleaseAction::crd(),
@@ -69,6 +82,7 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         ReleaseEvent::crd(),
         ReleaseFreeze::crd(),
         ReleaseGroup::crd(),
+        ReleaseRevision::crd(),
         ReleaseSchedule::crd(),
         ReportSource::crd(),
         SchedulerWebhook::crd(),

@@ -3,6 +3,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Param;
+
 /// Who wants what. Immutable.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
@@ -30,11 +32,17 @@ use serde::{Deserialize, Serialize};
     "rule": "has(self.digest) == (self.action == 'Approve')",
     "message": "an Approve, and no other action, needs a digest: copy it from the release's status.waiting.digest"
 }, {
-    "rule": "!has(self.stage) || !(self.action in ['Cancel', 'Expedite'])",
-    "message": "Cancel and Expedite apply to the whole release: remove stage"
+    "rule": "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend'])",
+    "message": "Cancel, Expedite and Amend apply to the whole release: remove stage"
 }, {
     "rule": "!has(self.clusters) || self.action in ['Retry', 'Skip', 'Rollback']",
     "message": "only Retry, Skip and Rollback can name clusters: remove clusters"
+}, {
+    "rule": "(has(self.params) || has(self.unset) || has(self.latestCalendar) && self.latestCalendar) == (self.action == 'Amend')",
+    "message": "an Amend, and no other action, needs params, unset or latestCalendar"
+}, {
+    "rule": "!has(self.revision) || has(self.latestCalendar) && self.latestCalendar",
+    "message": "revision goes with latestCalendar: set that, or remove it"
 }]))]
 pub struct ReleaseActionSpec {
     /// The ReleaseEvent, in this namespace.
@@ -57,6 +65,21 @@ pub struct ReleaseActionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(r"^[0-9a-f]+$"))]
     pub digest: Option<String>,
+    /// For an Amend: the params to set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub params: Vec<Param>,
+    /// For an Amend: the params to remove.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 256), inner(length(min = 1, max = 253)))]
+    pub unset: Vec<String>,
+    /// For an Amend: take the calendar's stages, params and templates as they are now.
+    #[serde(default, rename = "latestCalendar", skip_serializing_if = "std::ops::Not::not")]
+    pub latest_calendar: bool,
+    /// With `latestCalendar`: refuse unless this is the calendar's `status.revision`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub revision: Option<String>,
     /// Free text, for the record.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
@@ -74,6 +97,8 @@ pub enum Verb {
     Skip,
     Rollback,
     Expedite,
+    Amend,
+    Reject,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -103,6 +128,10 @@ impl ReleaseActionSpec {
             stage: None,
             clusters: Vec::new(),
             digest: None,
+            params: Vec::new(),
+            unset: Vec::new(),
+            latest_calendar: false,
+            revision: None,
             reason: None,
             by: by.to_owned(),
         }

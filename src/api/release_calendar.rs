@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Moment, Notify, Param};
+use super::{ApprovalPolicy, Moment, Notify, Param};
 
 /// The stages of a release, what they are made from, and when they may start.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -214,6 +214,9 @@ pub enum TemplateKind {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.requireAllSucceeded) || !self.requireAllSucceeded || self.runPolicy == 'LeaderOnly'",
     "message": "requireAllSucceeded is for shared stages: set runPolicy to LeaderOnly, or remove it"
+}, {
+    "rule": "!has(self.approvalPolicy) || self.approval == 'Required'",
+    "message": "approvalPolicy is for gated stages: set approval to Required, or remove it"
 }]))]
 pub struct Stage {
     /// Letters, digits, `-`, `_` and `.`.
@@ -239,6 +242,9 @@ pub struct Stage {
     /// With `Required`, the stage waits for an Approve.
     #[serde(default)]
     pub approval: Approval,
+    /// Whose approvals count, and how many it takes. Default: one, from anyone who may approve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_policy: Option<ApprovalPolicy>,
     /// How often a failed run is tried again.
     #[serde(default)]
     #[schemars(range(min = 0, max = 10))]
@@ -302,6 +308,9 @@ pub struct ReleaseCalendarStatus {
     /// The `resourceVersion` of the templates that the hub is using.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template_version: Option<String>,
+    /// The ReleaseRevision that a release would be sealed with now. Absent while the calendar is not ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
     /// When the calendar next opens or closes. Absent if it never will.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_change: Option<Time>,

@@ -1,10 +1,12 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::owner::{EMPTY_LEDGER, run_key};
-use super::{Ledger, Moment, Notification, Param, Phase, Waiting};
+use super::{
+    Amendment, CalendarChange, Ledger, Moment, Notification, Notify, Param, Phase, Waiting, labels, params_after,
+};
 
 /// What to release, and through which calendar.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -20,10 +22,13 @@ use super::{Ledger, Moment, Notification, Param, Phase, Waiting};
     status = "ReleaseEventStatus",
     derive = "PartialEq",
     validation = Rule::new(
-        "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Running'] \
-         || (has(self.spec.params) ? has(oldSelf.spec.params) && self.spec.params == oldSelf.spec.params \
+        "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Running'] && !has(oldSelf.status.revision) \
+         && !has(oldSelf.status.amendments) || (has(self.spec.params) ? has(oldSelf.spec.params) && self.spec.params == oldSelf.spec.params \
          : !has(oldSelf.spec.params))"
-    ).message("a finished release's params are its record and cannot change: create a new release"),
+    ).message(
+        "the params of a release that is sealed, amended or finished cannot change: use `yardmaster release amend`, \
+         or create a new release"
+    ),
     printcolumn(name = "Calendar", type_ = "string", json_path = ".spec.calendar"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Stage", type_ = "string", json_path = ".status.stage"),
@@ -42,6 +47,13 @@ use super::{Ledger, Moment, Notification, Param, Phase, Waiting};
 }, {
     "rule": "has(self.group) ? has(oldSelf.group) && self.group == oldSelf.group : !has(oldSelf.group)",
     "message": "group cannot change: create a new release"
+}, {
+    "rule": "has(self.requestedBy) ? has(oldSelf.requestedBy) && self.requestedBy == oldSelf.requestedBy \
+             : !has(oldSelf.requestedBy)",
+    "message": "requestedBy cannot change: add yourself to authors"
+}, {
+    "rule": super::schemas::AUTHORS_ONLY_GROW,
+    "message": "authors only grows: keep the names that it has"
 }]))]
 pub struct ReleaseEventSpec {
     /// The ReleaseCalendar, in this namespace, that gives the stages. Immutable.
@@ -52,7 +64,7 @@ pub struct ReleaseEventSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub release_name: Option<String>,
-    /// Params for the stages. They beat the calendar's.
+    /// Params for the stages. They beat the calendar's. Once the release is sealed, only an Amend changes them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub params: Vec<Param>,
@@ -67,6 +79,14 @@ pub struct ReleaseEventSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub run_after: Vec<RunAfter>,
+    /// The user name of whoever creates the release, as `kubectl auth whoami` gives it. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub requested_by: Option<String>,
+    /// The user names of others who had a hand in it, such as a commit's author. It only grows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "super::schemas::authors")]
+    pub authors: Vec<String>,
     /// Free text for people.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16_384))]
@@ -145,6 +165,18 @@ pub struct ReleaseEventStatus {
     /// What the release waits for, if it is anything but a run's end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
+    /// Each Amend that was applied, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub amendments: Vec<Amendment>,
+    /// Present while the release can be amended, and its calendar differs from its revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calendar_changed: Option<CalendarChange>,
+    /// It was created with the mark of a sealed release, so it is a backup's copy that has lost its status.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recreated: bool,
+    /// The sinks and the archive that its calendar last named. They are used if the calendar is deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report_to: Option<ReportTo>,
     /// Those that some sink has yet to accept, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notifications: Vec<Notification>,
@@ -154,6 +186,14 @@ pub struct ReleaseEventStatus {
     pub conditions: Vec<Condition>,
     #[serde(flatten)]
     pub ledger: Ledger,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct ReportTo {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Notify>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<String>,
 }
 
 /// The release that a `runAfter` name stands for.
@@ -212,6 +252,42 @@ impl ReleaseEvent {
 
     pub fn run_key(&self) -> &str {
         run_key(self.status.as_ref().map(|status| &status.key), &self.metadata)
+    }
+
+    pub fn amendments(&self) -> &[Amendment] {
+        self.status.as_ref().map_or(&[], |status| &status.amendments)
+    }
+
+    /// Its own params, with every amendment.
+    pub fn params(&self) -> Vec<&Param> {
+        params_after(&self.spec.params, self.amendments())
+    }
+
+    /// Anyone may create a release that looks restored, in anyone's name. So that has no creator until it is amended.
+    pub fn creator(&self) -> Option<&String> {
+        match self.is_recreated() {
+            true => self.amendments().first().map(|amendment| &amendment.by),
+            false => self.spec.requested_by.as_ref(),
+        }
+    }
+
+    /// Everyone who is named as having had a hand in it, the creator included. A name may repeat.
+    pub fn authors(&self) -> impl Iterator<Item = &String> {
+        let amenders = self.amendments().iter().map(|amendment| &amendment.by);
+        self.spec.requested_by.iter().chain(&self.spec.authors).chain(amenders)
+    }
+
+    /// Whether it was created with the mark of a sealed release of its name.
+    pub fn is_recreated(&self) -> bool {
+        self.status.as_ref().map_or_else(|| self.is_marked(), |status| status.recreated)
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.annotations().get(labels::SEALED).is_some_and(|name| Some(name) == self.metadata.name.as_ref())
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers().iter().any(|name| name == finalizer)
     }
 
     /// `spec.group` as it is compared: in lower case, and absent if it is empty.

@@ -65,6 +65,9 @@ pub struct ReleaseGroupStatus {
     /// By key, the round that a member must have reached to call the group off or to resume it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub member_rounds: BTreeMap<String, i32>,
+    /// By key, how many of each member's amendments the group has taken into account.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub member_amendments: BTreeMap<String, i32>,
     #[serde(flatten)]
     pub ledger: Ledger,
 }

@@ -29,6 +29,10 @@ use super::{Param, RunAfter};
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].message")
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": super::schemas::AUTHORS_ONLY_GROW,
+    "message": "authors only grows: keep the names that it has"
+}]))]
 pub struct ReleaseScheduleSpec {
     /// Five cron fields, or a macro such as `@daily` or `@daily-random`.
     #[schemars(length(min = 1, max = 512))]
@@ -38,6 +42,10 @@ pub struct ReleaseScheduleSpec {
     #[schemars(schema_with = "super::schemas::time_zone")]
     pub time_zone: Option<IntOrString>,
     pub event_template: EventTemplate,
+    /// The user names of those who wrote this schedule. Its releases inherit them. It only grows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "super::schemas::authors")]
+    pub authors: Vec<String>,
     /// While an earlier release is unfinished, `Allow` creates the next behind it, `Forbid` waits, and
     /// `Replace` cancels it.
     #[serde(default)]

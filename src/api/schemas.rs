@@ -74,6 +74,23 @@ pub fn copy(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
+pub fn copies(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": copy(generator)})
+}
+
+pub fn authors(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "maxItems": 128,
+        "x-kubernetes-list-type": "set",
+        "items": {"type": "string", "minLength": 1, "maxLength": 253},
+    })
+}
+
+/// A rule for the object that has `authors`.
+pub const AUTHORS_ONLY_GROW: &str =
+    "!has(oldSelf.authors) || oldSelf.authors.all(name, has(self.authors) && name in self.authors)";
+
 pub fn quantity(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "x-kubernetes-int-or-string": true,

@@ -156,7 +156,19 @@ pub fn release(schedule: &ReleaseSchedule, name: &str, slot: Timestamp) -> Relea
     let template = schedule.spec.event_template.clone();
     let ScheduledSpec { calendar, params, group, run_after, note, paused } = template.spec;
     let (release_name, time) = (Some(schedule.name_any()), Some(Moment(slot)));
-    let spec = ReleaseEventSpec { calendar, release_name, params, time, group, run_after, note, paused };
+    let (requested_by, authors) = (None, schedule.spec.authors.clone());
+    let spec = ReleaseEventSpec {
+        calendar,
+        release_name,
+        params,
+        time,
+        group,
+        run_after,
+        requested_by,
+        authors,
+        note,
+        paused,
+    };
     let (mut release, metadata) = (ReleaseEvent::new(name, spec), template.metadata.unwrap_or_default());
     release.metadata.namespace = schedule.namespace();
     release.annotations_mut().extend(metadata.annotations);

@@ -73,7 +73,7 @@ impl People {
             }
             Some(Twist::Act(verb)) => {
                 match verb {
-                    Verb::Expedite => {}
+                    Verb::Expedite | Verb::Amend | Verb::Reject => {}
                     Verb::Cancel => drop(self.until(&name, has_begun).await?),
                     _ => drop(self.until(&name, ReleaseEvent::is_settled).await?),
                 }

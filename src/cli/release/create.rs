@@ -119,6 +119,7 @@ impl Args {
             run_after: self.after.iter().map(after).collect(),
             note: self.note.clone(),
             paused: self.paused,
+            ..ReleaseEventSpec::default()
         };
         let mut release = ReleaseEvent { metadata: Default::default(), spec, status: None };
         release.metadata.namespace = calendar.namespace();

@@ -71,6 +71,7 @@ impl Track<'_> {
             Verb::Skip => self.skip(action, clusters, next),
             Verb::Rollback => self.roll_back_on_request(action, clusters),
             Verb::Cancel => self.cancel(),
+            Verb::Amend | Verb::Reject => Refusal::unless(false, "this hub cannot do that"),
             Verb::Expedite => {
                 Refusal::unless(!matches!(self.phase, Phase::Completed | Phase::Superseded), self.it_is_too_late())
             }

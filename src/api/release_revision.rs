@@ -1,0 +1,97 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CalendarParam, Hours, RollbackScope, Stage};
+
+/// Holds either `calendar` or `followers`. Immutable.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "yardmaster.dev",
+    version = "v1alpha1",
+    kind = "ReleaseRevision",
+    doc = "A copy of what sealed releases run, named by its content. Written by the hub, in its own namespace.",
+    namespaced,
+    derive = "PartialEq",
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "a revision cannot change"}]))]
+pub struct ReleaseRevisionSpec {
+    /// What a release keeps of its calendar once it is sealed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calendar: Option<CalendarDefinition>,
+    /// The followed Pipelines, Tasks and StepActions that one approval covers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub followers: Vec<FollowedDefinition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CalendarDefinition {
+    /// The calendar's `spec.pipelines`.
+    #[schemars(schema_with = "super::schemas::copies")]
+    pub pipelines: Vec<Stage>,
+    /// Its `spec.params`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "super::schemas::copies")]
+    pub params: Vec<CalendarParam>,
+    #[serde(default)]
+    pub rollback_scope: RollbackScope,
+    /// The zone of the param `time`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "super::schemas::time_zone")]
+    pub time_zone: Option<IntOrString>,
+    /// Its `spec.hours`, if any of them has params. Only the params are used: the windows stay live.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "super::schemas::copies")]
+    pub hours: Vec<Hours>,
+    /// By key, the text of each template that a stage or a rollback uses, if they come from a ConfigMap.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub templates: BTreeMap<String, Arc<str>>,
+    /// By key, their digests, if they come from a Secret. The text is in a Secret that has the revision's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_templates: BTreeMap<String, String>,
+}
+
+impl CalendarDefinition {
+    pub fn stage(&self, name: &str) -> Option<&Stage> {
+        self.pipelines.iter().find(|stage| stage.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct FollowedDefinition {
+    #[serde(flatten)]
+    pub id: DefinitionName,
+    /// Of its `spec`.
+    pub digest: String,
+    /// Its labels, annotations and `spec`, as JSON.
+    pub content: Arc<str>,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct DefinitionName {
+    pub kind: DefinitionKind,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum DefinitionKind {
+    Pipeline,
+    Task,
+    StepAction,
+}
+
+impl DefinitionKind {
+    pub const ALL: [Self; 3] = [Self::Pipeline, Self::Task, Self::StepAction];
+}
+
+impl std::fmt::Display for DefinitionName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.name)
+    }
+}
