@@ -166,8 +166,8 @@ async fn each_tenant_role_has_its_own_verbs_in_its_own_namespace_and_none_writes
         ("view", &[]),
         ("release", &["create", "delete", "cancel", "retry"]),
         ("approve", &["approve"]),
-        ("operate", &["cancel", "retry", "skip", "rollback", "expedite"]),
-        ("configure", &[]),
+        ("operate", &["cancel", "retry", "skip", "rollback", "expedite", "amend"]),
+        ("configure", &["amend"]),
     ];
     for (role, verbs) in roles {
         let binding = json!({
@@ -179,12 +179,16 @@ async fn each_tenant_role_has_its_own_verbs_in_its_own_namespace_and_none_writes
         until_may(hub, &account, team, "watch releaseevents.yardmaster.dev").await;
         let here = async |what: &str| may(hub, &account, team, what).await;
 
-        for verb in ["create", "delete", "approve", "cancel", "retry", "skip", "rollback", "expedite"] {
+        for verb in ["create", "delete", "approve", "cancel", "retry", "skip", "rollback", "expedite", "amend", "seal"] {
             assert_eq!(
                 here(&format!("{verb} releaseevents.yardmaster.dev")).await,
                 verbs.contains(&verb),
                 "{role} {verb}"
             );
+        }
+        assert!(here("list deploymentrecords.yardmaster.dev").await, "{role}");
+        for what in ["update deploymentrecords.yardmaster.dev", "list releaserevisions.yardmaster.dev"] {
+            assert!(!here(what).await, "{role} may {what}");
         }
         assert_eq!(here("create releaseactions.yardmaster.dev").await, !verbs.is_empty(), "{role}");
         assert_eq!(here("patch releasecalendars.yardmaster.dev").await, role == "configure", "{role}");
@@ -196,7 +200,14 @@ async fn each_tenant_role_has_its_own_verbs_in_its_own_namespace_and_none_writes
         assert!(!may(hub, &account, &story.system, "list releaseevents.yardmaster.dev").await, "{role}");
     }
     let account = format!("{}:yardmaster", story.system);
-    for what in ["list secrets", "restore releaseactions.yardmaster.dev", "update releaseevents.yardmaster.dev"] {
+    for what in [
+        "list secrets",
+        "create secrets",
+        "create releaserevisions.yardmaster.dev",
+        "restore releaseactions.yardmaster.dev",
+        "restore releaseevents.yardmaster.dev",
+        "update releaseevents.yardmaster.dev",
+    ] {
         assert!(!may(hub, &account, "default", what).await, "the hub may {what}");
     }
 }

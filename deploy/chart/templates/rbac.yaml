@@ -18,9 +18,14 @@ rules:
     resources: [backupschedules, releasecalendars, releasefreezes, releaseschedules, reportsources]
     verbs: [get, list, watch]
   # Schedules create releases and, with Replace, cancel them. A calendar's history deletes them.
+  # The hub patches in a sealed release's mark and finalizers. As it has `seal` and not `update`, the
+  # admission policy keeps it from changing a spec.
   - apiGroups: [yardmaster.dev]
     resources: [releaseevents]
-    verbs: [get, list, watch, create, delete, cancel]
+    verbs: [get, list, watch, create, patch, delete, cancel, seal]
+  - apiGroups: [yardmaster.dev]
+    resources: [deploymentrecords]
+    verbs: [get, list, watch, create, update]
   - apiGroups: [yardmaster.dev]
     resources: [releaseactions]
     verbs: [get, list, watch, create, delete]
@@ -28,7 +33,7 @@ rules:
     resources: [backupbuckets]
     verbs: [list, watch, update]
   - apiGroups: [yardmaster.dev]
-    resources: [clusterplacementpolicies, placementpolicies, schedulerwebhooks, schedulingprofiles]
+    resources: [clusterplacementpolicies, placementpolicies, releaserevisions, schedulerwebhooks, schedulingprofiles]
     verbs: [list, watch]
   - apiGroups: [yardmaster.dev]
     resources: [workerclusters]
@@ -59,6 +64,10 @@ rules:
   - apiGroups: [tekton.dev]
     resources: [pipelines, tasks, stepactions]
     verbs: [list, watch]
+  # A gate with an approvalPolicy is shut unless the admission policies are installed.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -87,10 +96,14 @@ rules:
     resources: [configmaps]
     resourceNames: [yardmaster-followers]
     verbs: [patch]
-  # The finalizer on a bucket's Secret.
+  # What sealed releases run.
+  - apiGroups: [yardmaster.dev]
+    resources: [releaserevisions]
+    verbs: [create, delete]
+  # The templates of those that come from a Secret, and the finalizer on a bucket's Secret.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [patch]
+    verbs: [create, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]

@@ -1,4 +1,5 @@
-{{- /* No role here may write a status: whoever can, can forge an approval. */}}
+{{- /* No role here may write a status: whoever can, can forge an approval. None may read
+releaserevisions, which hold every tenant's templates. */}}
 {{- define "yardmaster.role" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -11,6 +12,7 @@ rules:
 {{- define "yardmaster.view" -}}
 - apiGroups: [yardmaster.dev]
   resources:
+    - deploymentrecords
     - pipelinerunreports
     - placementpolicies
     - releaseactions
@@ -48,10 +50,10 @@ rules:
   {{- include "yardmaster.act" "approve" | nindent 2 }}
 ---
 {{ include "yardmaster.role" (list . "operate") }}
-  {{- include "yardmaster.act" "cancel, retry, skip, rollback, expedite" | nindent 2 }}
+  {{- include "yardmaster.act" "cancel, retry, skip, rollback, expedite, amend" | nindent 2 }}
 ---
 {{ include "yardmaster.role" (list . "configure") }}
-  {{- include "yardmaster.view" . | nindent 2 }}
+  {{- include "yardmaster.act" "amend" | nindent 2 }}
   - apiGroups: [yardmaster.dev]
     resources: [placementpolicies, releasecalendars, reportsources]
     verbs: [create, update, patch, delete]
