@@ -44,6 +44,7 @@ mod sources;
 mod surveys;
 mod tekton;
 mod time;
+mod upgrade;
 mod waits;
 mod webhooks;
 mod weekly;
