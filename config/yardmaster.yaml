@@ -11,6 +11,10 @@ namespace: yardmaster-system
 # The worker for stages that no `_cluster` param places.
 # defaultCluster: build-eu
 
+# The user names whose approvals an approvalPolicy counts, as a regular expression for the whole name.
+# Without it: all but those that begin with `system:`. A ServiceAccount never counts.
+# people: '.+@example\.com'
+
 # Serves /metrics, /healthz and /readyz.
 listen: 0.0.0.0:8080
 
@@ -74,6 +78,8 @@ collector:
 backup:
   # The BackupBucket of each BackupSchedule that names none.
   # defaultBucket: offsite
+  # How long a ReleaseRevision stays once nothing names it. Keep it longer than a snapshot takes.
+  revisionGracePeriod: 1h
 
 notifications:
   # What a calendar's `notify` may name; see docs/notifications.md.

@@ -44,8 +44,8 @@ pub struct Deployment {
     pub time: Time,
     /// Its `status.arrival`, which orders those of one second.
     pub arrival: i64,
-    /// How many of its runs had ended. An account of fewer never replaces this one.
-    pub ended_runs: i64,
+    /// How many of its runs and rollbacks had completed. An account of fewer never replaces this one.
+    pub completed_runs: i64,
     /// The ReleaseRevision, which has the calendar's params.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,

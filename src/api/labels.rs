@@ -88,5 +88,6 @@ pub const FINALIZER: &str = "yardmaster.dev/outcome";
 pub const RELEASE_FINALIZER: &str = "yardmaster.dev/release";
 /// Finalizer on a sealed release whose calendar has an archive, until it has ended and is in there.
 pub const ARCHIVE_FINALIZER: &str = "yardmaster.dev/archive";
+pub const RELEASE_FINALIZERS: [&str; 2] = [RELEASE_FINALIZER, ARCHIVE_FINALIZER];
 /// Finalizer on a `BackupBucket` and on its Secret, while either is needed.
 pub const BUCKET_FINALIZER: &str = "yardmaster.dev/bucket";

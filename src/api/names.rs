@@ -97,6 +97,22 @@ pub fn abridge(text: &str, max: usize) -> String {
     format!("{}…", text.get(..end).unwrap_or_default())
 }
 
+/// The end of a message about a name that is not known. Of equally near ones, it takes the first.
+pub fn suggestion(name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
+    nearest(name, known).map(|other| format!("; did you mean {}?", other.as_ref())).unwrap_or_default()
+}
+
+/// The known name that `name` may be a slip for.
+pub fn nearest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let name = name.to_lowercase();
+    let distance = |other: &str| match other.to_lowercase() {
+        other if other.starts_with(&format!("{name}-")) => 2,
+        other => strsim::damerau_levenshtein(&name, &other),
+    };
+    let near = known.into_iter().filter(|other| distance(other.as_ref()) <= (name.len() / 3).clamp(2, 4));
+    near.min_by_key(|other| distance(other.as_ref()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -127,6 +143,16 @@ mod tests {
         let long = "a".repeat(252);
         assert_ne!(label_value(&format!("{long}x")), label_value(&format!("{long}y")));
         assert_eq!(label_value("short.name"), "short.name");
+    }
+
+    #[test]
+    fn a_near_name_is_suggested_and_a_far_one_is_not() {
+        let known = ["checkout-hbx6b", "checkout-older", "build-eu", "timeZone"];
+        let cases =
+            [("checkout", "checkout-hbx6b"), ("biuld-eu", "build-eu"), ("timezone", "timeZone"), ("search", "")];
+        for (name, expected) in cases {
+            assert_eq!(suggestion(name, known).trim_start_matches("; did you mean ").trim_end_matches('?'), expected);
+        }
     }
 
     #[test]

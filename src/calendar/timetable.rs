@@ -60,6 +60,11 @@ impl Timetable {
                 .map(Offset::duration)
                 .transpose()
                 .map_err(about(&format!("pipelines[{position}].soakBefore")))?;
+            let timeout = stage.approval_policy.as_ref().and_then(|policy| policy.timeout.as_deref());
+            timeout
+                .map(Offset::duration)
+                .transpose()
+                .map_err(about(&format!("pipelines[{position}].approvalPolicy.timeout")))?;
         }
         let date =
             |text: &String| text.parse().map_err(|_| format!("{text:?} is not a date: write it like 2027-05-06"));

@@ -93,6 +93,14 @@ impl Catalogue {
         !mentioned.contains_key(&id) && mentioned.insert(id, Instant::now()).is_none()
     }
 
+    pub fn watch(&self, path: String) -> Option<Watch> {
+        uncounted_watch(&self.watcher, path)
+    }
+
+    pub fn period(&self) -> Duration {
+        self.watcher.period
+    }
+
     fn open(&self, kind: Kind, scope: &str) -> Shelf {
         let names = Arc::new(Mutex::new(Err(Hint::Possible)));
         let task = tokio::spawn(follow(self.watcher.clone(), kind, kind.path(scope), names.clone()));
@@ -101,10 +109,13 @@ impl Catalogue {
 }
 
 /// A missing kind or permission is no fault here, so it is neither warned of nor counted as a restart.
+fn uncounted_watch(watcher: &Watcher, path: String) -> Option<Watch> {
+    let uncounted = IntCounter::new("uncounted", "never registered").ok()?;
+    Some(Watch::new(watcher.client.at(path), labelled(), watcher.period, uncounted))
+}
+
 async fn follow(watcher: Watcher, kind: Kind, path: String, names: Arc<Mutex<Result<BTreeSet<Key>, Hint>>>) {
-    let Ok(uncounted) = IntCounter::new("uncounted", "never registered") else { return };
-    loop {
-        let watch = Watch::new(watcher.client.at(path.clone()), labelled(), watcher.period, uncounted.clone());
+    while let Some(watch) = uncounted_watch(&watcher, path.clone()) {
         let mut changes = std::pin::pin!(watch.into_stream::<Name>());
         while let Some(change) = changes.next().await {
             match (change, &mut *names.lock()) {

@@ -156,7 +156,7 @@ impl Wanted<'_> {
     }
 }
 
-fn marked<const N: usize>(
+pub(super) fn marked<const N: usize>(
     theirs: &Option<BTreeMap<String, String>>,
     ours: [(&str, String); N],
 ) -> BTreeMap<String, String> {

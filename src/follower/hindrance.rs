@@ -10,6 +10,8 @@ use crate::runtime::client::ApiError;
 pub enum Hindrance {
     /// On the hub cluster.
     Unreadable(Reference, ApiError),
+    /// What an approval stored does not parse.
+    Damaged,
     TooMany,
     TooLarge,
     Token(Reference),
@@ -27,6 +29,9 @@ impl Hindrance {
         match self {
             Self::Unreadable(follower, error) => {
                 format!("cannot look for {follower} on the hub cluster; trying again: {error}")
+            }
+            Self::Damaged => {
+                "the definitions that were approved cannot be read: amend the release, and approve again".to_owned()
             }
             Self::TooMany => format!(
                 "a run may have {MAX_FOLLOWERS} followers among {MAX_REFERENCES} references: merge some, or put \

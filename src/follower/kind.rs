@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::api::{DefinitionKind, DefinitionName};
 use crate::tekton;
 
 /// Each comes before those that can refer to it, which is the order of copying.
@@ -47,6 +48,30 @@ impl Kind {
 pub struct Reference {
     pub kind: Kind,
     pub name: String,
+}
+
+impl From<DefinitionKind> for Kind {
+    fn from(kind: DefinitionKind) -> Self {
+        match kind {
+            DefinitionKind::Pipeline => Self::Pipeline,
+            DefinitionKind::Task => Self::Task,
+            DefinitionKind::StepAction => Self::StepAction,
+        }
+    }
+}
+
+impl From<&DefinitionName> for Reference {
+    fn from(DefinitionName { kind, name }: &DefinitionName) -> Self {
+        Self { kind: (*kind).into(), name: name.clone() }
+    }
+}
+
+impl Reference {
+    /// `None` for a ConfigMap or a Secret.
+    pub fn definition(&self) -> Option<DefinitionName> {
+        let kind = DefinitionKind::ALL.into_iter().find(|kind| Kind::from(*kind) == self.kind)?;
+        Some(DefinitionName { kind, name: self.name.clone() })
+    }
 }
 
 impl fmt::Display for Reference {

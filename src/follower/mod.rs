@@ -4,12 +4,16 @@
 //! [`catalogue`] whether any may be labelled, notes the place in the [`register`], and writes each
 //! [`copy`]. The [`Sweeper`] decides when a registered place gets a [`sweep`].
 //!
+//! An approval stores the [`definitions`] that it covers, and its runs use [`approved`] copies of them.
+//!
 //! A copy names the attempts that hold it, and every write to it is a compare-and-swap. An attempt
 //! is let go only on a fact that cannot be undone. So not even two leaders at once remove a copy
 //! from under a run, and no clock is involved.
 
+mod approved;
 mod catalogue;
 mod copy;
+mod definitions;
 mod hindrance;
 mod kind;
 mod references;
@@ -24,8 +28,10 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::catalogue::Catalogue;
+pub use self::definitions::{Definitions, Original, Unknown, definitions_in};
 pub use self::register::NAME as REGISTER;
 use self::register::Register;
+pub use self::supply::{Approved, Unsupplied};
 pub use self::sweep::SweepExecutor;
 pub use self::sweeper::{Input, Sweeper};
 use crate::api::{Owner, OwnerKind, ReleaseEvent, ReleaseGroup};

@@ -2,7 +2,7 @@
 //!
 //! Whatever has the wrong shape refers to nothing. It is for the worker to refuse.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -21,75 +21,97 @@ const IN_A_VOLUME: [(Kind, &str); 4] = [
 const IN_A_VARIABLE: [(Kind, &str); 2] =
     [(Kind::ConfigMap, "/valueFrom/configMapKeyRef/name"), (Kind::Secret, "/valueFrom/secretKeyRef/name")];
 
-/// Of a PipelineRun, in v1 or v1beta1.
-pub fn of_run(run: &Value) -> BTreeSet<Reference> {
-    let (mut found, spec) = (Found::default(), at(run, "/spec"));
-    found.pipeline_of(spec);
-    items(spec, "/workspaces").for_each(|workspace| found.volume(workspace));
-    found.pod_template(at(spec, "/taskRunTemplate/podTemplate"));
-    found.pod_template(at(spec, "/podTemplate"));
-    for task in items(spec, "/taskRunSpecs") {
-        found.pod_template(at(task, "/podTemplate"));
-        found.pod_template(at(task, "/taskPodTemplate"));
-    }
-    found.0
+/// Of a PipelineRun, in v1 or v1beta1, or of a Pipeline or a Task. No two of those share a field that is read here.
+pub fn of(object: &Value) -> BTreeSet<Reference> {
+    Found::within(object).into_iter().map(|(reference, _)| reference).collect()
 }
 
-pub fn of_follower(kind: Kind, object: &Value) -> BTreeSet<Reference> {
-    let mut found = Found::default();
-    match kind {
-        Kind::Pipeline => found.pipeline(at(object, "/spec")),
-        Kind::Task => found.task(at(object, "/spec")),
-        Kind::StepAction | Kind::ConfigMap | Kind::Secret => {}
+/// Points the references that have one to their new names.
+pub fn rename(object: &mut Value, names: &BTreeMap<Reference, String>) {
+    for (reference, pointer) in Found::within(object) {
+        if let Some((name, place)) = names.get(&reference).zip(object.pointer_mut(&pointer)) {
+            *place = name.as_str().into();
+        }
     }
-    found.0
 }
 
-#[derive(Default)]
-struct Found(BTreeSet<Reference>);
+/// Each method takes the JSON pointer of what it looks at.
+struct Found<'a> {
+    object: &'a Value,
+    /// Each with the pointer of its name.
+    references: Vec<(Reference, String)>,
+}
 
-impl Found {
-    /// `user` is a run's spec, or a Pipeline's task that is itself a Pipeline. The parsers bound the depth.
-    fn pipeline_of(&mut self, user: &Value) {
-        self.definition(Kind::Pipeline, at(user, "/pipelineRef"));
-        self.pipeline(at(user, "/pipelineSpec"));
+impl Found<'_> {
+    fn within(object: &Value) -> Vec<(Reference, String)> {
+        let mut found = Found { object, references: Vec::new() };
+        found.run("/spec");
+        found.pipeline("/spec");
+        found.task("/spec");
+        found.references
     }
 
-    fn pipeline(&mut self, spec: &Value) {
-        for task in items(spec, "/tasks").chain(items(spec, "/finally")) {
-            if !is_custom(at(task, "/taskRef")) {
-                self.definition(Kind::Task, at(task, "/taskRef"));
-            }
-            self.task(at(task, "/taskSpec"));
-            self.pipeline_of(task);
+    fn run(&mut self, spec: &str) {
+        self.pipeline_of(spec);
+        self.items(spec, "/workspaces").for_each(|workspace| self.volume(&workspace));
+        self.pod_template(&format!("{spec}/taskRunTemplate/podTemplate"));
+        self.pod_template(&format!("{spec}/podTemplate"));
+        for task in self.items(spec, "/taskRunSpecs") {
+            self.pod_template(&format!("{task}/podTemplate"));
+            self.pod_template(&format!("{task}/taskPodTemplate"));
         }
     }
 
-    fn task(&mut self, spec: &Value) {
-        items(spec, "/steps").for_each(|step| self.definition(Kind::StepAction, at(step, "/ref")));
+    /// `user` is a run's spec, or a Pipeline's task that is itself a Pipeline. The parsers bound the depth.
+    fn pipeline_of(&mut self, user: &str) {
+        self.definition(Kind::Pipeline, &format!("{user}/pipelineRef"));
+        self.pipeline(&format!("{user}/pipelineSpec"));
+    }
+
+    fn pipeline(&mut self, spec: &str) {
+        for task in self.items(spec, "/tasks").chain(self.items(spec, "/finally")) {
+            let reference = format!("{task}/taskRef");
+            if !is_custom(at(self.object, &reference)) {
+                self.definition(Kind::Task, &reference);
+            }
+            self.task(&format!("{task}/taskSpec"));
+            self.pipeline_of(&task);
+        }
+    }
+
+    fn task(&mut self, spec: &str) {
+        self.items(spec, "/steps").for_each(|step| self.definition(Kind::StepAction, &format!("{step}/ref")));
     }
 
     /// With a resolver or a bundle, the name is not that of an object in the namespace.
-    fn definition(&mut self, kind: Kind, reference: &Value) {
-        if text(reference, "/resolver").is_empty() && text(reference, "/bundle").is_empty() {
+    fn definition(&mut self, kind: Kind, reference: &str) {
+        if ["/resolver", "/bundle"].iter().all(|field| text(at(self.object, reference), field).is_empty()) {
             self.named(reference, &[(kind, "/name")]);
         }
     }
 
-    fn pod_template(&mut self, template: &Value) {
-        items(template, "/volumes").for_each(|volume| self.volume(volume));
-        items(template, "/env").for_each(|variable| self.named(variable, &IN_A_VARIABLE));
-        items(template, "/imagePullSecrets").for_each(|secret| self.named(secret, &[(Kind::Secret, "/name")]));
+    fn pod_template(&mut self, template: &str) {
+        self.items(template, "/volumes").for_each(|volume| self.volume(&volume));
+        self.items(template, "/env").for_each(|variable| self.named(&variable, &IN_A_VARIABLE));
+        self.items(template, "/imagePullSecrets").for_each(|secret| self.named(&secret, &[(Kind::Secret, "/name")]));
     }
 
-    fn volume(&mut self, volume: &Value) {
-        items(volume, "/projected/sources").chain([volume]).for_each(|source| self.named(source, &IN_A_VOLUME));
+    fn volume(&mut self, volume: &str) {
+        self.named(volume, &IN_A_VOLUME);
+        self.items(volume, "/projected/sources").for_each(|source| self.named(&source, &IN_A_VOLUME));
     }
 
-    fn named(&mut self, value: &Value, fields: &[(Kind, &str)]) {
-        let names =
-            fields.iter().map(|(kind, pointer)| (*kind, text(value, pointer))).filter(|(_, name)| is_name(name));
-        self.0.extend(names.map(|(kind, name)| Reference { kind, name: name.to_owned() }));
+    fn named(&mut self, holder: &str, fields: &[(Kind, &str)]) {
+        for (kind, field) in fields {
+            let pointer = format!("{holder}{field}");
+            let name = text(self.object, &pointer);
+            self.references.extend(is_name(name).then(|| (Reference { kind: *kind, name: name.to_owned() }, pointer)));
+        }
+    }
+
+    fn items(&self, holder: &str, field: &str) -> impl Iterator<Item = String> + use<> {
+        let list = format!("{holder}{field}");
+        (0..at(self.object, &list).as_array().map_or(0, Vec::len)).map(move |index| format!("{list}/{index}"))
     }
 }
 
@@ -101,10 +123,6 @@ fn is_custom(reference: &Value) -> bool {
 
 fn at<'a>(value: &'a Value, pointer: &str) -> &'a Value {
     value.pointer(pointer).unwrap_or(&Value::Null)
-}
-
-fn items<'a>(value: &'a Value, pointer: &str) -> std::slice::Iter<'a, Value> {
-    at(value, pointer).as_array().map(|items| items.iter()).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -144,7 +162,7 @@ mod tests {
             ("taskRunSpecs: [{taskPodTemplate: {env: [{valueFrom: {configMapKeyRef: {name: a}}}]}}]", "ConfigMap a"),
         ];
         for (spec, expected) in cases {
-            assert_eq!(names(&of_run(&object(spec))), expected, "{spec}");
+            assert_eq!(names(&of(&object(spec))), expected, "{spec}");
         }
     }
 
@@ -161,13 +179,21 @@ mod tests {
             "pipelineRef: a, workspaces: {secret: {secretName: a}}, podTemplate: [1], taskRunSpecs: [~, 2]",
             "params: [{name: a, value: {secret: {secretName: a}}}]",
         ] {
-            assert_eq!(names(&of_run(&object(spec))), "", "{spec}");
+            assert_eq!(names(&of(&object(spec))), "", "{spec}");
         }
     }
 
     #[test]
-    fn only_pipelines_and_tasks_lead_further() {
-        let both = object("tasks: [{taskRef: {name: a}}], steps: [{ref: {name: b}}]");
-        assert_eq!(Kind::ALL.map(|kind| names(&of_follower(kind, &both))), ["", "", "", "StepAction b", "Task a"]);
+    fn pipelines_and_tasks_lead_further() {
+        assert_eq!(names(&of(&object("tasks: [{taskRef: {name: a}}]"))), "Task a");
+        assert_eq!(names(&of(&object("steps: [{ref: {name: b}}]"))), "StepAction b");
+    }
+
+    #[test]
+    fn renaming_changes_the_references_of_that_kind_and_no_other_text() {
+        let spec = |name| format!("tasks: [{{name: a, taskRef: {{name: {name}}}}}, {{pipelineRef: {{name: a}}}}]");
+        let mut pipeline = object(&spec("a"));
+        rename(&mut pipeline, &[(Reference { kind: Kind::Task, name: "a".into() }, "a-1".into())].into());
+        assert_eq!(pipeline, object(&spec("a-1")));
     }
 }

@@ -6,12 +6,13 @@ use kube::api::DynamicObject;
 use kube::core::PartialObjectMeta;
 use serde_json::Value;
 
+use super::approved::{Copies, use_copies};
 use super::catalogue::{Hint, labelled};
 use super::copy::{Step, Wanted};
 use super::hindrance::Hindrance;
 use super::kind::{Kind, Reference};
 use super::{Followers, Place, references};
-use crate::api::{OwnerKind, labels};
+use crate::api::{DefinitionName, FollowedDefinition, OwnerKind, labels};
 use crate::runtime::client::{ApiError, Client, Collection, Selector, log_failure};
 use crate::runtime::events::{Notice, Severity};
 use crate::runtime::object::Key;
@@ -37,31 +38,55 @@ pub struct Remarks {
 
 type Originals = BTreeMap<Reference, DynamicObject>;
 
+/// For a run that an approval covers.
+#[derive(Clone, Copy)]
+pub struct Approved<'a> {
+    pub definitions: &'a [FollowedDefinition],
+    /// A rollback is never held up for an approval, and takes any other definition as it is now.
+    pub allows_others: bool,
+}
+
+pub enum Unsupplied {
+    /// What holds the run up, and how to mend that.
+    Hindered(String),
+    /// The run uses these followed definitions, and its approval does not cover them.
+    Unapproved(Vec<DefinitionName>),
+}
+
 impl Followers {
-    /// `manifest` is the PipelineRun `run`. An error says what holds it up, and how to mend that.
-    pub async fn supply(&self, worker: &Client, run: &Key, stamp: &Stamp, manifest: &Value) -> Result<Remarks, String> {
+    /// `manifest` is the PipelineRun `run`. Its references to `approved` definitions are changed to name their copies.
+    pub async fn supply(
+        &self,
+        worker: &Client,
+        (run, stamp): (&Key, &Stamp),
+        manifest: &mut Value,
+        approved: Option<Approved<'_>>,
+    ) -> Result<Remarks, Unsupplied> {
         let (place, mut remarks) = (Place::new(&stamp.cluster, &run.namespace), Remarks::default());
-        let direct = references::of_run(manifest);
-        let hints: Vec<_> = direct.iter().map(|reference| self.catalogue.hint(&run.namespace, reference)).collect();
-        if !hints.contains(&Hint::Possible) {
-            let forbidden = direct.into_iter().zip(hints).filter(|(_, hint)| *hint == Hint::Forbidden);
+        let hindered = |hindrance: Hindrance| Unsupplied::Hindered(hindrance.explain(&place));
+        let copies = use_copies(manifest, &run.namespace, approved.map_or(&[], |approved| approved.definitions));
+        let Copies { objects: copies, others } = copies.map_err(|_| hindered(Hindrance::Damaged))?;
+        let hints: Vec<_> = others.iter().map(|reference| self.catalogue.hint(&run.namespace, reference)).collect();
+        if copies.is_empty() && !hints.contains(&Hint::Possible) {
+            let forbidden = others.into_iter().zip(hints).filter(|(_, hint)| *hint == Hint::Forbidden);
             return Ok(Remarks { forbidden: forbidden.map(|(reference, _)| reference).collect(), ..remarks });
         }
         // The originals are read inside, so that an older reading never replaces a newer one.
         let _inside = self.enter(&place).await;
-        let work = async {
-            let originals = self.gather(&run.namespace, direct, &mut remarks).await?;
-            remarks.has_followers = !originals.is_empty();
-            let mut delivery = Delivery { followers: self, worker, place: &place, noted: BTreeSet::new() };
-            for (follower, original) in &originals {
-                let wanted = Wanted { kind: follower.kind, original, run: &run.name, stamp };
-                if delivery.bring(follower, &wanted).await? == Step::Leave {
-                    remarks.left.push(follower.clone());
-                }
+        let mut originals = self.gather(&run.namespace, others, &mut remarks).await.map_err(hindered)?;
+        let unapproved: Vec<_> = originals.keys().filter_map(Reference::definition).collect();
+        if approved.is_some_and(|approved| !approved.allows_others) && !unapproved.is_empty() {
+            return Err(Unsupplied::Unapproved(unapproved));
+        }
+        originals.extend(copies);
+        remarks.has_followers = !originals.is_empty();
+        let mut delivery = Delivery { followers: self, worker, place: &place, noted: BTreeSet::new() };
+        for (follower, original) in &originals {
+            let wanted = Wanted { kind: follower.kind, original, run: &run.name, stamp };
+            if delivery.bring(follower, &wanted).await.map_err(hindered)? == Step::Leave {
+                remarks.left.push(follower.clone());
             }
-            Ok(())
-        };
-        work.await.map_err(|hindrance: Hindrance| hindrance.explain(&place))?;
+        }
         Ok(remarks)
     }
 
@@ -84,7 +109,7 @@ impl Followers {
                         return Err(Hindrance::Token(reference));
                     }
                     bytes += serde_json::to_vec(&original).map_or(0, |json| json.len());
-                    unread.extend(references::of_follower(kind, &original.data).difference(&read).cloned());
+                    unread.extend(references::of(&original.data).difference(&read).cloned());
                     originals.insert(reference, original);
                 }
                 Err(error) => match Hint::of(kind, &error) {

@@ -55,6 +55,8 @@ pub async fn run(hub: &Hub, hub_id: String, stop: &CancellationToken) -> Result<
     let mut actions = Feed::new().to(&to_keeper, backup::Input::Actions);
     let mut schedules = Feed::new().to(&to_keeper, backup::Input::ReleaseSchedules);
     let mut buckets = Feed::new().to(&to_keeper, backup::Input::Buckets);
+    let mut revisions = Feed::new().to(&to_keeper, backup::Input::Revisions);
+    let mut deployments = Feed::new().to(&to_keeper, backup::Input::Deployments);
     let runs_releases = config.shard.is_none();
     if runs_releases {
         clusters = clusters.to(&to_releases, release::Input::Clusters);
@@ -68,6 +70,13 @@ pub async fn run(hub: &Hub, hub_id: String, stop: &CancellationToken) -> Result<
         actions = actions.to(&to_releases, release::Input::Actions);
         schedules = schedules.to(&to_schedules, schedule::Input::Schedules);
         buckets = buckets.to(&to_releases, release::Input::Buckets);
+        revisions = revisions.to(&to_releases, release::Input::Revisions);
+        deployments = deployments.to(&to_releases, release::Input::Deployments);
+        watches.add(
+            &config.namespace.0,
+            Selector::labels(format!("{},!{}", labels::REVISION, labels::RESTORING)),
+            Feed::new().to(&to_releases, release::Input::RevisionSecrets),
+        );
         watches.add("", all(), Feed::new().to(&to_releases, release::Input::Freezes));
         watches.add("", all(), Feed::new().to(&to_releases, release::Input::Namespaces));
         watches.add("", all(), Feed::new().to(&to_releases, release::Input::Policies));
@@ -81,6 +90,8 @@ pub async fn run(hub: &Hub, hub_id: String, stop: &CancellationToken) -> Result<
     watches.add("", all(), actions);
     watches.add("", all(), schedules);
     watches.add("", all(), buckets);
+    watches.add(&config.namespace.0, all(), revisions);
+    watches.add("", all(), deployments);
     watches.add("", all(), clusters);
     watches.add("", all(), reports.to(&to_keeper, backup::Input::Reports));
     watches.add("", all(), Feed::new().to(&to_keeper, backup::Input::BackupSchedules));
@@ -140,8 +151,7 @@ pub async fn run(hub: &Hub, hub_id: String, stop: &CancellationToken) -> Result<
         let executor = NotifyExecutor::new(hub.client()?, config, metrics.upkeep.notifications.clone());
         tasks.spawn(drive(notifier, executor, notifier_inbox, metrics.controller("notify"), stop.clone()));
 
-        let controller = Releases::new(hub_id, config.default_cluster.clone().map(|name| name.0))
-            .with_sinks(config.notifications.clone());
+        let controller = Releases::new(hub_id, config.default_cluster.clone().map(|name| name.0)).with_config(config);
         let webhooks = Webhooks::new(hub.client()?, config.namespace.0.clone(), metrics.clone());
         let executor = ReleaseExecutor::new(
             hub.client()?,

@@ -4,31 +4,27 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::view::View;
-use super::writes::Gone;
+use super::writes::Precondition;
 use crate::api::{ActionPhase, ActionRecord, Ledger, OwnerKind, ReleaseAction, ReleaseActionStatus, ReleaseGroup};
 use crate::runtime::conditions::{Conditions, Truth};
 use crate::runtime::object::{Key, Object};
 
 pub struct Answer {
     pub status: ReleaseActionStatus,
-    pub if_gone: Option<Gone>,
+    pub precondition: Option<Precondition>,
 }
 
 /// `None` while the release or its group has yet to decide. The answer only repeats what their
 /// ledgers say, or what can never change, so every leader gives the same.
 pub fn answer(view: &View, action: &ReleaseAction, now: Timestamp) -> Option<Answer> {
-    let refuse =
-        |message: String, if_gone| Some(Answer { status: status(ActionPhase::Refused, message, now), if_gone });
-    let gone =
-        |kind, key: &Key, run_key: Option<&str>| Some(Gone::Owner(kind, key.clone(), run_key.map(str::to_owned)));
-    let from_ledger = |ledger: &Ledger| match ledger.action(&action.uid()?) {
-        Some(record) => Some(Answer { status: decided(record, now), if_gone: None }),
-        None if ledger.has_room_for(action.spec.action) => None,
-        None => refuse(
-            "there is no room to record another action: cancel the release, and create a new one".to_owned(),
-            None,
-        ),
+    let refuse = |message: String, precondition| {
+        Some(Answer { status: status(ActionPhase::Refused, message, now), precondition })
     };
+    let gone = |kind, key: &Key, run_key: Option<&str>| {
+        Some(Precondition::OwnerIsGone(kind, key.clone(), run_key.map(str::to_owned)))
+    };
+    let from_ledger =
+        |ledger: &Ledger| Some(Answer { status: decided(ledger.action(&action.uid()?)?, now), precondition: None });
 
     let (key, wanted) = (action.key().sibling(&action.spec.release), action.spec.release_uid.as_deref());
     let release =

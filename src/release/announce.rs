@@ -6,7 +6,6 @@
 use kube::ResourceExt;
 use prometheus::IntGaugeVec;
 
-use super::plan::UNKNOWN_STAGE;
 use super::wait::{Reason, is_routine};
 use crate::api::{ActionRecord, Ledger, Owner, Phase, Placement, ReleaseEvent, RunRecord, RunStatus};
 use crate::runtime::conditions::{self, READY};
@@ -14,19 +13,24 @@ use crate::runtime::events::{Notice, Severity};
 use crate::runtime::metrics::Metrics;
 
 pub fn notices(old: &Owner, new: &Owner) -> Vec<Notice> {
-    let mut notices: Vec<_> =
-        new.ledger().actions.iter().skip(old.ledger().actions.len()).filter_map(decided).collect();
+    let actions = new.ledger().actions.iter().filter(|action| old.ledger().action(&action.uid).is_none());
+    let mut notices: Vec<_> = actions.filter_map(decided).collect();
     notices.extend(new.ledger().placements.iter().filter_map(|placement| placed(old.ledger(), placement)));
     for (before, record) in changed_records(old.ledger(), new.ledger()) {
         notices.extend(started(before, record));
         notices.extend(ended(before, record));
     }
     if let (Owner::Release(old), Owner::Release(new)) = (old, new) {
-        notices.extend(
-            [new_warning(old, new), new_group(old, new), new_wait(old, new), end(old, new)].into_iter().flatten(),
-        );
+        notices.extend([new_group(old, new), new_wait(old, new), end(old, new)].into_iter().flatten());
     }
     notices
+}
+
+/// For an object that has just been found to be a later version's.
+pub fn later_version(old: Option<&Owner>, new: &Owner) -> Option<Notice> {
+    let is_later = |owner: &Owner| owner.ledger().is_from_a_later_version();
+    let message = "a later version of Yardmaster wrote its status, so this hub leaves it alone: upgrade the hub";
+    (is_later(new) && !old.is_some_and(is_later)).then(|| Notice::new(Severity::Warning, "LaterVersion", message))
 }
 
 fn placed(old: &Ledger, placement: &Placement) -> Option<Notice> {
@@ -47,13 +51,20 @@ fn decided(action: &ActionRecord) -> Option<Notice> {
     }
 }
 
-/// The records whose status changed, each with what it was before. Records are only ever appended.
+/// The records whose status changed, each with what it was before.
 fn changed_records<'a>(
     old: &'a Ledger,
     new: &'a Ledger,
 ) -> impl Iterator<Item = (Option<&'a RunRecord>, &'a RunRecord)> {
-    let pairs =
-        new.pipeline_runs.iter().enumerate().map(|(position, record)| (old.pipeline_runs.get(position), record));
+    // Records are appended, and only a full list loses some.
+    let before = |position, record: &RunRecord| {
+        let is_it = |it: &&RunRecord| {
+            (&it.name, it.attempt, it.replica) == (&record.name, record.attempt, record.replica)
+                && it.pipeline == record.pipeline
+        };
+        old.pipeline_runs.iter().skip(position).find(is_it)
+    };
+    let pairs = new.pipeline_runs.iter().enumerate().map(move |(position, record)| (before(position, record), record));
     pairs.filter(|(before, record)| before.is_none_or(|before| before.status != record.status))
 }
 
@@ -79,6 +90,9 @@ fn ended(before: Option<&RunRecord>, record: &RunRecord) -> Option<Notice> {
     let message = match outcome {
         RunStatus::Skipped if record.cluster.is_empty() => format!("{work} was skipped"),
         RunStatus::Skipped => format!("{work} was skipped on {}", record.cluster),
+        _ if record.cluster.is_empty() => {
+            format!("{work} did not start: {}", record.message.as_deref().unwrap_or_default())
+        }
         _ => format!("{work} ended on {}: {}", record.cluster, record.reason.as_deref().unwrap_or("no reason given")),
     };
     let severity = if outcome == RunStatus::Failed { Severity::Warning } else { Severity::Normal };
@@ -89,14 +103,6 @@ fn ended(before: Option<&RunRecord>, record: &RunRecord) -> Option<Notice> {
 fn new_outcome(before: Option<&RunRecord>, record: &RunRecord) -> Option<RunStatus> {
     let is_new = record.status.has_ended() && !before.is_some_and(|before| before.status.has_ended());
     is_new.then_some(if record.status == RunStatus::Rollback { RunStatus::Failed } else { record.status })
-}
-
-fn new_warning(old: &ReleaseEvent, new: &ReleaseEvent) -> Option<Notice> {
-    let warning = |release: &ReleaseEvent| {
-        Some(conditions::find(&release.status.as_ref()?.conditions, UNKNOWN_STAGE)?.message.clone())
-    };
-    let message = warning(new).filter(|_| warning(old) != warning(new))?;
-    Some(Notice::new(Severity::Warning, UNKNOWN_STAGE, &message))
 }
 
 fn new_group(old: &ReleaseEvent, new: &ReleaseEvent) -> Option<Notice> {
@@ -114,8 +120,9 @@ fn new_group(old: &ReleaseEvent, new: &ReleaseEvent) -> Option<Notice> {
 fn new_wait(old: &ReleaseEvent, new: &ReleaseEvent) -> Option<Notice> {
     let wait = new.waiting().filter(|wait| old.waiting().is_none_or(|before| before.reason != wait.reason))?;
     let severity = if is_routine(wait) { Severity::Normal } else { Severity::Warning };
-    // Every run passes through that one, and its start has an Event already.
-    (!Reason::AwaitingTekton.is(wait)).then(|| Notice::new(severity, &wait.reason, &wait.message))
+    // Every release passes through these on its way to a start, which has an Event already.
+    (!Reason::AwaitingTekton.is(wait) && !Reason::Sealing.is(wait))
+        .then(|| Notice::new(severity, &wait.reason, &wait.message))
 }
 
 fn end(old: &ReleaseEvent, new: &ReleaseEvent) -> Option<Notice> {

@@ -51,7 +51,11 @@ pub fn time_placements(workers: usize, releases: usize) -> serde_json::Result<Ve
     ];
     let ready =
         (0..workers).map(|number| Input::Fleet(News { cluster: name(number), update: Update::Health(Health::Ready) }));
-    inputs.into_iter().chain(ready).for_each(|input| drop(controller.observe(input, now)));
+    inputs
+        .into_iter()
+        .chain(Input::of_a_new_install())
+        .chain(ready)
+        .for_each(|input| drop(controller.observe(input, now)));
 
     let mut timings = Vec::new();
     for number in 0..releases {

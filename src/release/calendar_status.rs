@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
+use super::definition::usable_templates;
 use super::gates::{is_open, local};
-use super::order::{Recipe, templates_of};
 use super::view::{Calendar, View};
 use super::wait::{Blocked, Gate, Reason, is_stall, list};
-use crate::api::{BackupBucket, ReleaseCalendarStatus};
+use crate::api::{BackupBucket, ReleaseCalendar, ReleaseCalendarStatus};
 use crate::runtime::conditions::{Conditions, READY, STALLED, Truth, whole_seconds};
 use crate::runtime::object::{Key, Object};
 
@@ -15,12 +15,16 @@ const ARCHIVING: &str = "Archiving";
 const NOTIFYING: &str = "Notifying";
 
 /// The status that the calendar should have, and when that next changes by itself.
-pub fn plan(view: &View, calendar: Calendar, now: Timestamp) -> (ReleaseCalendarStatus, Option<Timestamp>) {
-    let generation = calendar.object.metadata.generation;
-    let mut status = calendar.object.status.clone().unwrap_or_default();
+pub fn plan(
+    view: &View,
+    (object, calendar): (&ReleaseCalendar, Calendar),
+    now: Timestamp,
+) -> (ReleaseCalendarStatus, Option<Timestamp>) {
+    let generation = object.metadata.generation;
+    let mut status = object.status.clone().unwrap_or_default();
     let mut conditions = Conditions { list: &mut status.conditions, generation, now };
 
-    let validity = is_valid(view, calendar, now);
+    let validity = is_valid(calendar, now);
     match validity.as_ref().map_err(|blocked| blocked.waiting()) {
         Err(None) => return (status, None),
         Err(Some(problem)) => {
@@ -34,10 +38,10 @@ pub fn plan(view: &View, calendar: Calendar, now: Timestamp) -> (ReleaseCalendar
         }
     }
 
-    describe_the_archive(view, calendar, &mut conditions);
-    describe_the_sinks(view, calendar, &mut conditions);
+    describe_the_archive(view, object, &mut conditions);
+    describe_the_sinks(view, object, &mut conditions);
 
-    match templates_of(view, calendar) {
+    match usable_templates(object, view.templates_of(object)) {
         Err(Blocked::Unsure) => {}
         known => status.template_version = known.ok().and_then(|(_, templates)| templates.version.clone()),
     }
@@ -59,6 +63,7 @@ pub fn plan(view: &View, calendar: Calendar, now: Timestamp) -> (ReleaseCalendar
     (
         ReleaseCalendarStatus {
             observed_generation: generation,
+            revision: calendar.is_usable().ok().map(|()| calendar.definition.name.clone()),
             next_change: next_change.map(whole_seconds),
             ..status
         },
@@ -67,7 +72,7 @@ pub fn plan(view: &View, calendar: Calendar, now: Timestamp) -> (ReleaseCalendar
 }
 
 /// A bucket that fails holds up no release, so it has no say in `Ready`.
-fn describe_the_archive(view: &View, calendar: Calendar, conditions: &mut Conditions) {
+fn describe_the_archive(view: &View, calendar: &ReleaseCalendar, conditions: &mut Conditions) {
     let Some(name) = calendar.spec.history.as_ref().and_then(|history| history.bucket.as_ref()) else {
         return conditions.remove(ARCHIVING);
     };
@@ -86,9 +91,8 @@ fn describe_the_archive(view: &View, calendar: Calendar, conditions: &mut Condit
     }
 }
 
-fn describe_the_sinks(view: &View, calendar: Calendar, conditions: &mut Conditions) {
-    let (namespace, sinks) =
-        (calendar.object.key().namespace.clone(), calendar.spec.notify.iter().map(|it| it.sink.as_str()));
+fn describe_the_sinks(view: &View, calendar: &ReleaseCalendar, conditions: &mut Conditions) {
+    let (namespace, sinks) = (calendar.key().namespace.clone(), calendar.spec.notify.iter().map(|it| it.sink.as_str()));
     match sinks.clone().try_for_each(|sink| view.has_sink(sink, &namespace)) {
         _ if calendar.spec.notify.is_empty() => conditions.remove(NOTIFYING),
         Ok(()) => conditions.set(NOTIFYING, Truth::True, NOTIFYING, &format!("its sinks: {}", list(sinks))),
@@ -96,12 +100,9 @@ fn describe_the_sinks(view: &View, calendar: Calendar, conditions: &mut Conditio
     }
 }
 
-fn is_valid(view: &View, calendar: Calendar, now: Timestamp) -> Gate {
+fn is_valid(calendar: Calendar, now: Timestamp) -> Gate {
+    calendar.is_usable()?;
     let timetable = calendar.timetable()?;
-    for stage in &calendar.spec.pipelines {
-        Recipe::of_stage(view, calendar, stage)?;
-        stage.rollback.as_ref().map(|template| Recipe::template(view, calendar, template)).transpose()?;
-    }
     is_open(timetable, now).or_else(|closed| {
         if closed.waiting().is_some_and(|wait| Reason::NeverOpens.is(wait)) { Err(closed) } else { Ok(()) }
     })

@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::view::View;
-use super::writes::Gone;
+use super::writes::Precondition;
 use crate::api::{Owner, RunRecord};
 use crate::fleet::{Health, RunKey};
 use crate::tekton::Run;
@@ -15,7 +15,7 @@ use crate::tekton::Run;
 pub struct Chore {
     pub run: Arc<Run>,
     pub action: Action,
-    pub if_gone: Option<Gone>,
+    pub precondition: Option<Precondition>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -41,6 +41,9 @@ pub fn plan(view: &View, key: &RunKey) -> Option<Chore> {
     let mut action = last_rite(run)?;
     let owner = view.owner_of(run);
     if let Some(owner) = &owner {
+        if owner.ledger().is_from_a_later_version() {
+            return None;
+        }
         let claim = owner.ledger().pipeline_runs.iter().find(|record| record.claimed_uid() == Some(&run.uid));
         if claim.map_or_else(|| could_claim(owner, run), |claim| !claim.status.has_ended()) {
             return None;
@@ -53,11 +56,13 @@ pub fn plan(view: &View, key: &RunKey) -> Option<Chore> {
             action = Action::Cancel;
         }
     }
-    let gone = || Gone::Owner(run.stamp.owner_kind, key.run.sibling(&run.stamp.owner), Some(run.stamp.key.clone()));
+    let gone = || {
+        Precondition::OwnerIsGone(run.stamp.owner_kind, key.run.sibling(&run.stamp.owner), Some(run.stamp.key.clone()))
+    };
     (view.worker(&key.cluster) == Some(&Health::Ready)).then(|| Chore {
         run: run.clone(),
         action,
-        if_gone: (owner.is_none() && !run.stamp.owner.is_empty()).then(gone),
+        precondition: (owner.is_none() && !run.stamp.owner.is_empty()).then(gone),
     })
 }
 

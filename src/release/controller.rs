@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 
+use super::admission_policies::{AdmissionPolicies, Part};
 use super::cleanup::Chore;
 use super::decide::Decider;
 use super::requests::{Answer, Request, RequestId};
@@ -19,21 +20,23 @@ use super::templates::{Source, Templates};
 use super::track::Attempt;
 use super::view::View;
 use super::world::{Topic, World};
-use super::writes::{Gone, Write, Written};
+use super::writes::{Precondition, Write, Written};
 use crate::api::{
-    BackupBucket, ClusterPlacementPolicy, Owner, PlacementPolicy, ReleaseAction, ReleaseCalendar, ReleaseEvent,
-    ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile, WorkerCluster,
+    BackupBucket, ClusterPlacementPolicy, DefinitionKind, DeploymentRecord, Owner, PlacementPolicy, ReleaseAction,
+    ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, ReleaseRevision, SchedulerWebhook, SchedulingProfile,
+    WorkerCluster,
 };
 use crate::fleet::{News, RunKey, Update};
+use crate::follower::Original;
 use crate::placement::{Question, QuestionId, Reply};
 use crate::runtime::agenda::Agenda;
 use crate::runtime::cache::Delta;
 use crate::runtime::client::ApiError;
-use crate::runtime::config::Notifications;
+use crate::runtime::config::Config;
 use crate::runtime::controller::Controller;
 use crate::runtime::events::{Notice, Severity};
 use crate::runtime::index::Index;
-use crate::runtime::object::{Key, Object};
+use crate::runtime::object::{Key, Object, Version};
 use crate::runtime::object_watch::Lookup;
 use crate::runtime::watch::Change;
 use crate::tekton::Run;
@@ -54,7 +57,13 @@ pub enum Input {
     Profiles(Change<SchedulingProfile>),
     Webhooks(Change<SchedulerWebhook>),
     Buckets(Change<BackupBucket>),
+    Revisions(Change<ReleaseRevision>),
+    RevisionSecrets(Change<Secret>),
+    Deployments(Change<DeploymentRecord>),
     Templates(Source, Lookup<Arc<Templates>>),
+    Followed(DefinitionKind, Result<Change<Original>, ApiError>),
+    /// Whether it has requests denied.
+    AdmissionPolicy(&'static str, Part, Lookup<bool>),
     Fleet(News),
     /// The end of a write or a chore.
     Done(Subject, Result<Written, ApiError>),
@@ -62,10 +71,23 @@ pub enum Input {
     Consulted(Subject, QuestionId, Result<Reply, String>),
 }
 
+impl Input {
+    /// For a controller without servers: nothing has been sealed, nothing is followed, and the admission policies are there.
+    pub(super) fn of_a_new_install() -> impl Iterator<Item = Self> {
+        fn none<T>() -> Change<T> {
+            Change::Listed(Vec::new(), Version(0))
+        }
+        let lists = [Self::Revisions(none()), Self::RevisionSecrets(none()), Self::Deployments(none())];
+        let policies =
+            AdmissionPolicies::objects().map(|(name, part)| Self::AdmissionPolicy(name, part, Lookup::Found(true)));
+        lists.into_iter().chain(DefinitionKind::ALL.map(|kind| Self::Followed(kind, Ok(none())))).chain(policies)
+    }
+}
+
 #[derive(Debug)]
 pub enum Job {
-    /// Only once live reads show that these are gone.
-    Write(Subject, Write, Vec<Gone>),
+    /// Only once live reads confirm these.
+    Write(Subject, Write, Vec<Precondition>),
     Send(Subject, Request),
     Consult(Subject, Question),
     /// A policy was asked to place something, with this result.
@@ -73,6 +95,8 @@ pub enum Job {
     CleanUp(RunKey, Chore),
     WatchTemplates(Source),
     UnwatchTemplates(Source),
+    WatchFollowed,
+    WatchAdmissionPolicies,
     /// A release or group before and after a change.
     Announce(Option<Owner>, Option<Owner>),
     Record(Owner, Notice),
@@ -129,6 +153,8 @@ pub struct Releases {
     topics: BTreeMap<Subject, BTreeSet<Topic>>,
     readers: Index<Topic, Subject>,
     sources: Sources,
+    /// Of the topics whose watches start when they are first read.
+    watched: BTreeSet<Topic>,
     /// Once the world has been synced, decisions go on while parts of it load.
     has_begun: bool,
     /// What the input being observed, or the decision being made, calls for besides.
@@ -185,7 +211,25 @@ impl Controller for Releases {
             }
             Input::Templates(source, lookup) => {
                 world.templates.entry(source.clone()).and_modify(|known| *known = lookup);
-                self.wake([Topic::Templates(source)]);
+                self.templates_changed(&source);
+            }
+            Input::Revisions(change) => {
+                world.revisions.objects.apply(change).iter().for_each(|delta| self.revision_changed(&delta.key.name))
+            }
+            Input::RevisionSecrets(change) => {
+                world.revisions.secrets.apply(change).iter().for_each(|delta| self.revision_changed(&delta.key.name))
+            }
+            Input::Deployments(change) => {
+                let deltas = world.deployments.apply(change);
+                self.wake(deltas.into_iter().map(|delta| Topic::Deployments(delta.key)));
+            }
+            Input::Followed(kind, news) => match world.followed.apply(kind, news) {
+                Some(namespaces) => self.wake(namespaces.into_iter().map(Topic::FollowedIn)),
+                None => self.wake([Topic::Followed]),
+            },
+            Input::AdmissionPolicy(name, part, lookup) => {
+                world.admission_policies.0.insert((name, part), lookup);
+                self.wake([Topic::AdmissionPolicies]);
             }
             Input::Fleet(news) => self.hear(news),
             Input::Done(subject, result) => {
@@ -254,8 +298,9 @@ impl Releases {
         Self { world: World { hub_id, default_cluster, ..World::default() }, ..Self::default() }
     }
 
-    pub fn with_sinks(mut self, sinks: Notifications) -> Self {
-        self.world.sinks = sinks;
+    pub fn with_config(mut self, config: &Config) -> Self {
+        (self.world.sinks, self.world.people) = (config.notifications.clone(), config.people.clone());
+        self.world.revisions.home.clone_from(&config.namespace.0);
         self
     }
 
@@ -279,6 +324,11 @@ impl Releases {
     /// A subject is woken by its own topics anyway, so a finished one needs no entry.
     fn subscribe(&mut self, subject: &Subject, mut topics: BTreeSet<Topic>) {
         topics.retain(|topic| Subject::of(topic).as_ref() != Some(subject));
+        for (topic, job) in
+            [(Topic::Followed, Job::WatchFollowed), (Topic::AdmissionPolicies, Job::WatchAdmissionPolicies)]
+        {
+            self.jobs.extend((topics.contains(&topic) && self.watched.insert(topic)).then_some(job));
+        }
         let before = self.topics.remove(subject).unwrap_or_default();
         self.readers.update(subject, before.difference(&topics).cloned(), topics.difference(&before).cloned());
         if !topics.is_empty() {
@@ -293,6 +343,16 @@ impl Releases {
             Written::Group(group) => world.groups.learn(group).map(|delta| self.group_changed(delta)),
             Written::Action(action) => world.actions.learn(action).map(|delta| self.action_changed(delta)),
             Written::Calendar(calendar) => world.calendars.learn(calendar).map(|delta| self.calendar_changed(delta)),
+            Written::Revision(revision, secret) => {
+                let name = revision.key().name.clone();
+                secret.and_then(|secret| world.revisions.secrets.learn(secret));
+                world.revisions.objects.learn(revision);
+                self.revision_changed(&name);
+                None
+            }
+            Written::Deployments(record) => {
+                world.deployments.learn(record).map(|delta| self.wake([Topic::Deployments(delta.key)]))
+            }
             Written::Run(cluster, run) => self.learn_run(&cluster, run),
             Written::Nothing => None,
         };
@@ -328,18 +388,32 @@ impl Releases {
         self.wake(topic);
         self.agenda.touch(Subject::Calendar(delta.key.clone()));
         let Adjustment { watch, unwatch } = self.sources.calendar_changed(&delta);
-        self.wake(watch.iter().chain(&unwatch).cloned().map(Topic::Templates));
         for source in unwatch {
             self.world.templates.remove(&source);
+            self.templates_changed(&source);
             self.jobs.push(Job::UnwatchTemplates(source));
         }
         for source in watch {
             self.world.templates.insert(source.clone(), Lookup::Loading);
+            self.templates_changed(&source);
             self.jobs.push(Job::WatchTemplates(source));
         }
         if delta.new.is_none() {
             self.jobs.push(Job::ForgetCalendar(delta.key));
         }
+    }
+
+    fn templates_changed(&mut self, source: &Source) {
+        for calendar in self.world.calendars_of_source.get(source).cloned().collect::<Vec<_>>() {
+            let topic = self.world.redefine(&calendar).then(|| Topic::Calendar(calendar.clone()));
+            self.wake(topic);
+            self.agenda.touch(Subject::Calendar(calendar));
+        }
+    }
+
+    fn revision_changed(&mut self, name: &str) {
+        self.world.revisions.refresh(name);
+        self.wake([Topic::Revision(name.to_owned())]);
     }
 
     /// A status that cannot be written cannot say so itself.

@@ -11,7 +11,7 @@ use super::slots::Stake;
 use super::track::{Attempt, Memory, Outbox};
 use super::view::View;
 use super::writes::Write;
-use super::{action_status, calendar_of, calendar_status, cleanup, group, notifications, plan};
+use super::{action_status, calendar_status, cleanup, group, notifications, plan};
 use crate::api::Ledger;
 use crate::fleet::RunKey;
 use crate::placement::Question;
@@ -83,23 +83,22 @@ struct Round<'a> {
 
 impl Round<'_> {
     fn release(&mut self, key: &Key) -> Option<Decision> {
-        let release = self.view.release(key)?;
-        let plan::Plan { mut status, errand, mut outbox } = plan::plan(self.view, release, self.memory, self.now)?;
-        let is_due = self.is_due(Difference::of_release(release.status.as_ref(), &status), &mut outbox);
-        if is_due && let Ok(calendar) = self.view.calendar(&calendar_of(release)) {
-            notifications::enqueue(release, &mut status, &calendar.spec.notify, self.now);
+        let release = self.view.release(key).filter(|release| !release.ledger().is_from_a_later_version())?;
+        if let Some(write) = plan::hold_if_recreated(release) {
+            return Some(self.conclude(Some(write), Outbox::default(), release.ledger()));
         }
-        let write = is_due.then(|| Write::release(release.clone(), status)).or(errand);
-        Some(self.conclude(
-            write.map(|write| Job::Write(self.subject.clone(), write, Vec::new())),
-            outbox,
-            release.ledger(),
-        ))
+        let plan::Plan { mut status, mut outbox } = plan::plan(self.view, release, self.memory, self.now)?;
+        let is_due = self.is_due(Difference::of_release(release.status.as_ref(), &status), &mut outbox);
+        if is_due {
+            let notify = plan::report_to(self.view, release, status.report_to.as_ref()).notify;
+            notifications::enqueue(release, &mut status, &notify, self.now);
+        }
+        Some(self.conclude(is_due.then(|| Write::release(release.clone(), status)), outbox, release.ledger()))
     }
 
     fn group(&mut self, key: &Key) -> Option<Decision> {
-        let group = self.view.group(key)?;
-        let group::Plan { status, if_gone, mut outbox } = group::plan(self.view, group, self.memory, self.now);
+        let group = self.view.group(key).filter(|group| !group.ledger().is_from_a_later_version())?;
+        let group::Plan { status, mut outbox } = group::plan(self.view, group, self.memory, self.now);
         let write = match status {
             Some(status) => {
                 let is_due = self.is_due(Difference::of_group(group.status.as_ref(), &status), &mut outbox);
@@ -107,7 +106,7 @@ impl Round<'_> {
             }
             None => Some(Write::DeleteGroup(group.clone())),
         };
-        Some(self.conclude(write.map(|write| Job::Write(self.subject.clone(), write, if_gone)), outbox, group.ledger()))
+        Some(self.conclude(write, outbox, group.ledger()))
     }
 
     fn action(&self, key: &Key) -> Option<Decision> {
@@ -116,17 +115,22 @@ impl Round<'_> {
         let job = Job::Write(
             self.subject.clone(),
             Write::Action(action.clone(), answer.status),
-            answer.if_gone.into_iter().collect(),
+            answer.precondition.into_iter().collect(),
         );
         Some(Decision { job: Some(job), ..Decision::default() })
     }
 
     fn calendar(&self, key: &Key) -> Option<Decision> {
         let calendar = self.view.calendar(key).ok()?;
-        let (status, wake_at) = calendar_status::plan(self.view, calendar, self.now);
-        let is_new = calendar.object.status.clone().unwrap_or_default() != status;
-        let job = is_new
-            .then(|| Job::Write(self.subject.clone(), Write::Calendar(calendar.object.clone(), status), Vec::new()));
+        let (object, definition) = (calendar.object().ok()?, calendar.definition);
+        let (status, wake_at) = calendar_status::plan(self.view, (object, calendar), self.now);
+        // Ahead of need, so that no release waits for it, and a burst of them does not all try to create it.
+        let is_unstored = status.revision.as_ref().is_some_and(|name| !self.view.revisions(name).has(name));
+        let write = match object.status.clone().unwrap_or_default() == status {
+            true => is_unstored.then(|| Write::CreateRevision(Box::new(definition.objects(self.view.home())))),
+            false => Some(Write::Calendar(object.clone(), status)),
+        };
+        let job = write.map(|write| Job::Write(self.subject.clone(), write, Vec::new()));
         Some(Decision { job, wake_at, ..Decision::default() })
     }
 
@@ -152,8 +156,10 @@ impl Round<'_> {
         !self.is_write_put_off
     }
 
-    /// Notes what is being sent, and forgets what no longer matters.
-    fn conclude(&mut self, job: Option<Job>, outbox: Outbox, stored: &Ledger) -> Decision {
+    /// Notes what is being sent, and forgets what no longer matters. The owner's `own` write goes before its errand.
+    fn conclude(&mut self, own: Option<Write>, outbox: Outbox, stored: &Ledger) -> Decision {
+        let write = own.map(|write| (write, outbox.preconditions)).or(outbox.errand.map(|write| (write, Vec::new())));
+        let job = write.map(|(write, preconditions)| Job::Write(self.subject.clone(), write, preconditions));
         outbox.requests.iter().for_each(|request| self.memory.exchanges.sent(request.id()));
         self.memory.exchanges.retain(&outbox.awaited);
         self.memory.in_a_ring_since = outbox.in_a_ring_since;

@@ -5,28 +5,31 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Resource;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::debug;
+use tracing::{debug, warn};
 
+use super::admission_policies::{AdmissionPolicies, Part, denies};
 use super::cleanup::Chore;
 use super::controller::{Job, Subject};
 use super::requests::{Answer, Request};
 use super::templates::{Source, Templates};
 use super::track::is_refusal;
-use super::writes::{Gone, Write};
+use super::writes::{Precondition, Write};
 use super::{Input, Releases, announce, send};
-use crate::api::{Owner, TemplateKind};
+use crate::api::{DefinitionKind, Owner, TemplateKind};
 use crate::fleet::{Links, RunKey};
 use crate::follower::Followers;
 use crate::placement::Webhooks;
 use crate::runtime::client::{Client, log_failure};
 use crate::runtime::controller::Executor;
 use crate::runtime::events::Recorder;
+use crate::runtime::feed;
 use crate::runtime::metrics::Metrics;
-use crate::runtime::object::Object;
+use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::{Lookup, Watcher};
 use crate::runtime::rush::Signal;
 use crate::runtime::turns::Turns;
@@ -46,6 +49,8 @@ pub struct ReleaseExecutor {
     metrics: Arc<Metrics>,
     inbox: mpsc::Sender<Input>,
     template_watches: BTreeMap<Source, AbortOnDropHandle<()>>,
+    /// Those that last as long as the executor.
+    other_watches: Vec<AbortOnDropHandle<()>>,
     renders: Turns,
     chores: Turns,
     rush: Signal,
@@ -56,7 +61,7 @@ pub struct ReleaseExecutor {
 impl Executor<Releases> for ReleaseExecutor {
     fn execute(&mut self, job: Job) -> Option<BoxFuture<'static, Input>> {
         match job {
-            Job::Write(subject, write, if_gone) => return Some(self.write(subject, write, if_gone)),
+            Job::Write(subject, write, preconditions) => return Some(self.write(subject, write, preconditions)),
             Job::Send(subject, request) => return Some(self.send(subject, request)),
             Job::Consult(subject, question) => {
                 let id = question.id;
@@ -70,6 +75,8 @@ impl Executor<Releases> for ReleaseExecutor {
             Job::CleanUp(key, chore) => return Some(self.clean_up(key, chore)),
             Job::WatchTemplates(source) => self.watch_templates(source),
             Job::UnwatchTemplates(source) => drop(self.template_watches.remove(&source)),
+            Job::WatchFollowed => self.watch_followed(),
+            Job::WatchAdmissionPolicies => self.watch_admission_policies(),
             Job::Record(owner, notice) => self.recorder.record(owner.object_ref(), notice),
             Job::CountQueue(cluster, length) => {
                 self.metrics.cluster(&cluster)?.queued_runs.set(length.try_into().unwrap_or(i64::MAX));
@@ -102,6 +109,7 @@ impl ReleaseExecutor {
             metrics,
             inbox,
             template_watches: BTreeMap::new(),
+            other_watches: Vec::new(),
             renders,
             chores,
             rush: Signal::default(),
@@ -117,10 +125,10 @@ impl ReleaseExecutor {
         Self { rush, ..self }
     }
 
-    fn write(&self, subject: Subject, write: Write, if_gone: Vec<Gone>) -> BoxFuture<'static, Input> {
+    fn write(&self, subject: Subject, write: Write, preconditions: Vec<Precondition>) -> BoxFuture<'static, Input> {
         let hub = self.hub.clone();
         async move {
-            let result = send::write(&hub, write, &if_gone).await;
+            let result = send::write(&hub, write, &preconditions).await;
             log_failure(&result, "store a decision", &subject);
             Input::Done(subject, result)
         }
@@ -175,7 +183,42 @@ impl ReleaseExecutor {
         })
     }
 
+    fn watch_followed(&mut self) {
+        let Some(followers) = &self.followers else { return };
+        for kind in DefinitionKind::ALL {
+            let inbox = self.inbox.clone();
+            let deliver = move |news| {
+                let inbox = inbox.clone();
+                async move { feed::deliver(&inbox, Input::Followed(kind, news)).await }
+            };
+            self.other_watches
+                .push(AbortOnDropHandle::new(tokio::spawn(followers.clone().watch_definitions(kind, deliver))));
+        }
+    }
+
+    fn watch_admission_policies(&mut self) {
+        for (name, part) in AdmissionPolicies::objects() {
+            let (key, inbox, input) = (Key::cluster_scoped(name), self.inbox.clone(), Input::AdmissionPolicy);
+            self.other_watches.push(match part {
+                Part::ValidatingAdmissionPolicy => {
+                    self.watcher.watch_one::<ValidatingAdmissionPolicy, _>(&key, inbox, move |it| {
+                        input(name, part, it.map(|_| true))
+                    })
+                }
+                Part::ValidatingAdmissionPolicyBinding => {
+                    self.watcher.watch_one(&key, inbox, move |it| input(name, part, it.map(|it: Arc<_>| denies(&it))))
+                }
+            });
+        }
+    }
+
     fn announce(&self, old: Option<Owner>, new: Option<Owner>) {
+        if let Some((new, notice)) =
+            new.as_ref().and_then(|new| Some((new, announce::later_version(old.as_ref(), new)?)))
+        {
+            warn!(namespace = new.meta().namespace, name = new.meta().name, "{}", notice.message);
+            self.recorder.record(new.object_ref(), notice);
+        }
         announce::count(&self.metrics, old.as_ref(), new.as_ref());
         if let Some((old, new)) = old.zip(new).filter(|(old, new)| old.meta().uid == new.meta().uid) {
             announce::count_attempts(&self.metrics, &old, &new);

@@ -9,9 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::order::{Aim, Order};
+use super::track::Consent;
 use super::view::{Calendar, View};
-use super::wait::{Blocked, Gate, Reason, list, wait_if};
-use crate::api::{Approval, Ledger, Mode, Moment, ReleaseEvent, ReleaseFreeze, Stage, labels};
+use super::wait::{Gate, Reason, list, wait_if};
+use crate::api::{Ledger, Mode, Moment, ReleaseEvent, ReleaseFreeze, Stage, labels};
 use crate::calendar::{Closure, Offset, Place, Timetable, selects, stops};
 use crate::fleet::{Health, RunKey};
 
@@ -21,6 +22,7 @@ pub struct Departure<'a> {
     pub calendar: Calendar<'a>,
     pub stage: &'a Stage,
     pub order: &'a Order,
+    pub consent: &'a Consent,
     pub ledger: &'a Ledger,
     /// The `status.time` that the stage's offset counts from.
     pub time: Timestamp,
@@ -69,20 +71,17 @@ impl Departure<'_> {
     }
 
     fn is_approved(&self) -> Gate {
-        wait_if(needs_approval(self.stage, self.order, self.ledger), || {
-            let stage = &self.stage.name;
-            let cluster = match self.order.brief().map(|brief| (brief, self.ledger.placement(stage))) {
-                Some((brief, Some(placement))) if brief.mode == Mode::Duplicate => {
-                    list(placement.clusters.iter().map(|share| share.cluster.as_str()))
-                }
-                Some((brief, _)) => format!("the choice of {}", brief.policy.title),
-                None => self.order.run.cluster.clone(),
-            };
-            Reason::Approval.because(format!(
-                "stage {stage} on {cluster} needs an Approve with the digest {}",
-                self.order.stamp.digest
-            ))
-        })
+        let stage = &self.stage.name;
+        self.consent.can_be_trusted(self.view)?;
+        let Consent::Wanted(request) = self.consent else { return Ok(()) };
+        let cluster = match self.order.brief().map(|brief| (brief, self.ledger.placement(stage))) {
+            Some((brief, Some(placement))) if brief.mode == Mode::Duplicate => {
+                list(placement.clusters.iter().map(|share| share.cluster.as_str()))
+            }
+            Some((brief, _)) => format!("the choice of {}", brief.policy.title),
+            None => self.order.run.cluster.clone(),
+        };
+        Err(Reason::Approval.because(format!("stage {stage} on {cluster} {request}")))
     }
 }
 
@@ -126,10 +125,6 @@ impl<'a> Freezes<'a> {
     }
 }
 
-pub fn needs_approval(stage: &Stage, order: &Order, ledger: &Ledger) -> bool {
-    stage.approval == Approval::Required && !ledger.is_approved(&order.stamp.digest)
-}
-
 pub fn is_open(timetable: &Timetable, now: Timestamp) -> Gate {
     let why = match timetable.closure(now) {
         None => return Ok(()),
@@ -150,7 +145,7 @@ pub fn is_not_paused(release: &ReleaseEvent, calendar: Calendar) -> Gate {
     wait_if(release.spec.paused, || {
         Reason::Paused.because(format!("release {release_name} is paused: set its spec.paused to false to go on"))
     })?;
-    wait_if(calendar.spec.paused, || {
+    wait_if(calendar.live().is_ok_and(|live| live.paused), || {
         Reason::CalendarPaused
             .because(format!("calendar {calendar_name} is paused: set its spec.paused to false to go on"))
     })
@@ -159,12 +154,17 @@ pub fn is_not_paused(release: &ReleaseEvent, calendar: Calendar) -> Gate {
 /// A snapshot is older than the workers, so a stage that it shows as still to come may have run.
 pub fn is_not_held(release: &ReleaseEvent) -> Gate {
     wait_if(release.labels().contains_key(labels::HELD), || {
-        Reason::Held.because(format!(
-            "release {} was restored from a snapshot, and its next stage may have run since: check, and Skip it if so; \
-             then remove the label {} to go on",
-            release.name_any(),
-            labels::HELD
-        ))
+        let (name, label) = (release.name_any(), labels::HELD);
+        Reason::Held.because(match release.is_recreated() && !release.ledger().has_started() {
+            true => format!(
+                "release {name} was restored without its status, and may have run already: delete it, or remove the \
+                 label {label} to run it from its first stage"
+            ),
+            false => format!(
+                "release {name} was restored from a snapshot, and its next stage may have run since: check, and Skip it \
+                 if so; then remove the label {label} to go on"
+            ),
+        })
     })
 }
 
@@ -207,12 +207,6 @@ pub fn worker_is_ready(view: &View, order: &Order) -> Gate {
             "no worker is called {cluster:?}, as {by} says: register it or correct the name; `kubectl get workers` lists them"
         ))),
     }
-}
-
-/// Shows the digest on any wait before a gated stage, so that it can be approved ahead of its time.
-pub fn offering_approval(blocked: Blocked, stage: &Stage, order: Option<&Order>, ledger: &Ledger) -> Blocked {
-    let digest = order.filter(|order| needs_approval(stage, order, ledger)).map(|order| order.stamp.digest.clone());
-    blocked.with(|waiting| waiting.digest = digest)
 }
 
 pub fn local(timetable: &Timetable, time: Timestamp) -> String {

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::api::{
-    Ledger, Phase, Placement, ReleaseCalendarSpec, ReleaseEvent, RunPolicy, RunRecord, RunStatus, Stage, Verb,
+    ApprovalRecord, Ledger, Param, Phase, Placement, ReleaseEvent, ReleaseGroup, RunPolicy, RunRecord, RunStatus,
+    Stage, Verb, labels, params_after,
 };
 use crate::placement::count;
 use crate::tekton::Stamp;
@@ -28,8 +30,23 @@ pub const UNSCHEDULABLE: &str = "Unschedulable";
 pub const FAILED_OVER: &str = "FailedOver";
 /// The reason of an attempt that a person skipped while its worker was out of reach.
 pub const LEFT_BEHIND: &str = "LeftBehind";
+/// The reason of an attempt whose release was deleted while its worker was not registered. Its run is left alone.
+pub const ORPHANED: &str = "Orphaned";
+/// The reason of an attempt that an approver turned down.
+pub const REJECTED: &str = "Rejected";
+/// The reason of an attempt that was not approved within its policy's `timeout`.
+pub const APPROVAL_TIMED_OUT: &str = "ApprovalTimedOut";
+/// The reason of a rollback that needs `_previous` where nothing was deployed before.
+pub const NOTHING_TO_RESTORE: &str = "NothingToRestore";
+/// The reason of a rollback that can no longer start, since its release is being deleted.
+pub const ROLLBACK_LOST: &str = "RollbackLost";
 
 impl RunRecord {
+    /// By the hub's clock. Records of format 1 have only the worker's.
+    pub(super) fn seen_to_end(&self) -> Option<&Time> {
+        self.observed_time.as_ref().or(self.completion_time.as_ref())
+    }
+
     /// Whether it may have changed anything on its worker.
     pub(super) fn may_have_run(&self) -> bool {
         self.uid.is_some() && ![REPLACED, WITHDRAWN, UNSCHEDULABLE].iter().any(|reason| self.has_reason(reason))
@@ -135,7 +152,7 @@ impl Ledger {
 
     /// When the stage before the next one completed.
     pub(super) fn last_completion(&self) -> Option<Timestamp> {
-        self.done_records().filter_map(|record| Some(record.completion_time.as_ref()?.0)).max()
+        self.done_records().filter_map(|record| Some(record.seen_to_end()?.0)).max()
     }
 
     /// The last attempt at the last stage, or at one of its runs, if it is unresolved.
@@ -175,9 +192,40 @@ impl Ledger {
         self.applied(Verb::Expedite).next().is_some()
     }
 
-    /// The digest covers the stage, so an approval holds for that stage alone.
-    pub(super) fn is_approved(&self, digest: &str) -> bool {
-        self.applied(Verb::Approve).any(|approval| approval.digest.as_deref() == Some(digest))
+    pub(super) fn approval(&self, gate: &str) -> Option<&ApprovalRecord> {
+        self.approvals.iter().find(|approval| approval.gate == gate)
+    }
+
+    /// It takes the place of the last at its gate.
+    pub(super) fn set_approval(&mut self, approval: ApprovalRecord) {
+        self.approvals.retain(|earlier| earlier.gate != approval.gate);
+        self.approvals.push(approval);
+    }
+
+    /// `why` completes "it is void, as".
+    pub(super) fn void_approvals(&mut self, why: &str) {
+        self.approvals.iter_mut().for_each(|approval| approval.void(why));
+        self.awaiting_approval_since = None;
+    }
+
+    /// The attempt that a rollback of `stage` on `cluster` undoes.
+    pub(super) fn last_run_on(&self, stage: &str, cluster: &str) -> Option<&RunRecord> {
+        let mut runs = self.pipeline_runs.iter().filter(|record| !record.is_rollback() && record.may_have_run());
+        runs.rfind(|record| record.pipeline == stage && record.cluster == cluster && !record.shared)
+    }
+}
+
+impl ApprovalRecord {
+    /// The first cause stays.
+    pub(super) fn void(&mut self, why: &str) {
+        self.voided.get_or_insert_with(|| why.to_owned());
+    }
+}
+
+impl ReleaseGroup {
+    /// The member whose params one of its runs had. Records of format 1 do not say.
+    pub(super) fn leader_of<'a>(&'a self, record: &'a RunRecord) -> Option<&'a String> {
+        record.leader.as_ref().or_else(|| self.status.as_ref()?.leader.as_ref())
     }
 }
 
@@ -187,19 +235,36 @@ impl ReleaseEvent {
         stage.run_policy == RunPolicy::LeaderOnly && self.group().is_some()
     }
 
-    pub(super) fn own_stages<'a>(&self, calendar: &'a ReleaseCalendarSpec) -> impl Iterator<Item = &'a Stage> {
-        calendar.pipelines.iter().filter(|stage| !self.shares(stage))
+    pub(super) fn own_stages<'a>(&self, stages: &'a [Stage]) -> impl Iterator<Item = &'a Stage> {
+        stages.iter().filter(|stage| !self.shares(stage))
+    }
+
+    pub(super) fn amendment_count(&self) -> i32 {
+        self.amendments().len().try_into().unwrap_or(i32::MAX)
+    }
+
+    /// Its own params as they were for one attempt.
+    pub(super) fn params_of(&self, attempt: &RunRecord) -> Vec<&Param> {
+        let all = self.amendments();
+        params_after(&self.spec.params, all.get(..count(attempt.amendment)).unwrap_or(all))
+    }
+
+    /// A run of it may start: if it is exported and created again, that shows, and if it is deleted, it stays.
+    pub(super) fn is_protected(&self) -> bool {
+        // No finalizer can be added once deletion has begun.
+        self.is_marked() && (self.has_finalizer(labels::RELEASE_FINALIZER) || self.is_deleting())
+    }
+
+    pub(super) fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
     }
 
     /// A leader gets here before it is `Completed`, if shared stages follow its own.
-    pub(super) fn has_completed_own_stages(&self, calendar: &ReleaseCalendarSpec) -> bool {
+    pub(super) fn has_completed_own_stages(&self, stages: &[Stage]) -> bool {
         let ledger = self.ledger();
         match self.phase() {
             Phase::Completed => !ledger.is_rolled_back(),
-            _ => {
-                self.own_stages(calendar).next().is_some()
-                    && self.own_stages(calendar).all(|stage| ledger.is_done(stage))
-            }
+            _ => self.own_stages(stages).next().is_some() && self.own_stages(stages).all(|stage| ledger.is_done(stage)),
         }
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::api::{ReleaseEvent, ReleaseGroup};
+use crate::api::{DeploymentRecord, ReleaseEvent, ReleaseGroup};
 use crate::runtime::object::{Key, Object, Version};
 use crate::tekton::Run;
 
@@ -18,6 +18,11 @@ impl Line {
     pub fn of(release: &ReleaseEvent) -> Self {
         let stored = release.status.as_ref().map(|status| status.release_name.clone()).filter(|name| !name.is_empty());
         Self { calendar: calendar_of(release), name: stored.unwrap_or_else(|| release_name(release)) }
+    }
+
+    /// Of its `DeploymentRecord`.
+    pub fn record_key(&self) -> Key {
+        self.calendar.sibling(&DeploymentRecord::name_for(&self.calendar.name, &self.name))
     }
 
     pub fn of_run(run: &Run) -> Self {

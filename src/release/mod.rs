@@ -1,12 +1,14 @@
 //! Releases, from the first sight of a `ReleaseEvent` to the removal of its last finalizer.
 //!
 //! Start at [`plan`], which decides a release's next step, and [`group`], which does so for the
-//! stages that releases share. Both read a [`view::View`], check [`gates`], and run their stages on a
-//! [`track`]. The [`Releases`] controller calls them when something that they read has changed, and
+//! stages that releases share. Both read a [`view::View`] and are a [`stage_owner`], which checks [`gates`] and runs
+//! stages on a [`track`]. What they run is a [`definition`]. The [`Releases`] controller calls them when something that they read has changed, and
 //! [`execute`] sends what they ask for.
 
 mod action_status;
+mod admission_policies;
 mod announce;
+mod approval_rules;
 #[cfg(feature = "sandbox")]
 mod benchmark;
 mod brief;
@@ -14,10 +16,14 @@ mod calendar_status;
 mod cleanup;
 mod controller;
 mod decide;
+mod definition;
+mod deployments;
+mod difference;
 mod execute;
 mod gates;
 mod group;
 mod history;
+mod inspection;
 mod line;
 mod notifications;
 mod order;
@@ -27,14 +33,18 @@ mod params;
 mod plan;
 pub mod preview;
 mod requests;
+mod revisions;
 mod send;
 mod slots;
 mod sources;
+mod stage_owner;
 mod templates;
 mod tone;
 mod track;
+mod upgrade;
 mod view;
 mod wait;
+mod worker_params;
 mod world;
 mod writes;
 

@@ -5,22 +5,19 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::brief::Brief;
-use super::line::{Line, Rank};
-use super::params::{PREVIOUS, Scope, own_values};
-use super::sources::MAX_PER_NAMESPACE;
-use super::templates::{Source, Templates};
-use super::view::{Calendar, View};
+use super::params::{PREVIOUS, Scope};
+use super::view::Calendar;
 use super::wait::{Blocked, Gate, Reason};
-use crate::api::Stage;
 use crate::api::names::{Digest, slug, unique};
+use crate::api::{OwnerKind, ReleaseRevision, Stage};
 use crate::fleet::RunKey;
+use crate::follower::Approved;
 use crate::runtime::object::Object;
-use crate::runtime::object_watch::Lookup;
 use crate::tekton::{self, Manifest, Stamp};
 use crate::template::{Param, Params, Template};
 
 /// Hex digits of a digest. At 128 bits, nobody can craft two orders that share an approval.
-const DIGEST_LENGTH: usize = 32;
+pub const DIGEST_LENGTH: usize = 32;
 
 /// The planner fixes an order; rendering it is left to the executor, so that a slow template holds
 /// up no decision.
@@ -33,8 +30,20 @@ pub struct Order {
     pub aim: Aim,
     /// It undoes a stage whose policy disables followers.
     pub undoes_alone: bool,
+    pub origin: Origin,
+    /// Present if an approval covers it: the followed definitions that were approved, if there are any.
+    pub approval: Option<Option<Arc<ReleaseRevision>>>,
     recipe: Arc<Recipe>,
     params: Arc<Params>,
+}
+
+/// Where its params come from, as its record says.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// `None` until the owner is sealed.
+    pub revision: Option<String>,
+    pub amendment: i32,
+    pub leader: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,8 +61,13 @@ pub enum Recipe {
 }
 
 impl Order {
-    /// `stamp` is complete but for its cluster and digest, which are filled in here.
-    pub fn new(view: &View, scope: &Scope, recipe: Recipe, aim: Aim, mut stamp: Stamp) -> Result<Self, Blocked> {
+    /// `stamp` is complete but for its cluster and digest, which are filled in here. `previous` gives `_previous`.
+    pub fn new(
+        scope: &Scope,
+        (recipe, aim, mut stamp): (Recipe, Aim, Stamp),
+        revision: Option<String>,
+        previous: impl FnOnce() -> Result<Option<Param>, Blocked>,
+    ) -> Result<Self, Blocked> {
         let (cluster, target) = match &aim {
             Aim::Named { cluster, .. } => (cluster.as_str(), cluster),
             Aim::Placed(brief) => ("", &brief.target),
@@ -65,18 +79,23 @@ impl Order {
                 params.values().try_for_each(is_available)?;
             }
             // Only where it is used, so that an earlier release's end outdates no other run.
-            Recipe::Template(template) if template.source().contains(PREVIOUS) => params.extend(previous(view, scope)),
+            Recipe::Template(template) if template.source().contains(PREVIOUS) => {
+                params.extend(previous()?.map(|values| (PREVIOUS.to_owned(), values)));
+            }
             Recipe::Template(_) => {}
         }
         stamp.cluster = cluster.to_owned();
         stamp.digest = digest(&stamp, target, &recipe, &params);
         let run = RunKey::new(&stamp.cluster, scope.release.key().sibling(&run_name(&stamp)));
+        let leader = scope.release.metadata.name.clone().filter(|_| stamp.owner_kind == OwnerKind::Group);
         Ok(Self {
             run,
             stamp,
             replicas: None,
             aim,
             undoes_alone: false,
+            origin: Origin { revision, amendment: scope.amendment, leader },
+            approval: None,
             recipe: Arc::new(recipe),
             params: Arc::new(params),
         })
@@ -86,6 +105,37 @@ impl Order {
     pub fn for_run(&self, stamp: Stamp, replicas: Option<i32>) -> Self {
         let run = RunKey::new(&stamp.cluster, self.run.run.sibling(&run_name(&stamp)));
         Self { run, stamp, replicas, ..self.clone() }
+    }
+
+    /// The order as an approval covers it. A run that was made from other definitions is then out of date.
+    pub fn approved_with(&self, followers: Option<Arc<ReleaseRevision>>) -> Self {
+        let mut order = self.clone();
+        if let Some(followers) = &followers {
+            order.stamp.digest = Digest::of(&[&self.stamp.digest, &followers.key().name]);
+            order.stamp.digest.truncate(DIGEST_LENGTH);
+        }
+        Self { approval: Some(followers), ..order }
+    }
+
+    pub fn approved(&self) -> Option<Approved<'_>> {
+        let definitions = self.approval.as_ref()?.as_ref().map_or(&[][..], |revision| &revision.spec.followers);
+        Some(Approved { definitions, allows_others: self.stamp.rollback.is_some() })
+    }
+
+    pub fn takes_followers(&self) -> bool {
+        !self.undoes_alone && self.brief().is_none_or(|brief| !brief.policy.spec.disable_follower_scheduling)
+    }
+
+    pub fn has_a_template(&self) -> bool {
+        matches!(*self.recipe, Recipe::Template(_))
+    }
+
+    pub fn reads_previous(&self) -> bool {
+        matches!(&*self.recipe, Recipe::Template(template) if template.source().contains(PREVIOUS))
+    }
+
+    pub fn has_previous(&self) -> bool {
+        self.params.contains_key(PREVIOUS)
     }
 
     pub fn brief(&self) -> Option<&Arc<Brief>> {
@@ -107,7 +157,7 @@ impl Order {
         let numbers =
             several.into_iter().flat_map(|(replica, replicas)| [("_replica", replica), ("_replicas", replicas)]);
         let mut own = vec![("tekton_id", cluster.clone())];
-        own.extend(matches!(*self.recipe, Recipe::Template(_)).then(|| ("_tekton_id", cluster.clone())));
+        own.extend(self.has_a_template().then(|| ("_tekton_id", cluster.clone())));
         own.extend(numbers.map(|(name, number)| (name, number.to_string())));
         params.extend(own.into_iter().map(|(name, value)| (name.to_owned(), Param::Text(value))));
         params
@@ -127,57 +177,16 @@ impl Order {
 }
 
 impl Recipe {
-    pub fn of_stage(view: &View, calendar: Calendar, stage: &Stage) -> Result<Self, Blocked> {
+    pub fn of_stage(calendar: Calendar, stage: &Stage) -> Result<Self, Blocked> {
         match &stage.pipeline_ref {
             Some(pipeline) => Ok(Self::Pipeline(pipeline.name.clone())),
-            None => Self::template(view, calendar, &stage.name),
+            None => Self::template(calendar, &stage.name),
         }
     }
 
-    pub fn template(view: &View, calendar: Calendar, name: &str) -> Result<Self, Blocked> {
-        let (source, templates) = templates_of(view, calendar)?;
-        match templates.get(name) {
-            Some(Ok(template)) => Ok(Self::Template(template.clone())),
-            Some(Err(error)) => Err(Reason::TemplateError.because(error)),
-            None => Err(Reason::TemplateNotFound
-                .because(format!("{source} has no template for {name}: add the key {name} or {name}.yaml"))),
-        }
+    pub fn template(calendar: Calendar, name: &str) -> Result<Self, Blocked> {
+        calendar.definition.template(name).cloned().map(Self::Template)
     }
-}
-
-/// The calendar's templates, if it may use them.
-pub fn templates_of<'a>(view: &View<'a>, calendar: Calendar) -> Result<(Source, &'a Templates), Blocked> {
-    let not_found = |message: String| Reason::TemplateNotFound.because(message);
-    let source = Source::of(calendar.object)
-        .ok_or_else(|| not_found("a template is needed: set the calendar's templateRef".to_owned()))?;
-    let is_foreign = calendar.object.key().namespace != source.key.namespace;
-    let too_many = || {
-        not_found(format!("the calendars of one namespace may use {MAX_PER_NAMESPACE} template objects: merge some"))
-    };
-    let templates = match view.templates(&source).ok_or_else(too_many)? {
-        Lookup::Found(templates) if templates.is_shared || !is_foreign => templates,
-        Lookup::Loading => return Err(Blocked::Unsure),
-        Lookup::Unreadable(error) => return Err(not_found(format!("the hub cannot read {source}: {error}"))),
-        // One message for both, so that a tenant cannot probe for another's objects.
-        _ if is_foreign => {
-            return Err(not_found(format!(
-                "{source} does not exist, or is not labelled yardmaster.dev/shared: \"true\""
-            )));
-        }
-        _ => {
-            return Err(not_found(format!(
-                "{source} does not exist: create it, or correct the calendar's templateRef"
-            )));
-        }
-    };
-    Ok((source, templates))
-}
-
-/// The params and results of the last release of this name that completed and still stands.
-fn previous(view: &View, scope: &Scope) -> Option<(String, Param)> {
-    let (line, rank) = (Line::of(scope.release), Rank::of(scope.release));
-    let last = view.older(&line, &rank).find(|older| older.stands())?;
-    Some((PREVIOUS.to_owned(), Param::Map(own_values(last))))
 }
 
 /// The same attempt always has the same name, so that creating it twice makes one run. The round is
@@ -208,7 +217,7 @@ fn is_available(param: &Param) -> Gate {
 fn digest(stamp: &Stamp, target: &str, recipe: &Recipe, params: &Params) -> String {
     let (kind, text) = match recipe {
         Recipe::Pipeline(name) => ("pipeline", name.as_str()),
-        Recipe::Template(template) => ("template", template.source()),
+        Recipe::Template(template) => ("template", &**template.source()),
     };
     let params: Value = params.iter().map(|(name, param)| (name.clone(), to_json(param))).collect();
     let mut digest = Digest::of(&[&stamp.key, &stamp.stage, stamp.pipeline(), target, kind, text, &params.to_string()]);

@@ -1,12 +1,17 @@
 //! A release as people ask about it: does it need anyone, and how far has it got.
 
+mod changes;
+mod definition;
+
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::params::cluster_keys;
+pub use self::changes::{approved_stage, calendar_news, changed_lines, creator, other_authors};
+pub use self::definition::{Definition, calendar_change, inherited_params, is_observed, latest_revision};
 use super::plan::{FINISHED, ROLLED_BACK};
-use super::wait::{Reason, is_routine};
+use super::wait::{Reason, is_routine, is_stall};
+use super::worker_params::cluster_keys;
 use crate::api::{Ledger, Mode, Phase, ReleaseCalendar, ReleaseEvent, RunRecord, RunStatus, Waiting};
 use crate::runtime::conditions::{self, READY};
 
@@ -68,6 +73,16 @@ pub fn needs_mending(wait: &Waiting) -> bool {
     !is_routine(wait) && !passing.iter().any(|reason| reason.is(wait))
 }
 
+/// Whether its status is of its last edit.
+pub fn status_is_current(release: &ReleaseEvent) -> bool {
+    release.status.as_ref().and_then(|status| status.observed_generation) == release.metadata.generation
+}
+
+/// Whether waiting for it is of no use, until a person changes something.
+pub fn needs_an_edit(release: &ReleaseEvent) -> bool {
+    !release.phase().is_finished() && status_is_current(release) && release.waiting().is_some_and(is_stall)
+}
+
 /// The reason of its `RolledBack` condition.
 pub fn rollback(release: &ReleaseEvent) -> Option<&str> {
     Some(&conditions::find(&release.status.as_ref()?.conditions, ROLLED_BACK)?.reason)
@@ -95,11 +110,11 @@ pub fn finished_at(release: &ReleaseEvent) -> Option<Timestamp> {
     (release.is_settled() && finished.status == "True").then_some(finished.last_transition_time.0)
 }
 
-/// The calendar's stages, and any that ran and that it has lost since.
+/// The stages that ran, and those of its [`Definition`] that are still to come.
 pub fn stages<'a>(release: &'a ReleaseEvent, calendar: Option<&'a ReleaseCalendar>) -> Vec<StageView<'a>> {
     let (ledger, current) = (release.ledger(), release.status.as_ref().and_then(|status| status.stage.as_deref()));
-    let planned =
-        calendar.filter(|_| release.phase() != Phase::Completed).into_iter().flat_map(|it| &it.spec.pipelines);
+    let definition = Definition::of(release, calendar);
+    let planned = definition.filter(|_| release.phase() != Phase::Completed).into_iter().flat_map(|it| it.stages);
     let names = ledger.pipeline_runs.iter().map(RunRecord::stage).chain(current).chain(planned.map(|it| &*it.name));
     let mut seen = BTreeSet::new();
     let view = |name: &'a str| {
@@ -108,8 +123,8 @@ pub fn stages<'a>(release: &'a ReleaseEvent, calendar: Option<&'a ReleaseCalenda
         let ran_on = records.iter().map(|record| record.cluster.clone()).filter(|name| !name.is_empty());
         let mut clusters: BTreeSet<_> = ran_on.collect();
         match state {
-            StageState::Waiting | StageState::Ahead if is_shared(release, calendar, name) => {}
-            StageState::Waiting | StageState::Ahead => clusters.extend(destination(release, calendar, name, ledger)),
+            StageState::Waiting | StageState::Ahead if is_shared(release, definition, name) => {}
+            StageState::Waiting | StageState::Ahead => clusters.extend(destination(release, definition, name, ledger)),
             _ => clusters.extend(placed(ledger, name)),
         }
         let clusters = Vec::from_iter(clusters);
@@ -137,23 +152,22 @@ fn stage_state(release: &ReleaseEvent, name: &str, records: &[&RunRecord], is_cu
 }
 
 /// Whether its group runs the stage, with the leader's params.
-pub fn is_shared(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, stage: &str) -> bool {
-    calendar.iter().flat_map(|it| &it.spec.pipelines).any(|it| it.name == stage && release.shares(it))
+pub fn is_shared(release: &ReleaseEvent, definition: Option<Definition>, stage: &str) -> bool {
+    definition.and_then(|definition| definition.stage(stage)).is_some_and(|stage| release.shares(stage))
 }
 
 /// Where a stage's next run would go, by the release's params. `ledger` is that of whoever runs the stage.
 /// Empty for the hub's default worker.
 pub fn destination(
     release: &ReleaseEvent,
-    calendar: Option<&ReleaseCalendar>,
+    definition: Option<Definition>,
     stage: &str,
     ledger: &Ledger,
 ) -> Vec<String> {
-    let params =
-        || release.spec.params.iter().chain(calendar.iter().flat_map(|it| &it.spec.params).map(|it| &it.param));
+    let params = [release.params(), inherited_params(release, definition)].concat();
     // Those of a single run may be those of its last attempt.
     let has_a_set = ledger.placement(stage).is_some_and(|placement| placement.mode != Mode::Single);
-    match cluster_keys(stage).into_iter().find_map(|key| params().find(|param| param.name == key)) {
+    match cluster_keys(stage).into_iter().find_map(|key| params.iter().find(|param| param.name == key)) {
         _ if ledger.rollout(stage).is_some() => placed(ledger, stage),
         Some(chosen) if !chosen.name.starts_with("_placement") => vec![chosen.value.clone()],
         Some(_) if has_a_set => placed(ledger, stage),
@@ -168,11 +182,26 @@ fn placed(ledger: &Ledger, stage: &str) -> Vec<String> {
 /// The command that a person would most likely want next.
 pub fn next_command(release: &ReleaseEvent) -> Option<String> {
     let verb = match (Standing::of(release), release.waiting()) {
+        (_, Some(wait)) if needs_an_edit(release) => return amendment_for(release, wait),
         (Standing::Approval, _) => "approve",
         (_, Some(wait)) if Reason::Paused.is(wait) || Reason::Held.is(wait) => "resume",
         (Standing::Failed, _) => "logs",
         _ => return None,
     };
+    command(release, verb)
+}
+
+/// `None` if the cause lies in neither the params nor what was sealed of the calendar.
+fn amendment_for(release: &ReleaseEvent, wait: &Waiting) -> Option<String> {
+    let is_among = |reasons: &[Reason]| reasons.iter().any(|reason| reason.is(wait));
+    let may_be_a_param =
+        is_among(&[Reason::InvalidParams, Reason::TemplateError, Reason::ResultTooLarge, Reason::NoCluster]);
+    let may_be_the_calendar = may_be_a_param || is_among(&[Reason::InvalidCalendar, Reason::InvalidRunAfter]);
+    let latest = calendar_news(release).and_then(|(_, amend)| amend).filter(|_| may_be_the_calendar);
+    latest.or(command(release, "amend").filter(|_| may_be_a_param).map(|amend| amend + " -p NAME=VALUE"))
+}
+
+fn command(release: &ReleaseEvent, verb: &str) -> Option<String> {
     Some(format!(
         "yardmaster release {verb} -n {} {}",
         release.metadata.namespace.as_ref()?,
@@ -197,6 +226,12 @@ pub fn outcome(record: &RunRecord) -> String {
     }
 }
 
+/// Why an attempt has ended with no PipelineRun, such as a rejection or a rollback with nothing to restore.
+pub fn why_no_run(record: &RunRecord) -> Option<String> {
+    let reason = record.reason.as_ref().filter(|_| record.uid.is_none() && record.status.has_ended())?;
+    Some(record.message.as_ref().map_or(reason.clone(), |message| format!("{reason}: {message}")))
+}
+
 /// So far, if it has not ended.
 pub fn took(record: &RunRecord, now: Timestamp) -> Option<String> {
     let end = record.completion_time.as_ref().map(|time| time.0).or((!record.status.has_ended()).then_some(now));
@@ -218,6 +253,25 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn an_amendment_is_suggested_only_where_it_can_help() {
+        let changed = json!({"revision": "new", "pipelines": []});
+        let cases = [
+            ("TemplateError", 2, Value::Null, Some("amend -n team cart -p NAME=VALUE")),
+            ("TemplateError", 2, changed.clone(), Some("amend -n team cart --latest-calendar")),
+            ("TemplateError", 1, Value::Null, None),
+            ("RunConflict", 2, changed, None),
+        ];
+        for (reason, seen, changed, expected) in cases {
+            let waiting = json!({"reason": reason, "message": ""});
+            let status = json!({"observedGeneration": seen, "waiting": waiting, "calendarChanged": changed});
+            let metadata = json!({"name": "cart", "namespace": "team", "generation": 2});
+            let release = json!({"metadata": metadata, "spec": {"calendar": "shop"}, "status": status});
+            let found = next_command(&serde_json::from_value(release).unwrap());
+            assert_eq!(found, expected.map(|rest| format!("yardmaster release {rest}")), "{status}");
+        }
+    }
 
     #[test]
     fn a_release_is_told_apart_by_whether_it_needs_anyone() {

@@ -46,7 +46,7 @@ impl Difference {
             stored,
             planned,
             |it| &it.ledger,
-            |it| (essence(&it.ledger, it.phase), it.leader.clone(), it.members.clone()),
+            |it| (essence(&it.ledger, it.phase), it.leader.clone(), it.members.clone(), it.member_amendments.clone()),
         )
     }
 
@@ -78,13 +78,14 @@ impl Difference {
     }
 }
 
-/// Claims, placements, moves, actions and ends.
+/// Claims, seals, approvals, placements, moves, actions and ends.
 fn essence(ledger: &Ledger, phase: Phase) -> impl PartialEq + use<> {
     (
         ledger.pipeline_runs.len(),
         ledger.placements.iter().map(|placement| (placement.decisions, placement.clusters.clone())).collect::<Vec<_>>(),
         ledger.pipeline_runs.iter().filter(|record| record.moving.is_some()).count(),
-        ledger.actions.len(),
+        ledger.decided_actions(),
+        (ledger.revision.clone(), ledger.approvals.clone()),
         ledger.round,
         phase.is_finished(),
         ledger.rollbacks_owed.is_empty(),

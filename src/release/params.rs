@@ -6,9 +6,13 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use kube::ResourceExt;
 
+use super::line::Line;
 use super::view::Calendar;
 use super::wait::{Blocked, Gate, Reason, wait_if};
-use crate::api::{self, MANY_RESULTS, ReleaseEvent, ResultValue, RunRecord, RunStatus};
+use super::worker_params::{cluster_keys, respects_locks};
+use crate::api::{
+    self, CalendarParam, Deployment, DeploymentTarget, MANY_RESULTS, ReleaseEvent, ResultValue, RunRecord, RunStatus,
+};
 use crate::template::{Param, Params};
 
 const MAX_PARAM_BYTES: usize = 256 * 1024;
@@ -19,6 +23,9 @@ pub const PREVIOUS: &str = "_previous";
 pub struct Scope<'a> {
     pub calendar: Calendar<'a>,
     pub release: &'a ReleaseEvent,
+    /// Its params, after this many amendments.
+    pub own: Vec<&'a api::Param>,
+    pub amendment: i32,
     pub name: String,
     pub time: Timestamp,
     /// The records whose results the stage sees, earliest first.
@@ -48,21 +55,22 @@ pub enum Choice {
     Policy(String),
 }
 
-/// The params that can choose a stage's worker, strongest first.
-pub fn cluster_keys(stage: &str) -> [String; 4] {
-    [format!("_cluster_{stage}"), format!("_placement_{stage}"), "_cluster".into(), "_placement".into()]
-}
-
-/// The release's params that would choose the worker of a stage, if the calendar had that stage.
-pub fn misdirected<'r>(release: &'r ReleaseEvent, calendar: Calendar) -> Vec<&'r str> {
-    let is_unknown = |stage: &str| !calendar.spec.pipelines.iter().any(|known| known.name == stage);
-    let names = release.spec.params.iter().map(|param| param.name.as_str());
-    names
-        .filter(|name| name.strip_prefix("_cluster_").or(name.strip_prefix("_placement_")).is_some_and(is_unknown))
-        .collect()
-}
-
 impl<'a> Scope<'a> {
+    pub fn new(
+        calendar: Calendar<'a>,
+        release: &'a ReleaseEvent,
+        time: Timestamp,
+        records: Vec<&'a RunRecord>,
+    ) -> Self {
+        let (own, amendment, name) = (release.params(), release.amendment_count(), Line::of(release).name);
+        Self { calendar, release, own, amendment, name, time, records, followers: Vec::new() }
+    }
+
+    /// With the params that an attempt had.
+    pub fn as_of(self, attempt: &RunRecord) -> Self {
+        Self { own: self.release.params_of(attempt), amendment: attempt.amendment, ..self }
+    }
+
     /// The first key that is set decides. Results have no say, so a run cannot send a release elsewhere.
     pub fn choose_cluster(&self, stage: &str, default: Option<&str>) -> Result<Choice, Blocked> {
         let refuse = |message: String| Err(Reason::NoCluster.because(message));
@@ -80,7 +88,7 @@ impl<'a> Scope<'a> {
 
     /// Everything that a stage on `cluster` sees. Each step overrides those before it.
     pub fn params(&self, cluster: &str) -> Result<Params, Blocked> {
-        respects_locks(self.release, self.calendar)?;
+        respects_locks(&self.own, self.calendar.spec)?;
         self.fits_the_limits()?;
         let (built_ins, fixed) = (self.built_ins(), self.fixed(cluster));
         let underscored: Params =
@@ -92,7 +100,7 @@ impl<'a> Scope<'a> {
         params.extend(results(speakers.iter().copied()));
         params.extend(built_ins);
         params.extend(texts(self.calendar_params()));
-        params.extend(texts(&self.release.spec.params));
+        params.extend(texts(self.own.iter().copied()));
         params.extend(fixed);
         params.extend(underscored);
         params.insert("_results".to_owned(), Param::Map(by_stage.collect()));
@@ -123,7 +131,7 @@ impl<'a> Scope<'a> {
 
     /// For one key, the release beats the calendar, which beats its window.
     fn given(&self, name: &str) -> Option<&'a str> {
-        let mut params = self.release.spec.params.iter().chain(self.calendar_params()).chain(self.window_params());
+        let mut params = self.own.iter().copied().chain(self.calendar_params()).chain(self.window_params());
         params.find(|param| param.name == name).map(|param| param.value.as_str())
     }
 
@@ -132,7 +140,7 @@ impl<'a> Scope<'a> {
     }
 
     fn window_params(&self) -> &'a [api::Param] {
-        self.calendar.timetable().map_or(&[], |timetable| timetable.window_params(self.time))
+        self.calendar.definition.clock.as_ref().map_or(&[], |clock| clock.window_params(self.time))
     }
 
     fn built_ins(&self) -> Params {
@@ -163,7 +171,7 @@ impl<'a> Scope<'a> {
     }
 
     fn describe(&self, follower: &Follower) -> Param {
-        let mut fields = follower.release.map(own_values).unwrap_or_default();
+        let mut fields = follower.release.map(|release| own_values(release, release.params())).unwrap_or_default();
         fields
             .retain(|name, _| !self.calendar.spec.params.iter().any(|entry| entry.locked && entry.param.name == *name));
         fields.insert("name".to_owned(), Param::Text(follower.name.clone()));
@@ -175,23 +183,13 @@ impl<'a> Scope<'a> {
     }
 
     fn local(&self, time: Timestamp) -> Param {
-        Param::Time(
-            self.calendar.timetable().map_or_else(|_| time.to_zoned(TimeZone::UTC), |timetable| timetable.local(time)),
-        )
+        let clock = self.calendar.definition.clock.as_ref();
+        Param::Time(clock.map_or_else(|| time.to_zoned(TimeZone::UTC), |clock| clock.local(time)))
     }
 
     fn fits_the_limits(&self) -> Gate {
-        let size = |param: &api::Param| api::stored_size(&param.name) + api::stored_size(&param.value);
-        let sizes: [(_, usize); _] = [
-            ("release", self.release.spec.params.iter().map(size).sum()),
-            ("calendar", self.calendar_params().map(size).sum()),
-        ];
-        for (owner, bytes) in sizes {
-            wait_if(bytes > MAX_PARAM_BYTES, || {
-                Reason::InvalidParams
-                    .because(format!("the {owner}'s spec.params take {bytes} bytes as JSON: shorten them to 256 KiB"))
-            })?;
-        }
+        fit_their_limit("release", self.own.iter().copied())?;
+        fit_their_limit("calendar", self.calendar_params())?;
         // Without the names of what is missing, no stage can be shown not to need it.
         match self
             .records
@@ -207,33 +205,44 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// Checked for all stages at once, so that a release does not find out half way.
-pub fn respects_locks(release: &ReleaseEvent, calendar: Calendar) -> Gate {
-    let is_set = |name: &str| release.spec.params.iter().any(|param| param.name == name);
-    let refuse = |message: String| Err(Reason::InvalidParams.because(message));
-    for locked in calendar.spec.params.iter().filter(|entry| entry.locked).map(|entry| &entry.param.name) {
-        if is_set(locked) {
-            return refuse(format!("the calendar locks param {locked}: remove it from the release"));
-        }
-        let keys =
-            calendar.spec.pipelines.iter().map(|stage| cluster_keys(&stage.name)).filter(|keys| keys.contains(locked));
-        if let Some(stronger) =
-            keys.flat_map(|keys| keys.into_iter().take_while(|key| key != locked)).find(|key| is_set(key))
-        {
-            return refuse(format!(
-                "the calendar locks param {locked}, which {stronger} would outrank: remove it from the release"
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// A release's own params, over the results of its own stages.
-pub fn own_values(release: &ReleaseEvent) -> Params {
+/// A release's own `params`, over the results of its own stages.
+fn own_values(release: &ReleaseEvent, params: Vec<&api::Param>) -> Params {
     let own: Vec<_> = release.ledger().done_records().filter(|record| !record.shared).collect();
     let mut values = results(speakers(&own).into_iter());
-    values.extend(texts(&release.spec.params));
+    values.extend(texts(params));
     values
+}
+
+/// `_previous` for a stage: the params that a completed release last ran with, and its results.
+pub fn values_of_completed(release: &ReleaseEvent) -> Param {
+    let mut runs =
+        release.ledger().pipeline_runs.iter().filter(|it| !it.shared && !it.is_rollback() && it.may_have_run());
+    Param::Map(own_values(release, runs.next_back().map_or_else(|| release.params(), |last| release.params_of(last))))
+}
+
+/// `_previous` for a rollback: what the run that deployed to `target` saw and gave. `calendar` is its revision's.
+pub fn values_of_deployed(deployment: &Deployment, target: &DeploymentTarget, calendar: &[CalendarParam]) -> Param {
+    let too_large = |name: &str| {
+        Param::Unavailable(format!("{name} of release {} was too large to keep on record", deployment.release))
+    };
+    if deployment.omitted == [MANY_RESULTS] {
+        return too_large("a value");
+    }
+    let results = deployment.results.iter().chain(&target.results).filter(|(name, _)| !name.starts_with('_'));
+    let mut values: Params = results.map(|(name, value)| (name.clone(), from_result(value))).collect();
+    values.extend(texts(calendar.iter().map(|entry| &entry.param)));
+    values.extend(deployment.omitted.iter().map(|name| (name.clone(), too_large(name))));
+    values.extend(texts(&deployment.params));
+    Param::Map(values)
+}
+
+/// `owner` is the release or the calendar.
+pub fn fit_their_limit<'p>(owner: &str, params: impl Iterator<Item = &'p api::Param>) -> Gate {
+    let bytes: usize = params.map(|param| api::stored_size(&param.name) + api::stored_size(&param.value)).sum();
+    wait_if(bytes > MAX_PARAM_BYTES, || {
+        Reason::InvalidParams
+            .because(format!("the {owner}'s spec.params take {bytes} bytes as JSON: shorten them to 256 KiB"))
+    })
 }
 
 /// The earliest stage wins, and no result sets a name that starts with `_`.

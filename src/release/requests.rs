@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::inspection::Inspection;
 use super::order::Order;
+use crate::api::DefinitionName;
 use crate::fleet::RunKey;
 use crate::runtime::backoff;
 use crate::runtime::client::ApiError;
@@ -30,6 +32,8 @@ impl Target {
 pub enum Request {
     /// Render the run and create it pending, or read the one that already has its name.
     Create(Arc<Order>),
+    /// Only render. It needs no worker.
+    Inspect(Arc<Inspection>),
     Start(Target),
     /// Cancel the run, provided that it is still pending.
     Withdraw(Target),
@@ -64,6 +68,7 @@ impl Request {
     pub fn id(&self) -> RequestId {
         let (verb, run, detail) = match self {
             Self::Create(order) => ("create", &order.run, &order.stamp.digest),
+            Self::Inspect(inspection) => ("render", &inspection.key, &inspection.digest),
             Self::Start(Target { key, uid }) => ("start", key, uid),
             Self::Withdraw(Target { key, uid }) => ("withdraw", key, uid),
             Self::Cancel(Target { key, uid }) => ("cancel", key, uid),
@@ -97,6 +102,10 @@ pub enum Answer {
     Unrenderable(String),
     /// Why the run's followers are not on the worker yet. The run itself was not sent.
     Unaccompanied(String),
+    /// The run uses these followed definitions, which its approval does not cover. It was not sent.
+    Unapproved(Vec<DefinitionName>),
+    /// The definitions that the inspected templates name.
+    Uses(BTreeSet<DefinitionName>),
     Failed(ApiError),
 }
 

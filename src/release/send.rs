@@ -1,28 +1,33 @@
 //! The HTTP requests behind each write, request and chore.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
 use kube::core::PartialObjectMeta;
+use serde_json::json;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::cleanup::{Action, Chore};
+use super::inspection::Inspection;
 use super::order::Order;
 use super::requests::{Answer, Request, Target};
-use super::writes::{Gone, Write, Written};
-use crate::api::{OwnerKind, ReleaseAction, ReleaseEvent, ReleaseGroup};
+use super::writes::{Precondition, Write, Written};
+use crate::api::{DeploymentRecord, OwnerKind, ReleaseAction, ReleaseEvent, ReleaseGroup, ReleaseRevision, labels};
 use crate::fleet::{Links, RunKey};
-use crate::follower::Followers;
+use crate::follower::{Followers, Unsupplied};
 use crate::runtime::client::{ApiError, Client, Collection, Selector};
-use crate::runtime::object::Names;
+use crate::runtime::object::{Key, Names, Object};
 use crate::tekton::{self, Manifest, Run, TaskRun, Tasks, patch};
 
 /// Far more than any Pipeline has. It ends a list that a worker would never end.
 const MAX_TASKS: usize = 10_000;
 
-pub async fn write(hub: &Client, write: Write, if_gone: &[Gone]) -> Result<Written, ApiError> {
-    try_join_all(if_gone.iter().map(|gone| confirm(hub, gone))).await?;
+pub async fn write(hub: &Client, write: Write, preconditions: &[Precondition]) -> Result<Written, ApiError> {
+    try_join_all(preconditions.iter().map(|precondition| confirm(hub, precondition))).await?;
     match write {
         Write::Release(seen, status) => hub.beside(&*seen).replace_status(&*seen, &status).await.map(Written::Release),
         Write::Group(seen, status) => hub.beside(&*seen).replace_status(&*seen, &status).await.map(Written::Group),
@@ -32,26 +37,84 @@ pub async fn write(hub: &Client, write: Write, if_gone: &[Gone]) -> Result<Writt
         Write::Action(seen, status) => hub.beside(&*seen).replace_status(&*seen, &status).await.map(Written::Action),
         Write::CreateGroup(group) => hub.beside(&*group).create(&group).await.map(Written::Group),
         Write::DeleteGroup(seen) => hub.beside(&*seen).delete(&*seen).await.map(|()| Written::Nothing),
+        Write::Marks(seen, marks) => {
+            let ObjectMeta { uid, resource_version, labels, annotations, finalizers, .. } = marks.on(&seen).metadata;
+            let ours =
+                |all: Option<BTreeMap<_, _>>, key: &str| BTreeMap::from_iter(all.unwrap_or_default().remove_entry(key));
+            let metadata = json!({
+                "uid": uid,
+                "resourceVersion": resource_version,
+                "labels": ours(labels, labels::HELD),
+                "annotations": ours(annotations, labels::SEALED),
+                "finalizers": finalizers,
+            });
+            hub.beside(&*seen).merge_patch(&seen.key().name, json!({"metadata": metadata})).await.map(Written::Release)
+        }
+        Write::CreateRevision(objects) => create_revision(hub, *objects).await,
+        Write::Deployments(record) => match record.metadata.resource_version {
+            Some(_) => hub.beside(&*record).replace(&*record).await.map(Written::Deployments),
+            None => hub.beside(&*record).create(&record).await.map(Written::Deployments),
+        },
     }
 }
 
-async fn confirm(hub: &Client, gone: &Gone) -> Result<(), ApiError> {
+/// The Secret goes first, so that a revision is never there without its text.
+async fn create_revision(
+    hub: &Client,
+    (revision, secret): (ReleaseRevision, Option<Secret>),
+) -> Result<Written, ApiError> {
+    let stored = match &secret {
+        Some(secret) => match hub.beside(secret).create(secret).await {
+            Ok(stored) => Some(stored),
+            Err(error) if error.is_conflict() => None,
+            // An admission policy's answer may quote what it was sent.
+            Err(ApiError::Refused { code, missing, .. }) => {
+                return Err(ApiError::Refused {
+                    code,
+                    missing,
+                    message: format!("Secret {} is refused", secret.key()),
+                });
+            }
+            Err(error) => return Err(error),
+        },
+        None => None,
+    };
+    hub.beside(&revision).create(&revision).await.map(|revision| Written::Revision(revision, stored))
+}
+
+async fn confirm(hub: &Client, precondition: &Precondition) -> Result<(), ApiError> {
     let is_the_one = |wanted: &Option<String>, other: &str| wanted.as_ref().is_none_or(|wanted| wanted == other);
-    match gone {
-        Gone::Owner(OwnerKind::Release, key, wanted) => {
+    match precondition {
+        Precondition::OwnerIsGone(OwnerKind::Release, key, wanted) => {
             hub.confirm_gone(key, |release: &ReleaseEvent| is_the_one(wanted, release.run_key())).await
         }
-        Gone::Owner(OwnerKind::Group, key, wanted) => {
+        Precondition::OwnerIsGone(OwnerKind::Group, key, wanted) => {
             hub.confirm_gone(key, |group: &ReleaseGroup| is_the_one(wanted, group.run_key())).await
         }
-        Gone::Member { release, run_key, group } => {
+        Precondition::MemberIsGone { release, run_key, group } => {
             hub.confirm_gone(release, |it: &ReleaseEvent| it.run_key() == run_key && it.group_name() == Some(group))
                 .await
         }
-        Gone::Action(key, uid) => {
+        Precondition::ActionIsGone(key, uid) => {
             hub.confirm_gone(key, |action: &ReleaseAction| action.metadata.uid.as_ref() == Some(uid)).await
         }
+        Precondition::ActionIsUnanswered(key, uid) => {
+            let action = hub.objects::<ReleaseAction>(&key.namespace).get::<ReleaseAction>(&key.name).await?;
+            conflict_unless(action.is_some_and(|it| it.metadata.uid.as_ref() == Some(uid) && it.status.is_none()), key)
+        }
+        Precondition::DeploymentsAre(key, version) => {
+            let record = hub.objects::<DeploymentRecord>(&key.namespace).get::<DeploymentRecord>(&key.name).await?;
+            conflict_unless(record.map(|record| record.version()) == *version, key)
+        }
     }
+}
+
+fn conflict_unless(holds: bool, key: &Key) -> Result<(), ApiError> {
+    holds.then_some(()).ok_or_else(|| ApiError::Refused {
+        code: 409,
+        message: format!("{key} has changed"),
+        missing: None,
+    })
 }
 
 pub async fn request(
@@ -61,12 +124,17 @@ pub async fn request(
     request: &Request,
 ) -> Result<Answer, ApiError> {
     let RunKey { cluster, run } = request.id().run;
-    let (link, Names { namespace, name }) = (links.get(&cluster)?, &*run);
+    let Names { namespace, name } = &*run;
+    let link = match request {
+        Request::Inspect(inspection) => return Ok(inspect(inspection.clone(), renders).await),
+        _ => links.get(&cluster)?,
+    };
     let runs = link.client.at(tekton::runs_path(namespace));
     let task_runs = link.client.at(tekton::task_runs_path(namespace));
     let work = async {
         match request {
-            Request::Create(order) => match render(order, renders).await {
+            Request::Inspect(inspection) => Ok(inspect(inspection.clone(), renders).await),
+            Request::Create(order) => match render(order.clone(), Order::manifest, renders).await {
                 Ok(manifest) => create_with(followers, &link.client, &runs, order, manifest).await,
                 Err(error) => Ok(Answer::Unrenderable(error)),
             },
@@ -90,12 +158,19 @@ pub async fn request(
     link.while_ready(work).await
 }
 
+async fn inspect(inspection: Arc<Inspection>, turns: &Semaphore) -> Answer {
+    render(inspection, Inspection::definitions, turns).await.map_or_else(Answer::Unrenderable, Answer::Uses)
+}
+
 /// Off the runtime's own threads, if there is one: the fault simulator has none.
-async fn render(order: &Arc<Order>, turns: &Semaphore) -> Result<Manifest, String> {
+async fn render<I: Send + Sync + 'static, T: Send + 'static>(
+    input: Arc<I>,
+    work: fn(&I) -> Result<T, String>,
+    turns: &Semaphore,
+) -> Result<T, String> {
     let _turn = turns.acquire().await;
-    let Ok(runtime) = Handle::try_current() else { return order.manifest() };
-    let order = order.clone();
-    runtime.spawn_blocking(move || order.manifest()).await.map_err(|error| error.to_string())?
+    let Ok(runtime) = Handle::try_current() else { return work(&input) };
+    runtime.spawn_blocking(move || work(&input)).await.map_err(|error| error.to_string())?
 }
 
 /// Sends the run's followers ahead of it, unless its policy forbids that.
@@ -104,14 +179,16 @@ async fn create_with(
     client: &Client,
     runs: &Collection,
     order: &Order,
-    manifest: Manifest,
+    mut manifest: Manifest,
 ) -> Result<Answer, ApiError> {
     let (run, stamp) = (&order.run.run, &order.stamp);
-    let is_off = order.undoes_alone || order.brief().is_some_and(|brief| brief.policy.spec.disable_follower_scheduling);
-    let Some(followers) = followers.filter(|_| !is_off) else { return create(client, runs, &run.name, manifest).await };
-    let remarks = match followers.supply(client, run, stamp, &manifest.body).await {
+    let Some(followers) = followers.filter(|_| order.takes_followers()) else {
+        return create(client, runs, &run.name, manifest).await;
+    };
+    let remarks = match followers.supply(client, (run, stamp), &mut manifest.body, order.approved()).await {
         Ok(remarks) => remarks,
-        Err(why) => return Ok(Answer::Unaccompanied(why)),
+        Err(Unsupplied::Hindered(why)) => return Ok(Answer::Unaccompanied(why)),
+        Err(Unsupplied::Unapproved(definitions)) => return Ok(Answer::Unapproved(definitions)),
     };
     let answer = create(client, runs, &run.name, manifest).await?;
     if matches!(&answer, Answer::Run(made) if made.stamp.has_same_owner(stamp)) {
@@ -146,10 +223,10 @@ pub async fn chore(
     hub: &Client,
     links: &Links,
     cluster: &str,
-    Chore { run, action, if_gone }: Chore,
+    Chore { run, action, precondition }: Chore,
 ) -> Result<Written, ApiError> {
-    if let Some(gone) = &if_gone {
-        confirm(hub, gone).await?;
+    if let Some(precondition) = &precondition {
+        confirm(hub, precondition).await?;
     }
     let link = links.get(cluster)?;
     let runs = link.client.at(tekton::runs_path(&run.key.namespace));

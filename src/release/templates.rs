@@ -7,6 +7,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
 
+use crate::api::names::Digest;
 use crate::api::{ReleaseCalendar, TemplateKind, labels};
 use crate::runtime::object::Key;
 use crate::runtime::text;
@@ -38,7 +39,8 @@ pub struct Templates {
     /// Calendars of other namespaces may use them.
     pub is_shared: bool,
     pub version: Option<String>,
-    by_key: BTreeMap<String, Result<Template, String>>,
+    /// Each with the digest of its text.
+    by_key: BTreeMap<String, Result<(Template, String), String>>,
 }
 
 impl Templates {
@@ -54,7 +56,7 @@ impl Templates {
     fn new<'a>(metadata: &ObjectMeta, texts: impl Iterator<Item = (&'a String, Option<String>)>) -> Self {
         let parse = |key: &str, text: Option<String>| {
             let text = text.ok_or_else(|| format!("template {key} is not text; save it as UTF-8"))?;
-            Template::parse(key, &text).map_err(|error| error.to_string())
+            Ok((Template::parse(key, &text).map_err(|error| error.to_string())?, Digest::of(&[&text])))
         };
         Self {
             is_shared: metadata.labels.iter().flatten().any(|(key, value)| key == labels::SHARED && value == "true"),
@@ -64,9 +66,14 @@ impl Templates {
     }
 
     /// The template for a stage or a rollback, or why it does not parse.
-    pub fn get(&self, name: &str) -> Option<&Result<Template, String>> {
-        self.by_key.get(name).or_else(|| self.by_key.get(&format!("{name}.yaml")))
+    pub fn get(&self, name: &str) -> Option<&Result<(Template, String), String>> {
+        keys_for(name).iter().find_map(|key| self.by_key.get(key))
     }
+}
+
+/// The keys that may hold the template for a stage or a rollback. The first that is there counts.
+pub fn keys_for(name: &str) -> [String; 2] {
+    [name.to_owned(), format!("{name}.yaml")]
 }
 
 fn decoded(data: Option<&BTreeMap<String, ByteString>>) -> impl Iterator<Item = (&String, Option<String>)> {

@@ -8,17 +8,22 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::line::{Cohort, Line, Rank};
+use super::admission_policies::AdmissionPolicies;
+use super::definition::{Definition, not_found};
+use super::line::{Cohort, Line, Rank, calendar_of};
+use super::revisions::Revisions;
 use super::slots::Slots;
 use super::templates::{Source, Templates};
-use super::wait::{Blocked, Reason};
+use super::wait::{Blocked, Gate, Reason};
 use super::world::{Topic, World};
 use crate::api::{
-    BackupBucket, ClusterPlacementPolicy, Owner, OwnerKind, PlacementPolicy, ReleaseAction, ReleaseCalendar,
-    ReleaseCalendarSpec, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile, WorkerCluster,
+    BackupBucket, CalendarDefinition, ClusterPlacementPolicy, DeploymentRecord, Owner, OwnerKind, PlacementPolicy,
+    ReleaseAction, ReleaseCalendar, ReleaseCalendarSpec, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook,
+    SchedulingProfile, Stage, WorkerCluster,
 };
 use crate::calendar::Timetable;
 use crate::fleet::{Health, RunKey};
+use crate::follower::Definitions;
 use crate::placement::Roster;
 use crate::runtime::cache::Cache;
 use crate::runtime::object::{Key, Object};
@@ -32,20 +37,44 @@ pub struct View<'a> {
     topics: RefCell<BTreeSet<Topic>>,
 }
 
+/// A calendar as one release or group has it: what it runs, and the rules that stay live.
 #[derive(Clone, Copy)]
 pub struct Calendar<'a> {
-    pub object: &'a Arc<ReleaseCalendar>,
-    pub spec: &'a ReleaseCalendarSpec,
-    timetable: &'a Result<Timetable, String>,
+    /// The sealed one, if there is one.
+    pub definition: &'a Definition,
+    pub spec: &'a CalendarDefinition,
+    /// `None` if the `ReleaseCalendar` has been deleted.
+    live: Option<(&'a Arc<ReleaseCalendar>, &'a Result<Timetable, String>)>,
 }
 
 impl<'a> Calendar<'a> {
+    pub fn object(&self) -> Result<&'a Arc<ReleaseCalendar>, Blocked> {
+        Ok(self.live.ok_or_else(deleted)?.0)
+    }
+
+    /// For pauses, gates and how releases take turns and form groups. Never for what runs.
+    pub fn live(&self) -> Result<&'a ReleaseCalendarSpec, Blocked> {
+        Ok(&self.object()?.spec)
+    }
+
     /// Rollbacks and cancels do without it, so that a mistyped zone holds up neither.
     pub fn timetable(&self) -> Result<&'a Timetable, Blocked> {
-        self.timetable
+        let (object, timetable) = self.live.ok_or_else(deleted)?;
+        timetable
             .as_ref()
-            .map_err(|error| Reason::InvalidCalendar.because(format!("calendar {}: {error}", self.object.name_any())))
+            .map_err(|error| Reason::InvalidCalendar.because(format!("calendar {}: {error}", object.name_any())))
     }
+
+    /// Whether a release may begin with it.
+    pub fn is_usable(&self) -> Gate {
+        self.timetable()?;
+        self.definition.is_valid()
+    }
+}
+
+fn deleted() -> Blocked {
+    Reason::CalendarNotFound
+        .because("its ReleaseCalendar was deleted, and no stage starts without its rules: create it again")
 }
 
 impl<'a> View<'a> {
@@ -106,6 +135,10 @@ impl<'a> View<'a> {
         self.world.lines.before(line, rank).rev().filter_map(|rank| self.release(&rank.key))
     }
 
+    pub fn next_newer(&self, line: &Line, rank: &Rank) -> Option<&'a Arc<ReleaseEvent>> {
+        self.release(&self.world.lines.next_after(line, rank)?.key)
+    }
+
     /// As [`Self::older`], without those that have been overtaken.
     pub fn older_contenders(&self, line: &Line, rank: &Rank) -> impl Iterator<Item = &'a Arc<ReleaseEvent>> {
         self.world.contenders.before(line, rank).rev().filter_map(|rank| self.release(&rank.key))
@@ -140,6 +173,11 @@ impl<'a> View<'a> {
         world.passed_on.get(group).filter_map(|key| world.releases.get(key))
     }
 
+    /// They wake nobody. This is for a shared stage's rollback, which takes what is known when its run is made.
+    pub fn groups_at_a_glance(&self, calendar: &Key) -> impl Iterator<Item = &'a Arc<ReleaseGroup>> {
+        self.world.groups.beginning(calendar.sibling("")).filter(|group| group.spec.calendar == calendar.name)
+    }
+
     /// A group of the namespace that passes `test`. This is for actions whose release is gone, which
     /// are too rare to keep an index for.
     pub fn find_group(&self, namespace: &str, test: impl Fn(&ReleaseGroup) -> bool) -> Option<&'a Arc<ReleaseGroup>> {
@@ -147,17 +185,74 @@ impl<'a> View<'a> {
         self.group(&groups.find(|group| group.metadata.namespace.as_deref() == Some(namespace) && test(group))?.key())
     }
 
+    /// As it is now.
     pub fn calendar(&self, key: &Key) -> Result<Calendar<'a>, Blocked> {
         let world = self.about(Topic::Calendar(key.clone()));
-        let found = world.calendars.get(key).zip(world.timetables.get(key));
-        let calendar = found.map(|(object, timetable)| Calendar { object, spec: &object.spec, timetable });
+        let live = world.calendars.get(key).zip(world.timetables.get(key));
+        let calendar =
+            world.definitions.get(key).map(|definition| Calendar { definition, spec: &definition.spec, live });
         calendar
             .ok_or_else(|| Reason::CalendarNotFound.because(format!("ReleaseCalendar {key} does not exist: create it")))
     }
 
-    /// `None` if it is not watched, because its calendar's namespace has too many others.
-    pub fn templates(&self, source: &Source) -> Option<&'a Lookup<Arc<Templates>>> {
-        self.about(Topic::Templates(source.clone())).templates.get(source)
+    /// As it was sealed in `revision`. Without one, as it is now.
+    pub fn calendar_at(&self, key: &Key, revision: Option<&String>) -> Result<Calendar<'a>, Blocked> {
+        let now = self.calendar(key);
+        let is_unchanged = |name: &&String| {
+            now.as_ref().is_ok_and(|now| now.definition.name == **name && now.definition.is_complete().is_ok())
+        };
+        let Some(name) = revision.filter(|name| !is_unchanged(name)) else { return now };
+        let definition = self.revisions(name).definition(name).ok_or_else(|| not_found("ReleaseRevision", name))?;
+        Ok(Calendar { definition, spec: &definition.spec, live: now.ok().and_then(|now| now.live) })
+    }
+
+    pub fn calendar_of(&self, release: &ReleaseEvent) -> Result<Calendar<'a>, Blocked> {
+        self.calendar_at(&calendar_of(release), release.ledger().revision.as_ref())
+    }
+
+    /// None if they are not known.
+    pub fn stages_of(&self, release: &ReleaseEvent) -> &'a [Stage] {
+        self.calendar_of(release).map_or(&[], |calendar| &calendar.spec.pipelines)
+    }
+
+    /// For reading about the revision of this name.
+    pub fn revisions(&self, name: &str) -> &'a Revisions {
+        &self.about(Topic::Revision(name.to_owned())).revisions
+    }
+
+    /// The hub's namespace.
+    pub fn home(&self) -> &'a str {
+        &self.world.revisions.home
+    }
+
+    pub fn deployments(&self, line: &Line) -> Option<&'a Arc<DeploymentRecord>> {
+        self.about(Topic::Deployments(line.record_key())).deployments.get(&line.record_key())
+    }
+
+    /// The followed definitions, for reading about one namespace's. The first read starts their watches.
+    pub fn followed(&self, namespace: &str) -> &'a Definitions {
+        self.about(Topic::FollowedIn(namespace.to_owned()));
+        &self.about(Topic::Followed).followed
+    }
+
+    /// The first read starts their watches.
+    pub fn admission_policies(&self) -> &'a AdmissionPolicies {
+        &self.about(Topic::AdmissionPolicies).admission_policies
+    }
+
+    pub fn is_a_person(&self, name: &str) -> bool {
+        self.world.people.includes(name)
+    }
+
+    /// For the calendar's status, which any change to them wakes. `None` if they are not watched.
+    pub fn templates_of(&self, calendar: &ReleaseCalendar) -> Option<&'a Lookup<Arc<Templates>>> {
+        self.world.templates.get(&Source::of(calendar)?)
+    }
+
+    pub fn is_terminating(&self, namespace: &str) -> bool {
+        let namespace =
+            self.about(Topic::Namespace(namespace.to_owned())).namespaces.get(&Key::cluster_scoped(namespace));
+        namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_some())
     }
 
     pub fn freezes(&self) -> impl Iterator<Item = &'a Arc<ReleaseFreeze>> + use<'a> {

@@ -1,11 +1,10 @@
 //! Why a release does not move.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::api::Waiting;
 use crate::api::names::abridge;
-use crate::runtime::conditions::MAX_MESSAGE;
+use crate::runtime::conditions::{MAX_MESSAGE, whole_seconds_up};
 
 /// `status.waiting.reason`. The names are part of the API.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +15,8 @@ pub enum Reason {
     Held,
     Deleting,
     Approval,
+    // The hub's own writes.
+    Sealing,
     // Time.
     NotDue,
     Soaking,
@@ -43,6 +44,10 @@ pub enum Reason {
     TooManyRuns,
     GroupNotFound,
     NoCluster,
+    NoAuthor,
+    AdmissionPolicyMissing,
+    RevisionNotFound,
+    LaterVersion,
     // Placement.
     PolicyNotFound,
     InvalidPlacement,
@@ -92,6 +97,7 @@ pub fn is_stall(waiting: &Waiting) -> bool {
         TooManyRuns,
         GroupNotFound,
         NoCluster,
+        NoAuthor,
         RunConflict,
     ];
     stalls.iter().any(|reason| reason.is(waiting))
@@ -105,6 +111,7 @@ pub fn is_routine(waiting: &Waiting) -> bool {
         CalendarPaused,
         Deleting,
         Approval,
+        Sealing,
         NotDue,
         Soaking,
         CalendarClosed,
@@ -132,8 +139,7 @@ pub enum Blocked {
 impl Blocked {
     /// The planner is woken at that time. It is rounded up, since the API keeps whole seconds.
     pub fn until(self, time: Timestamp) -> Self {
-        let time = Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() > 0)).unwrap_or(time);
-        self.with(|waiting| waiting.until = Some(Time(time)))
+        self.with(|waiting| waiting.until = Some(whole_seconds_up(time)))
     }
 
     /// Names the release that is waited for, by which cycles are found.
@@ -146,6 +152,10 @@ impl Blocked {
             edit(waiting);
         }
         self
+    }
+
+    pub fn is_any_of(&self, reasons: &[Reason]) -> bool {
+        self.waiting().is_some_and(|waiting| reasons.iter().any(|reason| reason.is(waiting)))
     }
 
     pub fn waiting(&self) -> Option<&Waiting> {

@@ -6,17 +6,22 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 
+use super::admission_policies::AdmissionPolicies;
+use super::definition::Definition;
 use super::line::{Cohort, Line, Rank};
+use super::revisions::Revisions;
 use super::slots::Slots;
 use super::templates::{Source, Templates};
 use crate::api::{
-    BackupBucket, ClusterPlacementPolicy, OwnerKind, PlacementPolicy, ReleaseAction, ReleaseCalendar, ReleaseEvent,
-    ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile, WorkerCluster,
+    BackupBucket, ClusterPlacementPolicy, DeploymentRecord, OwnerKind, PlacementPolicy, ReleaseAction, ReleaseCalendar,
+    ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile, WorkerCluster,
 };
 use crate::calendar::Timetable;
 use crate::fleet::{Health, News, RunKey, Update, Workers};
+use crate::follower::Definitions;
 use crate::placement::Roster;
 use crate::runtime::cache::{Cache, Delta};
+use crate::runtime::config::{Notifications, People};
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Lookup;
@@ -26,7 +31,8 @@ use crate::tekton::Run;
 pub struct World {
     pub hub_id: String,
     pub default_cluster: Option<String>,
-    pub sinks: crate::runtime::config::Notifications,
+    pub sinks: Notifications,
+    pub people: People,
     pub releases: Cache<ReleaseEvent>,
     pub groups: Cache<ReleaseGroup>,
     pub actions: Cache<ReleaseAction>,
@@ -45,6 +51,13 @@ pub struct World {
     pub slots: Slots,
     pub templates: BTreeMap<Source, Lookup<Arc<Templates>>>,
     pub timetables: BTreeMap<Key, Result<Timetable, String>>,
+    /// By calendar, as it is now.
+    pub definitions: BTreeMap<Key, Definition>,
+    pub calendars_of_source: Index<Source, Key>,
+    pub revisions: Revisions,
+    pub deployments: Cache<DeploymentRecord>,
+    pub followed: Definitions,
+    pub admission_policies: AdmissionPolicies,
     /// By namespace and `status.key`.
     pub owners: Index<Key, (OwnerKind, Key)>,
     pub lines: Index<Line, Rank>,
@@ -69,7 +82,12 @@ pub enum Topic {
     Action(Key),
     Calendar(Key),
     Run(RunKey),
-    Templates(Source),
+    Revision(String),
+    Deployments(Key),
+    /// Whether the followed definitions can be read.
+    Followed,
+    FollowedIn(String),
+    AdmissionPolicies,
     Worker(String),
     /// What takes a worker's slots, and who waits for one.
     Slots(String),
@@ -111,6 +129,8 @@ impl World {
             self.cluster_policies.is_synced(),
             self.profiles.is_synced(),
             self.webhooks.is_synced(),
+            self.revisions.is_synced(),
+            self.deployments.is_synced(),
         ];
         !caches.contains(&false) && !self.templates.values().any(|lookup| matches!(lookup, Lookup::Loading))
     }
@@ -162,13 +182,25 @@ impl World {
 
     /// A calendar's own status concerns no release.
     pub fn calendar_changed(&mut self, delta: &Delta<ReleaseCalendar>) -> Option<Topic> {
+        self.calendars_of_source.follow(delta, |calendar| Source::of(calendar).zip(Some(delta.key.clone())));
         delta.changes(|calendar| calendar.spec.clone()).then(|| {
+            self.redefine(&delta.key);
             match &delta.new {
                 Some(calendar) => self.timetables.insert(delta.key.clone(), Timetable::new(&calendar.spec)),
                 None => self.timetables.remove(&delta.key),
             };
             Topic::Calendar(delta.key.clone())
         })
+    }
+
+    /// Brings a calendar's definition up to date with it and its templates. Returns whether releases could tell.
+    pub fn redefine(&mut self, key: &Key) -> bool {
+        let templates = |calendar| self.templates.get(&Source::of(calendar)?);
+        let new = self.calendars.get(key).map(|calendar| Definition::live(calendar, templates(calendar)));
+        let essence = |definition: &Definition| (definition.name.clone(), definition.is_valid());
+        let has_changed = self.definitions.remove(key).as_ref().map(essence) != new.as_ref().map(essence);
+        self.definitions.extend(new.map(|new| (key.clone(), new)));
+        has_changed
     }
 
     /// A heartbeat wakes only those who wait for resources: health comes straight from the connection.

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
 use crate::api::{
-    OwnerKind, ReleaseAction, ReleaseActionStatus, ReleaseCalendar, ReleaseCalendarStatus, ReleaseEvent,
-    ReleaseEventStatus, ReleaseGroup, ReleaseGroupStatus,
+    DeploymentRecord, OwnerKind, ReleaseAction, ReleaseActionStatus, ReleaseCalendar, ReleaseCalendarStatus,
+    ReleaseEvent, ReleaseEventStatus, ReleaseGroup, ReleaseGroupStatus, ReleaseRevision, labels,
 };
-use crate::runtime::object::Key;
+use crate::runtime::object::{Key, Version};
 use crate::tekton::Run;
 
 /// Each write to an object that exists is a compare-and-swap against the object as it was seen.
@@ -18,6 +21,47 @@ pub enum Write {
     Action(Arc<ReleaseAction>, ReleaseActionStatus),
     CreateGroup(Box<ReleaseGroup>),
     DeleteGroup(Arc<ReleaseGroup>),
+    Marks(Arc<ReleaseEvent>, Marks),
+    /// With the Secret that has its templates, if they come from one.
+    CreateRevision(Box<(ReleaseRevision, Option<Secret>)>),
+    /// It is created if it has no `resourceVersion`.
+    Deployments(Box<DeploymentRecord>),
+}
+
+/// What the hub keeps in a release's metadata. It only ever adds the first two.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Marks {
+    pub is_sealed: bool,
+    pub is_held: bool,
+    pub finalizers: Vec<String>,
+}
+
+impl Marks {
+    pub fn of(release: &ReleaseEvent) -> Self {
+        let is_held = release.labels().contains_key(labels::HELD);
+        Self { is_sealed: release.is_marked(), is_held, finalizers: release.finalizers().to_vec() }
+    }
+
+    pub fn set_finalizer(&mut self, finalizer: &str, is_wanted: bool) {
+        match (self.finalizers.iter().any(|name| name == finalizer), is_wanted) {
+            (false, true) => self.finalizers.push(finalizer.to_owned()),
+            (true, false) => self.finalizers.retain(|name| name != finalizer),
+            _ => {}
+        }
+    }
+
+    /// The release as the write leaves it.
+    pub fn on(self, seen: &ReleaseEvent) -> ReleaseEvent {
+        let mut release = seen.clone();
+        if self.is_sealed {
+            release.annotations_mut().insert(labels::SEALED.to_owned(), seen.name_any());
+        }
+        if self.is_held {
+            release.labels_mut().entry(labels::HELD.to_owned()).or_insert("recreated".to_owned());
+        }
+        release.metadata.finalizers = Some(self.finalizers);
+        release
+    }
 }
 
 impl Write {
@@ -36,19 +80,25 @@ pub enum Written {
     Group(Arc<ReleaseGroup>),
     Calendar(Arc<ReleaseCalendar>),
     Action(Arc<ReleaseAction>),
+    Revision(Arc<ReleaseRevision>, Option<Arc<Secret>>),
+    Deployments(Arc<DeploymentRecord>),
     /// On this worker.
     Run(String, Arc<Run>),
     Nothing,
 }
 
-/// An object that the cache lacks. The cache may only be behind, so whatever rests on its absence is
-/// done only once a live read agrees.
+/// Something that the cache shows and that a write rests on, though it is about another object. The cache may be
+/// behind, so the write is made only once a live read agrees.
 #[derive(Debug)]
-pub enum Gone {
+pub enum Precondition {
     /// With a `status.key`, a namesake that has another does not count.
-    Owner(OwnerKind, Key, Option<String>),
+    OwnerIsGone(OwnerKind, Key, Option<String>),
     /// The release with this `status.key`, as long as it names the group.
-    Member { release: Key, run_key: String, group: String },
+    MemberIsGone { release: Key, run_key: String, group: String },
     /// The action with this UID.
-    Action(Key, String),
+    ActionIsGone(Key, String),
+    /// The action with this UID is there, and has no answer.
+    ActionIsUnanswered(Key, String),
+    /// The `DeploymentRecord` has this version or, without one, does not exist.
+    DeploymentsAre(Key, Option<Version>),
 }

@@ -68,6 +68,11 @@ pub fn whole_seconds(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }
 
+/// As [`whole_seconds`], for a time that must not be too early.
+pub fn whole_seconds_up(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() > 0)).unwrap_or(time))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

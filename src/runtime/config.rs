@@ -2,6 +2,7 @@
 
 mod damage;
 mod exec_plugin;
+mod grace_period;
 mod notifications;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 
 pub use self::damage::damage;
 pub use self::exec_plugin::{ExecPlugin, Pattern};
+pub use self::grace_period::GracePeriod;
 pub use self::notifications::{Notifications, Sink, SinkFormat};
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +39,7 @@ pub struct Config {
     pub shard: Option<Name>,
     pub watch_period: Interval,
     pub events: EventLevel,
+    pub people: People,
     #[serde(deserialize_with = "section")]
     pub log: Log,
     #[serde(deserialize_with = "section")]
@@ -57,6 +60,20 @@ pub enum EventLevel {
     #[default]
     All,
     Warnings,
+}
+
+/// The user names that are people's.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+pub struct People(Option<Pattern>);
+
+impl People {
+    /// No pattern makes a ServiceAccount one, since whoever may create pods in its namespace can act as it.
+    pub fn includes(&self, name: &str) -> bool {
+        match &self.0 {
+            Some(pattern) => pattern.0.is_match(name) && !name.starts_with("system:serviceaccount:"),
+            None => !name.starts_with("system:"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
@@ -124,6 +141,7 @@ pub struct Collector {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Backup {
     pub default_bucket: Option<Name>,
+    pub revision_grace_period: GracePeriod,
 }
 
 impl Default for Config {
@@ -137,6 +155,7 @@ impl Default for Config {
             shard: None,
             watch_period: Interval(Duration::from_secs(20)),
             events: EventLevel::default(),
+            people: People::default(),
             log: Log::default(),
             workers: Workers::default(),
             discovery: Discovery::default(),
@@ -310,6 +329,20 @@ mod tests {
         for (text, cause, place) in cases {
             let error = Config::parse(text).unwrap_err();
             assert!(error.contains(cause) && error.contains(place), "{text:?}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_service_account_is_never_a_person() {
+        let names = ["ann@example.com", "ann@example.com.evil", "system:admin", "system:serviceaccount:ci:bot"];
+        let cases = [
+            ("", [true, true, false, false]),
+            ("people: '.+@example\\.com'", [true, false, false, false]),
+            ("people: '.*'", [true, true, true, false]),
+        ];
+        for (text, expected) in cases {
+            let people = Config::parse(text).unwrap().people;
+            assert_eq!(names.map(|name| people.includes(name)), expected, "{text}");
         }
     }
 

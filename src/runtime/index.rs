@@ -2,7 +2,7 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 
 use super::cache::Delta;
 
@@ -76,6 +76,11 @@ impl<K: Ord, M: Clone + Ord> Index<K, M> {
     /// The members of `key` that come before `member`, in order.
     pub fn before(&self, key: &K, member: &M) -> Iter<'_, M> {
         self.within(key, ..member)
+    }
+
+    /// The first member of `key` that comes after `member`.
+    pub fn next_after(&self, key: &K, member: &M) -> Option<&M> {
+        self.within(key, (Bound::Excluded(member), Bound::Unbounded)).next()
     }
 
     /// The members of `key`, in order.

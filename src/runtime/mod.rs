@@ -17,6 +17,7 @@ pub mod files;
 pub mod http;
 pub mod identity;
 pub mod index;
+mod later_version;
 mod layers;
 pub mod lease;
 pub mod logging;

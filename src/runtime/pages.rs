@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 
 use super::client::{ApiError, Collection, Selector};
+use super::later_version;
 
 pub struct Pages<T> {
     collection: Collection,
@@ -26,7 +27,7 @@ impl<T: DeserializeOwned> Pages<T> {
         let Some(after) = self.after.take() else { return Ok(None) };
         let page = self.collection.page(&self.selector, after).await?;
         self.after = page.next().map(Some);
-        Ok(Some(page.items.iter().map(|item| serde_json::from_str(item.get())).collect::<Result<_, _>>()?))
+        Ok(Some(page.items.iter().map(|item| later_version::decode(item.get())).collect::<Result<_, _>>()?))
     }
 
     pub async fn all(mut self) -> Result<Vec<T>, ApiError> {

@@ -15,9 +15,9 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::warn;
 
-use super::backoff;
 use super::client::{ApiError, Collection, Events, Selector};
 use super::object::{Key, Object, Version};
+use super::{backoff, later_version};
 
 /// The least time between two watch requests, for a server that ends each one at once.
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
@@ -208,7 +208,7 @@ impl Watch {
     /// An object that cannot be read is left out, so that it harms only itself. Nothing
     /// destructive follows from that: a live read must confirm an absence, and it fails likewise.
     fn decode<T: Object>(&self, json: &RawValue) -> Option<Arc<T>> {
-        match serde_json::from_str::<T>(json.get()) {
+        match later_version::decode::<T>(json.get()) {
             Ok(mut object) => {
                 object.slim();
                 Some(Arc::new(object))

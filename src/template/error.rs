@@ -10,6 +10,13 @@ pub struct Error {
     fault: Fault,
 }
 
+impl Error {
+    /// The path, such as `_results.build.image`, of the value that it could not do without.
+    pub(super) fn missing(&self) -> Option<&str> {
+        self.fault.missing.as_deref()
+    }
+}
+
 pub type Outcome<T> = Result<T, Fault>;
 
 /// A failure on its way up, which gains a line and a template's name as it goes.
@@ -20,11 +27,17 @@ pub type Outcome<T> = Result<T, Fault>;
 pub struct Fault {
     line: Option<usize>,
     cause: String,
+    missing: Option<String>,
 }
 
 impl Fault {
     pub fn new(cause: impl Into<String>) -> Self {
-        Fault { line: None, cause: cause.into() }
+        Fault { line: None, cause: cause.into(), missing: None }
+    }
+
+    pub fn for_lack_of(name: &str) -> Self {
+        let cause = format!("param `{name}` is missing; set it, or test for it with `default` or `if`");
+        Fault { missing: Some(name.to_owned()), ..Fault::new(cause) }
     }
 
     /// Places the fault, unless something nearer to the cause already has.

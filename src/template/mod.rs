@@ -41,6 +41,9 @@ use value::Value;
 /// unoptimised build then needs; too little would abort the process. Untouched pages cost nothing.
 const STACK_BYTES: usize = 32 << 20;
 
+/// Each costs a render.
+const MAX_STAND_INS: usize = 32;
+
 /// A value that a template can read.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Param {
@@ -73,9 +76,41 @@ impl Template {
         Ok(Template { name: name.into(), source: source.into() })
     }
 
+    /// For a text that has been through [`Template::parse`] before. Any other fails when it is rendered.
+    pub fn parsed_before(name: &str, source: Arc<str>) -> Template {
+        Template { name: name.into(), source }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The text that was given to [`Template::parse`].
-    pub fn source(&self) -> &str {
+    pub fn source(&self) -> &Arc<str> {
         &self.source
+    }
+
+    /// For a look at a run whose params are not all known yet. Each that the template cannot do without gets
+    /// `stand_in` as its value.
+    pub fn render_ahead(&self, mut params: Params, stand_in: &str) -> Option<serde_json::Value> {
+        for _ in 0..MAX_STAND_INS {
+            let error = match self.render(&params) {
+                Ok(document) => return Some(document),
+                Err(error) => error,
+            };
+            let mut path = error.missing()?.split('.');
+            let (last, mut map) = (path.next_back()?, &mut params);
+            for key in path {
+                let entry = map.entry(key.to_owned()).or_insert_with(|| Param::Map(Params::new()));
+                let Param::Map(inner) = entry else { return None };
+                map = inner;
+            }
+            // It is there already, so the template looks for it somewhere else.
+            if map.insert(last.to_owned(), Param::Text(stand_in.to_owned())).is_some() {
+                return None;
+            }
+        }
+        None
     }
 
     /// The one YAML or JSON document that the template makes of `params`.

@@ -138,9 +138,7 @@ impl Value {
     /// The fault for finding this value where `wanted` was needed.
     pub fn is_not(&self, wanted: &str) -> Fault {
         Fault::new(match self {
-            Value::Missing(name) => {
-                format!("param `{name}` is missing; set it, or test for it with `default` or `if`")
-            }
+            Value::Missing(name) => return Fault::for_lack_of(name),
             Value::Unavailable(reason) => format!("a value that it uses is unavailable: {reason}"),
             other => format!("expected {wanted}, found {}", other.kind()),
         })

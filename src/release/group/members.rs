@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 
+use super::sealing::{can_share, definition_of};
 use crate::api::{Member, Phase, ReleaseEvent, ReleaseGroup, Stage};
 use crate::release::line::{Cohort, Line, sequence};
 use crate::release::params::Follower;
 use crate::release::plan::ordinary_stages_before;
 use crate::release::view::{Calendar, View};
-use crate::release::writes::Gone;
+use crate::release::writes::Precondition;
 use crate::runtime::object::Object;
 
 /// How a member has ended the ordinary stages before a shared one.
@@ -23,21 +24,22 @@ pub enum Standing {
 
 /// The members, in order of name, each with its release unless that is gone.
 pub struct Roll<'a> {
+    view: &'a View<'a>,
     entries: Vec<(Member, Option<&'a ReleaseEvent>)>,
     /// Those that the stored status lists as present, and the cache lacks or shows elsewhere.
-    pub newly_gone: Vec<Gone>,
+    pub newly_gone: Vec<Precondition>,
 }
 
 impl<'a> Roll<'a> {
-    pub fn call(view: &View<'a>, group: &ReleaseGroup) -> Self {
-        let mut roll = Self { entries: Vec::new(), newly_gone: Vec::new() };
+    pub fn call(view: &'a View<'a>, group: &ReleaseGroup) -> Self {
+        let mut roll = Self { view, entries: Vec::new(), newly_gone: Vec::new() };
         for member in group.members() {
             let key = group.key().sibling(&member.id);
             let release = view.release(&key).filter(|release| release.run_key() == member.key);
             // One that has asked for another group lost a race with this one's closing.
             let release = release.filter(|release| release.group_name() == group.metadata.name.as_ref());
             if release.is_none() && !member.gone {
-                roll.newly_gone.push(Gone::Member {
+                roll.newly_gone.push(Precondition::MemberIsGone {
                     release: key,
                     run_key: member.key.clone(),
                     group: group.name_any(),
@@ -65,7 +67,10 @@ impl<'a> Roll<'a> {
         let mut applicants: Vec<_> = view.unfinished_in(&Cohort::of_group(group)).map(|release| &**release).collect();
         applicants.sort_by_key(|release| sequence(release));
         let mut by_name = BTreeMap::new();
-        for (member, release) in self.present().chain(applicants).filter(|release| is_welcome(release)).map(entry) {
+        let welcome: Vec<_> = self.present().chain(applicants).filter(|release| is_welcome(release)).collect();
+        let theirs = definition_of(view, group).or_else(|| Some(view.calendar_of(welcome.first()?).ok()?.definition));
+        let fits = |release: &&ReleaseEvent| theirs.is_none_or(|theirs| can_share(view, group, theirs, release));
+        for (member, release) in welcome.into_iter().filter(fits).map(entry) {
             by_name.entry(member.name.clone()).or_insert((member, release));
         }
         self.entries = by_name.into_values().collect();
@@ -112,28 +117,32 @@ impl<'a> Roll<'a> {
     }
 
     /// The object name of the first member with that standing.
-    pub fn first(&self, calendar: Calendar, stage: &Stage, wanted: Standing) -> Option<&str> {
+    pub fn first(&self, stage: &Stage, wanted: Standing) -> Option<&str> {
         self.entries
             .iter()
-            .find(|(_, release)| standing(*release, calendar, stage) == wanted)
+            .find(|(_, release)| self.standing(*release, stage) == wanted)
             .map(|(member, _)| member.id.as_str())
+    }
+
+    pub fn all(&self, stage: &Stage, wanted: Standing) -> impl Iterator<Item = &'a ReleaseEvent> {
+        self.present().filter(move |release| self.standing(Some(release), stage) == wanted)
     }
 
     /// The first to reach the stage leads. Where all reach it at once, because it comes first, that
     /// is the one that is due first.
     pub fn elect(&self, calendar: Calendar, stage: &Stage, incumbent: Option<String>, is_open: bool) -> Option<String> {
-        let is_a_tie = is_open && ordinary_stages_before(calendar, stage).next().is_none();
+        let is_a_tie = is_open && ordinary_stages_before(&calendar.spec.pipelines, stage).next().is_none();
         if let Some(leader) = incumbent.as_ref().and_then(|id| self.get(id)).filter(|_| !is_a_tie) {
             // Only the leader waits for the last shared stages, so one that is out hands that duty on.
-            let is_out = standing(Some(leader), calendar, stage) == Standing::Badly;
+            let is_out = self.standing(Some(leader), stage) == Standing::Badly;
             let goes_on = |release: &&ReleaseEvent| {
-                !release.phase().is_finished() && standing(Some(release), calendar, stage) != Standing::Badly
+                !release.phase().is_finished() && self.standing(Some(release), stage) != Standing::Badly
             };
             return self.present().find(goes_on).filter(|_| is_out).map(ResourceExt::name_any).or(incumbent);
         }
         // One that ended badly lacks results, so it leads only if nobody else can.
-        let anyone_will_do = self.first(calendar, stage, Standing::Behind).is_none();
-        let did_badly = |release: &ReleaseEvent| standing(Some(release), calendar, stage) != Standing::Well;
+        let anyone_will_do = self.first(stage, Standing::Behind).is_none();
+        let did_badly = |release: &ReleaseEvent| self.standing(Some(release), stage) != Standing::Well;
         let candidates = self.present().filter(|release| anyone_will_do || !did_badly(release));
         candidates
             .min_by_key(|release| (did_badly(release), release.time(), release.created()))
@@ -141,15 +150,33 @@ impl<'a> Roll<'a> {
     }
 
     pub fn followers(&self, calendar: Calendar, stage: Option<&Stage>) -> Vec<Follower<'a>> {
-        let stage = stage.filter(|stage| ordinary_stages_before(calendar, stage).next().is_some());
+        let stage = stage.filter(|stage| ordinary_stages_before(&calendar.spec.pipelines, stage).next().is_some());
         let follower = |(member, release): &(Member, Option<&'a ReleaseEvent>)| Follower {
             name: member.name.clone(),
             id: member.id.clone(),
             time: member.time.as_ref().map(|time| time.0).unwrap_or_default(),
             release: *release,
-            went_well: stage.map(|stage| standing(*release, calendar, stage) == Standing::Well),
+            went_well: stage.map(|stage| self.standing(*release, stage) == Standing::Well),
         };
         self.entries.iter().map(follower).collect()
+    }
+
+    /// By the member's own stages, which may be those of another revision than the group's.
+    fn standing(&self, release: Option<&ReleaseEvent>, stage: &Stage) -> Standing {
+        let Some(release) = release else { return Standing::Badly };
+        let (ledger, phase) = (release.ledger(), release.phase());
+        let is_over = phase.is_finished() && !will_resume(release) || release.is_deleting();
+        let is_through = || {
+            let stages = self.view.stages_of(release);
+            !stages.is_empty() && ordinary_stages_before(stages, stage).all(|stage| ledger.is_done(stage))
+        };
+        if phase == Phase::Completed && !ledger.is_rolled_back() || !is_over && is_through() {
+            Standing::Well
+        } else if (is_over || release.is_stranded()) && !ledger.is_busy() {
+            Standing::Badly
+        } else {
+            Standing::Behind
+        }
     }
 }
 
@@ -158,27 +185,13 @@ fn entry(release: &ReleaseEvent) -> (Member, Option<&ReleaseEvent>) {
     (Member { name: Line::of(release).name, id: release.name_any(), key, time, gone: false }, Some(release))
 }
 
+/// Deleting a release interrupts no run, so one that is deleted does not call its group off.
 fn has_left(release: &ReleaseEvent) -> bool {
-    matches!(release.phase(), Phase::Cancelled | Phase::Superseded)
+    matches!(release.phase(), Phase::Cancelled | Phase::Superseded) && !release.is_deleting()
 }
 
 /// One that failed by a shared stage is resumed with it, so it has not ended.
 fn will_resume(release: &ReleaseEvent) -> bool {
     let ledger = release.ledger();
     ledger.bad_end().is_some_and(|record| record.shared) && release.overtaken_by().is_none() && !ledger.is_rolled_back()
-}
-
-fn standing(release: Option<&ReleaseEvent>, calendar: Calendar, stage: &Stage) -> Standing {
-    let Some(release) = release else { return Standing::Badly };
-    let (ledger, phase) = (release.ledger(), release.phase());
-    let is_over = phase.is_finished() && !will_resume(release) || release.metadata.deletion_timestamp.is_some();
-    if phase == Phase::Completed && !ledger.is_rolled_back()
-        || !is_over && ordinary_stages_before(calendar, stage).all(|stage| ledger.is_done(stage))
-    {
-        Standing::Well
-    } else if (is_over || release.is_stranded()) && !ledger.is_busy() {
-        Standing::Badly
-    } else {
-        Standing::Behind
-    }
 }

@@ -1,6 +1,7 @@
 //! The planner of a `ReleaseGroup`: its members, its leader, and the stages that it runs for them.
 
 mod members;
+mod sealing;
 
 use std::sync::Arc;
 
@@ -8,16 +9,17 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use self::members::{Roll, Standing};
+pub use self::sealing::{can_share, definition_of};
 use super::controller::Subject;
-use super::gates::{Departure, batch_window_is_over, is_not_held, is_not_paused, offering_approval};
-use super::line::{Cohort, Line};
-use super::order::Order;
+use super::gates::batch_window_is_over;
+use super::line::Cohort;
 use super::params::Scope;
 use super::slots::Ticket;
-use super::track::{Memory, Next, Outbox, Progress, Track};
+use super::stage_owner::StageOwner;
+use super::track::{Memory, Outbox, Progress, Refusal, Track};
 use super::view::{Calendar, View};
 use super::wait::{Blocked, Gate, Reason, wait_if};
-use super::writes::Gone;
+use super::writes::Precondition;
 use crate::api::{
     ActionRecord, Ledger, OwnerKind, Phase, ReleaseEvent, ReleaseGroup, ReleaseGroupStatus, RunPolicy, RunRecord, Stage,
 };
@@ -28,8 +30,6 @@ use crate::tekton::Stamp;
 pub struct Plan {
     /// The status that the group should have; `None` if nobody needs the group any more.
     pub status: Option<ReleaseGroupStatus>,
-    /// The members and actions that the cache lacks. The write waits for live reads to agree.
-    pub if_gone: Vec<Gone>,
     pub outbox: Outbox,
 }
 
@@ -40,10 +40,16 @@ pub fn plan(view: &View, group: &ReleaseGroup, memory: &Memory, now: Timestamp) 
         Stamp { owner_kind: OwnerKind::Group, owner: group.name_any(), key: status.key.clone(), ..Stamp::default() };
     let created = group.creation_timestamp().map(|time| time.0);
     let ticket = Ticket { created, arrival: 0, owner: Subject::Group(group.key()), replica: 0 };
-    let track = Track::new(view, memory, now, cohort.calendar.clone(), stamp, ticket)
-        .at(std::mem::take(&mut status.ledger), status.phase);
+    let mut track = Track::new(view, memory, now, cohort.calendar.clone(), stamp, ticket).at(
+        std::mem::take(&mut status.ledger),
+        status.phase,
+        roll.present().collect(),
+    );
+    track.inherited_revision =
+        track.ledger.revision.is_none().then(|| sealing::inherited_revision(view, group)).flatten();
     let mut planner = Planner { view, group, cohort, roll, now, status, track };
     let progress = planner.advance();
+    planner.seal_if_closed();
     if matches!(progress, Err(Blocked::Waiting(_))) {
         planner.track.give_up_idle_slots();
     }
@@ -60,24 +66,24 @@ pub fn plan(view: &View, group: &ReleaseGroup, memory: &Memory, now: Timestamp) 
         outbox.requests.clear();
     }
     let is_needed = roll.present().next().is_some() || status.ledger.has_open();
-    let mut if_gone = roll.newly_gone;
+    outbox.preconditions.extend(roll.newly_gone);
     if !is_needed && let Some(unseen) = actions_are_answered(view, group, &status.ledger) {
-        if_gone.extend(unseen);
-        return Plan { status: None, if_gone, outbox };
+        outbox.preconditions.extend(unseen);
+        return Plan { status: None, outbox };
     }
-    Plan { status: Some(status), if_gone, outbox }
+    Plan { status: Some(status), outbox }
 }
 
 /// A group holds the only record of the actions that it decided, so it stays until each has its
 /// answer. Returns those that the cache lacks.
-fn actions_are_answered(view: &View, group: &ReleaseGroup, ledger: &Ledger) -> Option<Vec<Gone>> {
+fn actions_are_answered(view: &View, group: &ReleaseGroup, ledger: &Ledger) -> Option<Vec<Precondition>> {
     let mut unseen = Vec::new();
     for record in &ledger.actions {
         let key = group.key().sibling(&record.name);
         match view.action(&key).filter(|action| action.metadata.uid.as_ref() == Some(&record.uid)) {
             Some(action) if action.status.is_none() => return None,
             Some(_) => {}
-            None => unseen.push(Gone::Action(key, record.uid.clone())),
+            None => unseen.push(Precondition::ActionIsGone(key, record.uid.clone())),
         }
     }
     Some(unseen)
@@ -97,6 +103,7 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     fn advance(&mut self) -> Result<Progress, Blocked> {
         self.stop_or_resume_with_the_members();
+        self.follow_amendments();
         self.elect_leader();
         self.decide_actions();
         if let Some(standing) = self.track.follow() {
@@ -106,11 +113,7 @@ impl<'a> Planner<'a> {
             return self.track.wind_down();
         }
         if !self.track.ledger.rollbacks_owed.is_empty() {
-            let calendar = self.calendar()?;
-            let orders = self.track.rollback_orders(|owed, records| {
-                self.scope(calendar, calendar.spec.pipelines.iter().find(|stage| stage.name == owed.stage), records)
-            });
-            return self.track.roll_back(orders);
+            return self.roll_back();
         }
         if self.track.has_ended_badly() || self.track.phase == Phase::Completed && !self.roll.has_unfinished() {
             return Ok(Progress::Settled);
@@ -132,73 +135,23 @@ impl<'a> Planner<'a> {
             self.track.reopen();
         }
         self.status.stage = Some(stage.name.clone());
+        self.take_over_the_approval(calendar, stage);
         self.run_stage(calendar, stage)
     }
 
-    fn run_stage(&mut self, calendar: Calendar<'a>, stage: &Stage) -> Result<Progress, Blocked> {
-        let order = self.order(calendar, stage).and_then(|order| match self.track.choose_the_set(&order)? {
-            true => self.order(calendar, stage),
-            false => Ok(order),
-        });
-        if let Some(progress) = self.track.adopt(&order) {
-            return progress;
-        }
-        if let Some(progress) = self.track.withdraw_if_outdated(&order) {
-            return progress;
-        }
-        let cleared = self.members_are_ready(calendar, stage).and(order).and_then(|order| {
-            let gates = self.gates(calendar, stage, &order);
-            gates.map_err(|blocked| offering_approval(blocked, stage, Some(&order), &self.track.ledger)).map(|()| order)
-        });
-        let orders = match cleared {
-            Ok(order) => self.track.line_up(stage, order, self.roll.is_expedited())?,
-            Err(blocked) => return self.track.held_up_by(stage, blocked),
-        };
-        self.track.dispatch(orders)
-    }
-
     /// Every member has ended the ordinary stages before this one, well or badly.
-    fn members_are_ready(&self, calendar: Calendar, stage: &Stage) -> Gate {
-        if let Some(id) = self.roll.first(calendar, stage, Standing::Behind) {
+    fn members_are_ready(&self, stage: &Stage) -> Gate {
+        if let Some(id) = self.roll.first(stage, Standing::Behind) {
             return Err(Reason::GroupMembers
                 .because(format!("member {id} has yet to end the stages before it"))
                 .on(id));
         }
-        match self.roll.first(calendar, stage, Standing::Badly).filter(|_| stage.require_all_succeeded) {
+        match self.roll.first(stage, Standing::Badly).filter(|_| stage.require_all_succeeded) {
             Some(id) => Err(Reason::MemberFailed.because(format!(
                 "it needs every member to succeed, and {id} did not: retry that, or skip this stage"
             ))),
             None => Ok(()),
         }
-    }
-
-    fn gates(&self, calendar: Calendar<'a>, stage: &Stage, order: &Order) -> Gate {
-        let leader = self.leader()?;
-        self.roll.present().try_for_each(is_not_held).map_err(|held| self.track.naming_foundlings(held))?;
-        is_not_paused(leader, calendar)?;
-        if self.group.is_open() {
-            batch_window_is_over(leader, calendar.timetable()?, self.now)?;
-            // After a restart, the window may be long over before the hub has seen the whole batch.
-            wait_if(self.view.unfinished_in(&self.cohort).any(|release| release.group_name().is_none()), || {
-                Reason::BatchWindow.because("waiting for the other releases of this batch")
-            })?;
-        }
-        let ledger = &self.track.ledger;
-        let ledgers = self.roll.present().map(ReleaseEvent::ledger).chain([ledger]);
-        let previous_completed_at = ledgers.filter_map(|ledger| ledger.last_completion()).max();
-        let (time, is_expedited) = (leader.time().unwrap_or(self.now), self.roll.is_expedited());
-        Departure {
-            view: self.view,
-            calendar,
-            stage,
-            order,
-            ledger,
-            time,
-            previous_completed_at,
-            is_expedited,
-            now: self.now,
-        }
-        .check()
     }
 
     /// The first shared stage that is not done. Members may have run one themselves before the
@@ -260,39 +213,35 @@ impl<'a> Planner<'a> {
             self.view.action(&self.group.key().sibling(&action.name)).is_some_and(|object| object.status.is_none())
         };
         let first = undecided
-            .filter(|action| self.track.ledger.has_room_for(action.action) && is_waiting(action))
+            .filter(|action| self.track.ledger.can_decide(action.action) && is_waiting(action))
             .min_by_key(|action| action.time.0);
         let Some(mut action) = first.map(|action| ActionRecord { group: None, group_key: None, ..action.clone() })
         else {
-            return;
+            return self.track.make_room_for_actions();
         };
-        let object = self.view.action(&self.group.key().sibling(&action.name));
-        let clusters = object.map_or(&[][..], |object| &object.spec.clusters);
-        let decision = self.calendar().map_err(Into::into).and_then(|calendar| {
-            let next = self.next_stage(calendar).map(|stage| Next { stage, order: self.order(calendar, stage) });
-            self.track.apply(&mut action, clusters, next)
-        });
+        let decision = self.decide(&mut action);
         self.track.record_action(action, decision);
     }
 
-    fn order(&self, calendar: Calendar<'a>, stage: &Stage) -> Result<Arc<Order>, Blocked> {
-        calendar.timetable()?;
-        self.track.order(&self.scope(calendar, Some(stage), self.track.ledger.done_records().collect())?, stage)
+    fn decide(&mut self, action: &mut ActionRecord) -> Result<(), Refusal> {
+        self.track.ledger.has_room_to_apply(action.action)?;
+        let (object, calendar) = (self.view.action(&self.group.key().sibling(&action.name)), self.calendar()?);
+        let next = self.next_stage(calendar).map(|stage| self.next_for(action.action, calendar, stage));
+        self.track.apply(action, object.map_or(&[], |object| &object.spec.clusters), next)
     }
 
-    /// The leader's params, with the results of its own stages and of the `shared` ones.
-    fn scope<'s>(
-        &'s self,
-        calendar: Calendar<'s>,
-        stage: Option<&Stage>,
-        shared: Vec<&'s RunRecord>,
-    ) -> Result<Scope<'s>, Blocked> {
-        let release = self.leader()?;
-        let mut records: Vec<_> =
-            release.ledger().done_records().filter(|record| !record.shared).chain(shared).collect();
-        records.sort_by_key(|record| calendar.spec.pipelines.iter().position(|stage| stage.name == record.pipeline));
-        let (name, time) = (Line::of(release).name, release.time().unwrap_or(self.now));
-        Ok(Scope { calendar, release, name, time, records, followers: self.roll.followers(calendar, stage) })
+    fn calendar(&self) -> Result<Calendar<'a>, Blocked> {
+        self.track.calendar()
+    }
+}
+
+impl<'a> StageOwner<'a> for Planner<'a> {
+    fn track(&self) -> &Track<'a> {
+        &self.track
+    }
+
+    fn track_mut(&mut self) -> &mut Track<'a> {
+        &mut self.track
     }
 
     fn leader(&self) -> Result<&'a ReleaseEvent, Blocked> {
@@ -300,7 +249,50 @@ impl<'a> Planner<'a> {
         leader.ok_or_else(|| Reason::GroupMembers.because("no member has reached it yet"))
     }
 
-    fn calendar(&self) -> Result<Calendar<'a>, Blocked> {
-        self.view.calendar(&self.cohort.calendar)
+    /// With the results of the release's own stages and of the `shared` ones.
+    fn scope<'s>(
+        &'s self,
+        calendar: Calendar<'s>,
+        stage: Option<&Stage>,
+        release: &'s ReleaseEvent,
+        shared: Vec<&'s RunRecord>,
+    ) -> Scope<'s> {
+        let mut records: Vec<_> =
+            release.ledger().done_records().filter(|record| !record.shared).chain(shared).collect();
+        records.sort_by_key(|record| calendar.spec.pipelines.iter().position(|stage| stage.name == record.pipeline));
+        Scope {
+            followers: self.roll.followers(calendar, stage),
+            ..Scope::new(calendar, release, self.time_of(release), records)
+        }
+    }
+
+    fn time_of(&self, release: &ReleaseEvent) -> Timestamp {
+        release.time().unwrap_or(self.now)
+    }
+
+    fn is_expedited(&self) -> bool {
+        self.roll.is_expedited()
+    }
+
+    fn others_allow(&self, calendar: Calendar<'a>, stage: &Stage) -> Gate {
+        self.members_are_ready(stage)?;
+        if !self.group.is_open() {
+            return Ok(());
+        }
+        batch_window_is_over(self.leader()?, calendar.timetable()?, self.now)?;
+        // After a restart, the window may be long over before the hub has seen the whole batch.
+        let is_arriving = |release: &Arc<ReleaseEvent>| release.group_name().is_none() && !release.is_a_held_copy();
+        wait_if(self.view.unfinished_in(&self.cohort).any(is_arriving), || {
+            Reason::BatchWindow.because("waiting for the other releases of this batch")
+        })
+    }
+
+    /// Groups take no turns.
+    fn take_the_turn(&mut self) -> Gate {
+        Ok(())
+    }
+
+    fn no_stray_run_goes_on(&self) -> Gate {
+        Ok(())
     }
 }

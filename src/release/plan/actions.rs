@@ -4,8 +4,9 @@ use kube::ResourceExt;
 
 use super::Planner;
 use crate::api::names::abridge;
-use crate::api::{ActionRecord, ReleaseAction, Stage, Verb};
-use crate::release::track::{Next, Refusal};
+use crate::api::{ActionRecord, ReleaseAction, ReleaseActionSpec, Stage, Verb};
+use crate::release::stage_owner::StageOwner;
+use crate::release::track::Refusal;
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::object::Object;
 
@@ -20,35 +21,42 @@ impl<'a> Planner<'a> {
         let is_mine_to_decide = |action: &ReleaseAction| {
             action.spec.release_uid.as_ref().is_none_or(|uid| self.release.metadata.uid.as_ref() == Some(uid))
                 && ledger.action(action.metadata.uid.as_deref().unwrap_or_default()).is_none()
-                && ledger.has_room_for(action.spec.action)
+                && ledger.can_decide(action.spec.action)
         };
-        if let Some(action) =
-            self.view.undecided_actions(&self.release.key()).into_iter().find(|action| is_mine_to_decide(action))
-        {
-            let mut record = self.record_of(action);
-            let decision = self.decide(&mut record, &action.spec.clusters);
-            self.track.record_action(record, decision);
+        match self.view.undecided_actions(&self.release.key()).into_iter().find(|action| is_mine_to_decide(action)) {
+            Some(action) => {
+                let mut record = self.record_of(action);
+                let decision = self.decide(&mut record, &action.spec);
+                self.track.record_action(record, decision);
+            }
+            None => self.track.make_room_for_actions(),
         }
     }
 
-    fn decide(&mut self, action: &mut ActionRecord, clusters: &[String]) -> Result<(), Refusal> {
-        if matches!(action.action, Verb::Cancel | Verb::Expedite) {
-            return self.track.apply(action, clusters, None);
+    fn decide(&mut self, action: &mut ActionRecord, spec: &ReleaseActionSpec) -> Result<(), Refusal> {
+        self.track.ledger.has_room_to_apply(action.action)?;
+        match action.action {
+            Verb::Cancel | Verb::Expedite => return self.track.apply(action, &spec.clusters, None),
+            Verb::Amend => return self.amend(action, spec),
+            Verb::Rollback => {}
+            _ => Refusal::unless(!self.track.is_deleting, "it is being deleted")?,
         }
         let calendar = self.calendar()?;
         let next = self.next_stage(calendar);
-        let named = action.stage.as_ref().map(|name| {
-            let stage = calendar.spec.pipelines.iter().find(|stage| stage.name == *name);
-            stage.ok_or_else(|| Refusal::Because(format!("the calendar has no stage {name}")))
+        // An Amend may have removed a stage that ran.
+        let has_run = |name: &&String| self.track.ledger.pipeline_runs.iter().any(|record| record.pipeline == **name);
+        let named = action.stage.as_ref().filter(|name| calendar.spec.stage(name).is_some() || !has_run(name));
+        let named = named.map(|name| {
+            calendar.spec.stage(name).ok_or_else(|| Refusal::Because(format!("the release has no stage {name}")))
         });
         if let Some(stage) = self.shared_target(action.action, named.transpose()?, next) {
             return self.pass_on(action, stage);
         }
-        if action.action != Verb::Approve {
+        if !matches!(action.action, Verb::Approve | Verb::Reject) {
             self.has_the_turn()?;
         }
-        let next = next.map(|stage| Next { stage, order: self.order(calendar, stage) });
-        self.track.apply(action, clusters, next)
+        let next = next.map(|stage| self.next_for(action.action, calendar, stage));
+        self.track.apply(action, &spec.clusters, next)
     }
 
     /// The shared stage that the action is about, if it is about one.

@@ -1,12 +1,24 @@
 //! What is fixed when the hub first sees a release.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use crate::api::{ReleaseEvent, ReleaseEventStatus};
 use crate::release::line::{Line, Rank, sequence};
+use crate::release::upgrade::UNKNOWN_STAGE;
 use crate::release::view::View;
+use crate::release::writes::{Marks, Write};
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::object::Object;
+
+/// A backup tool that drops statuses would otherwise have each release that it restores run again. The label goes
+/// on before the first status, so that a person's removing it is final.
+pub fn hold_if_recreated(release: &Arc<ReleaseEvent>) -> Option<Write> {
+    let marks = Marks::of(release);
+    let is_due = release.status.is_none() && release.is_recreated() && !marks.is_held;
+    is_due.then(|| Write::Marks(release.clone(), Marks { is_held: true, ..marks }))
+}
 
 /// The stored status, with the first sight filled in.
 pub(super) fn admit(view: &View, release: &ReleaseEvent, now: Timestamp) -> Option<ReleaseEventStatus> {
@@ -15,6 +27,10 @@ pub(super) fn admit(view: &View, release: &ReleaseEvent, now: Timestamp) -> Opti
         status.sequence = Some(next_number(view, &line, &Rank::of(release))?);
         status.arrival = status.arrival.or(release.version().0.try_into().ok());
     }
+    if status.ledger.format.is_none() && !status.phase.is_finished() {
+        status.conditions.retain(|condition| condition.type_ != UNKNOWN_STAGE);
+    }
+    status.recreated = release.is_recreated();
     status.key = release.run_key().to_owned();
     status.release_name = line.name;
     let first_seen = status.first_seen.get_or_insert_with(|| whole_seconds(now)).clone();

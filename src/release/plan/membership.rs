@@ -9,6 +9,7 @@ use super::Planner;
 use crate::api::names::unique;
 use crate::api::{ConcurrentPolicy, GroupPolicy, GroupRef, Member, ReleaseGroup, ReleaseGroupSpec};
 use crate::calendar::Timetable;
+use crate::release::group;
 use crate::release::line::Cohort;
 use crate::release::view::Calendar;
 use crate::release::writes::Write;
@@ -17,9 +18,11 @@ use crate::runtime::object::Object;
 impl<'a> Planner<'a> {
     pub(super) fn choose_group(&mut self, calendar: Calendar, timetable: &Timetable) {
         let has_shared_stages = calendar.spec.pipelines.iter().any(|stage| self.release.shares(stage));
-        let Some(cohort) = Cohort::of(self.release).filter(|_| has_shared_stages) else { return };
-        let date =
-            (calendar.spec.group_policy == GroupPolicy::Daily).then(|| timetable.local(self.time()).date().to_string());
+        let Some(cohort) = Cohort::of(self.release).filter(|_| has_shared_stages && !self.release.is_a_held_copy())
+        else {
+            return;
+        };
+        let date = is_daily(calendar).then(|| timetable.local(self.time()).date().to_string());
         let spec = |number| ReleaseGroupSpec {
             calendar: cohort.calendar.name.clone(),
             group: cohort.group.clone(),
@@ -44,7 +47,7 @@ impl<'a> Planner<'a> {
         {
             let mut group = ReleaseGroup::new(name, spec(*number));
             group.metadata.namespace.clone_from(&self.release.metadata.namespace);
-            self.errand = Some(Write::create_group(group));
+            self.track.outbox.errand = Some(Write::create_group(group));
         }
     }
 
@@ -61,14 +64,17 @@ impl<'a> Planner<'a> {
         let keeps_its_place = |member: &Member| {
             let namesake = self.view.release(&self.release.key().sibling(&member.id));
             namesake.is_some_and(|namesake| {
-                let is_leaving =
-                    namesake.phase().is_finished() || calendar.spec.concurrent_policy == ConcurrentPolicy::Delete;
+                let is_leaving = namesake.phase().is_finished()
+                    || calendar.live().is_ok_and(|live| live.concurrent_policy == ConcurrentPolicy::Delete);
                 // The group drops only those that have no record at all, not even of a Skip.
                 !namesake.ledger().pipeline_runs.is_empty() || !is_leaving
             })
         };
         let is_namesake = |member: &&Member| member.name == self.line.name && member.key != self.status.key;
-        group.is_open() && !group.members().iter().filter(is_namesake).any(keeps_its_place)
+        group.is_open()
+            && !group.members().iter().filter(is_namesake).any(keeps_its_place)
+            && group::definition_of(self.view, group)
+                .is_none_or(|theirs| group::can_share(self.view, group, theirs, self.release))
     }
 
     /// Once a group has run a stage for the release, no other group may run it again.
@@ -84,6 +90,10 @@ impl<'a> Planner<'a> {
     pub(super) fn joined_group(&self) -> Option<&'a Arc<ReleaseGroup>> {
         self.requested_group().filter(|group| group.members().iter().any(|member| member.key == self.status.key))
     }
+}
+
+pub(super) fn is_daily(calendar: Calendar) -> bool {
+    calendar.live().is_ok_and(|live| live.group_policy == GroupPolicy::Daily)
 }
 
 /// The same for every member, so that of two who create the group, one succeeds.

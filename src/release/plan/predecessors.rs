@@ -8,9 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use super::Planner;
-use crate::api::{
-    AfterPolicy, Binding, GroupPolicy, Phase, ReleaseCalendarSpec, ReleaseEvent, RunAfter, RunPolicy, Stage,
-};
+use super::membership::is_daily;
+use crate::api::names::suggestion;
+use crate::api::{AfterPolicy, Binding, CalendarDefinition, Phase, ReleaseEvent, RunAfter, RunPolicy, Stage};
 use crate::calendar::{Offset, Timetable};
 use crate::release::gates::batch_window_is_over;
 use crate::release::line::{Line, Rank, sequence};
@@ -45,7 +45,7 @@ impl<'a> Planner<'a> {
             sequence: sequence(release).unwrap_or_default(),
             first_seen: first_seen(release),
             fixed,
-            completed: release.has_completed_own_stages(calendar.spec),
+            completed: release.has_completed_own_stages(self.view.stages_of(release)),
         };
         let fixed = self.binding(name).filter(|binding| binding.fixed);
         match fixed.map(|fixed| (fixed, self.bound(fixed))) {
@@ -150,8 +150,8 @@ impl<'a> Planner<'a> {
             );
         };
         let awaited = self.awaited_stage(entry, other, calendar, stage);
-        awaited.map(|stage| self.group_has_completed(other, stage, calendar)).transpose()?;
-        let is_done = other.has_completed_own_stages(calendar.spec)
+        awaited.map(|stage| self.group_has_completed(other, stage)).transpose()?;
+        let is_done = other.has_completed_own_stages(self.view.stages_of(other))
             && (awaited.is_none() || other.phase() == Phase::Completed)
             || awaited.is_some_and(|stage| other.ledger().done(stage).is_some());
         let (id, what) = (other.name_any(), awaited.map_or("its stages".to_owned(), |stage| format!("stage {stage}")));
@@ -169,8 +169,8 @@ impl<'a> Planner<'a> {
 
     /// A member is `Completed` before the shared stages that follow its own, so for those it is the
     /// group that must be asked.
-    fn group_has_completed(&self, other: &ReleaseEvent, stage: &str, calendar: Calendar) -> Gate {
-        let is_shared = calendar.spec.pipelines.iter().any(|known| known.name == stage && other.shares(known));
+    fn group_has_completed(&self, other: &ReleaseEvent, stage: &str) -> Gate {
+        let is_shared = self.view.stages_of(other).iter().any(|known| known.name == stage && other.shares(known));
         let is_left_to_the_group =
             is_shared && other.phase() == Phase::Completed && other.ledger().done(stage).is_none();
         let group = other
@@ -225,7 +225,7 @@ impl<'a> Planner<'a> {
             // A calendar without shared stages has no `ReleaseGroup`s.
             _ => {
                 self.release.group().is_some_and(|group| other.group() == Some(group))
-                    && (calendar.spec.group_policy == GroupPolicy::All || date(other.time()) == date(Some(self.time())))
+                    && (!is_daily(calendar) || date(other.time()) == date(Some(self.time())))
             }
         }
     }
@@ -271,12 +271,13 @@ fn offset(entry: &RunAfter) -> Result<Offset, String> {
     entry.time_offset.as_deref().unwrap_or_default().parse()
 }
 
-fn is_valid(entry: &RunAfter, calendar: &ReleaseCalendarSpec) -> Gate {
+fn is_valid(entry: &RunAfter, calendar: &CalendarDefinition) -> Gate {
     let invalid = |why: String| Reason::InvalidRunAfter.because(format!("spec.runAfter entry {}: {why}", entry.name));
     offset(entry).map_err(invalid)?;
     match &entry.pipeline {
         Some(stage) if !calendar.pipelines.iter().any(|known| known.name == *stage) => {
-            Err(invalid(format!("the calendar has no stage {stage}: correct pipeline")))
+            let hint = suggestion(stage, calendar.pipelines.iter().map(|known| &known.name));
+            Err(invalid(format!("the calendar has no stage {stage}: correct pipeline{hint}")))
         }
         _ => Ok(()),
     }

@@ -5,17 +5,20 @@ use kube::ResourceExt;
 use super::Planner;
 use crate::api::names::abridge;
 use crate::api::{Phase, ReleaseGroup, RunRecord, Stage};
-use crate::release::params::respects_locks;
+use crate::release::approval_rules::GateRule;
 use crate::release::track::Progress;
 use crate::release::view::Calendar;
 use crate::release::wait::{Blocked, Reason};
+use crate::release::worker_params::respects_locks;
 use crate::runtime::conditions::MAX_MESSAGE;
 
 impl Planner<'_> {
     /// `None` if the stage is done, and the release goes on to the next.
     pub(super) fn pass_shared_stage(&mut self, calendar: Calendar, stage: &Stage) -> Result<Option<Progress>, Blocked> {
-        calendar.timetable()?;
-        respects_locks(self.release, calendar)?;
+        if !self.track.is_deleting {
+            calendar.timetable()?;
+            respects_locks(&self.release.params(), calendar.spec)?;
+        }
         let group = self.joined_group().ok_or_else(|| self.without_a_group())?;
         if self.leaves_the_rest_to_the_leader(calendar) {
             self.status.stage = self.track.ledger.pipeline_runs.last().map(|record| record.pipeline.clone());
@@ -27,6 +30,7 @@ impl Planner<'_> {
         if let Some(done) = group.ledger().done(&stage.name) {
             self.track.has_room_for_a_record(done.len() - 1)?;
             done.into_iter().for_each(|record| self.track.close(RunRecord { shared: true, ..record.clone() }));
+            self.take_over_the_approval(calendar, stage, group);
             return Ok(None);
         }
         match group.ledger().bad_end().filter(|_| group.has_failed()) {
@@ -36,6 +40,20 @@ impl Planner<'_> {
             }
             None => Err(waiting_for(group, stage)),
         }
+    }
+
+    /// The group's approval also covers the members' own stages, up to the next gate.
+    fn take_over_the_approval(&mut self, calendar: Calendar, stage: &Stage, group: &ReleaseGroup) {
+        let Some(gate) = GateRule::covering(calendar, stage) else { return };
+        let has_its_own = self.track.ledger.approval(&gate.stage).is_some_and(|own| own.voided.is_none());
+        let Some(mut approval) = group.ledger().approval(&gate.stage).filter(|_| !has_its_own).cloned() else { return };
+        let seen = group.status.as_ref().and_then(|status| status.member_amendments.get(&self.status.key));
+        if seen.copied().unwrap_or(0) != self.release.amendment_count() {
+            approval.void("the release was amended");
+        } else if group.ledger().revision.as_ref() != Some(&calendar.definition.name) {
+            approval.void("it was given for another revision of the calendar");
+        }
+        self.track.ledger.set_approval(approval);
     }
 
     /// A Retry or Skip through any member resumes all that failed by the shared stage.
@@ -60,7 +78,7 @@ impl Planner<'_> {
 
     /// Only the leader waits for the shared stages after the last ordinary one.
     fn leaves_the_rest_to_the_leader(&self, calendar: Calendar) -> bool {
-        let mut own_stages = self.release.own_stages(calendar.spec).peekable();
+        let mut own_stages = self.release.own_stages(&calendar.spec.pipelines).peekable();
         self.status.leader.as_ref().is_some_and(|leader| *leader != self.release.name_any())
             && own_stages.peek().is_some()
             && own_stages.all(|stage| self.track.ledger.is_done(stage))

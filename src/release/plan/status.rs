@@ -2,15 +2,16 @@
 
 use jiff::Timestamp;
 
+use crate::api::names::abridge;
 use crate::api::{Ledger, Phase, ReleaseEventStatus, RunRecord, RunStatus, Waiting};
+use crate::release::overview::needs_mending;
 use crate::release::track::Progress;
-use crate::release::wait::{Blocked, is_stall, list};
-use crate::runtime::conditions::{Conditions, READY, STALLED, Truth};
+use crate::release::wait::{Blocked, Reason, is_stall, list};
+use crate::runtime::conditions::{Conditions, MAX_MESSAGE, READY, STALLED, Truth};
 
 pub const FINISHED: &str = "Finished";
 const SUCCEEDED: &str = "Succeeded";
 pub const ROLLED_BACK: &str = "RolledBack";
-pub const UNKNOWN_STAGE: &str = "UnknownStage";
 
 /// What one or more conditions say.
 struct Verdict {
@@ -29,13 +30,17 @@ impl Verdict {
 /// while `Ready` is not true and gives up once `Stalled` is.
 pub(super) fn describe(
     status: &mut ReleaseEventStatus,
-    generation: Option<i64>,
+    (generation, is_deleting): (Option<i64>, bool),
     progress: Result<Progress, Blocked>,
     now: Timestamp,
 ) {
-    let (activity, waiting) = activity(status, progress);
+    let (mut activity, mut waiting) = activity(status, progress);
+    if is_deleting && (!status.phase.is_finished() || status.ledger.is_busy()) {
+        waiting = Some(while_deleting(waiting, &activity.message));
+        waiting.iter().for_each(|it| activity = Verdict::new(Truth::Unknown, &it.reason, it.message.clone()));
+    }
     let rollback = rollback(&status.ledger, &activity);
-    let success = if status.phase.is_finished() { outcome(status, rollback.as_ref()) } else { activity };
+    let success = if status.phase.is_finished() { outcome(status, rollback.as_ref(), is_deleting) } else { activity };
     let is_finished = status.phase.is_finished() && !status.ledger.is_busy();
     let is_stalled = success.truth == Truth::False || waiting.as_ref().is_some_and(is_stall);
     (status.waiting, status.observed_generation) = (waiting, generation);
@@ -50,19 +55,6 @@ pub(super) fn describe(
         Some(Verdict { truth, reason, message }) => conditions.set(ROLLED_BACK, truth, &reason, &message),
         None => conditions.remove(ROLLED_BACK),
     }
-}
-
-/// A mistyped `_cluster_<stage>` holds nothing up, since calendars lose stages, but it sends the
-/// stage that was meant somewhere else.
-pub(super) fn warn_of(status: &mut ReleaseEventStatus, params: &[&str], generation: Option<i64>, now: Timestamp) {
-    let message =
-        format!("the calendar has no stage for {}, which has no effect: check the spelling", params.join(", "));
-    Conditions { list: &mut status.conditions, generation, now }.set_while(
-        !params.is_empty(),
-        UNKNOWN_STAGE,
-        UNKNOWN_STAGE,
-        &message,
-    );
 }
 
 /// What is going on, and what it waits for.
@@ -87,6 +79,18 @@ fn activity(status: &ReleaseEventStatus, progress: Result<Progress, Blocked>) ->
     (Verdict::new(Truth::Unknown, waiting.as_ref().map_or("Progressing", |waiting| &waiting.reason), message), waiting)
 }
 
+/// A wait that somebody must see to keeps its reason.
+fn while_deleting(waiting: Option<Waiting>, activity: &str) -> Waiting {
+    match waiting {
+        Some(waiting) if Reason::Deleting.is(&waiting) || needs_mending(&waiting) => waiting,
+        waiting => Waiting {
+            reason: format!("{:?}", Reason::Deleting),
+            message: abridge(&format!("it was deleted, and stays until its runs have ended: {activity}"), MAX_MESSAGE),
+            ..waiting.unwrap_or_default()
+        },
+    }
+}
+
 fn rollback(ledger: &Ledger, activity: &Verdict) -> Option<Verdict> {
     if !ledger.rollbacks_owed.is_empty() {
         return Some(Verdict::new(Truth::Unknown, "RollingBack", activity.message.clone()));
@@ -104,7 +108,7 @@ fn rollback(ledger: &Ledger, activity: &Verdict) -> Option<Verdict> {
     })
 }
 
-fn outcome(status: &ReleaseEventStatus, rollback: Option<&Verdict>) -> Verdict {
+fn outcome(status: &ReleaseEventStatus, rollback: Option<&Verdict>, is_deleting: bool) -> Verdict {
     let what_happened = match (status.phase, status.ledger.bad_end()) {
         (Phase::Completed, _) => format!("the release completed{}", left_out(&status.ledger)),
         (Phase::Superseded, _) => {
@@ -113,6 +117,10 @@ fn outcome(status: &ReleaseEventStatus, rollback: Option<&Verdict>) -> Verdict {
         (Phase::Failed, Some(record)) => {
             format!("stage {} failed on {}{}", record.pipeline, record.cluster, cause(record))
         }
+        (_, Some(record)) if record.cluster.is_empty() => {
+            format!("stage {} did not start{}", record.pipeline, cause(record))
+        }
+        (_, None) if is_deleting => "the release was deleted before its last stage".to_owned(),
         (_, Some(record)) => format!("stage {} was cancelled on {}{}", record.pipeline, record.cluster, cause(record)),
         (_, None) => "the release was cancelled".to_owned(),
     };

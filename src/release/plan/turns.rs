@@ -9,12 +9,10 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::Planner;
-use crate::api::{
-    ConcurrentPolicy, Owner, Phase, ReleaseCalendarSpec, ReleaseEvent, ReleaseEventStatus, Stage, Waiting,
-};
+use crate::api::{ConcurrentPolicy, Owner, Phase, ReleaseEvent, ReleaseEventStatus, Stage, Waiting};
 use crate::fleet::Health;
 use crate::release::gates::is_not_held;
-use crate::release::history::ABANDONED;
+use crate::release::history::{ABANDONED, ORPHANED};
 use crate::release::line::{Rank, sequence};
 use crate::release::track::Refusal;
 use crate::release::view::Calendar;
@@ -23,7 +21,20 @@ use crate::release::writes::Write;
 use crate::runtime::object::Object;
 use crate::tekton::Run;
 
+/// The waits of a release whose run is starting or under way.
+const PASSING: [Reason; 3] = [Reason::AwaitingTekton, Reason::Sealing, Reason::Deleting];
+
+/// A release that waits for one of these before its first stage holds no turn. A ring of waits is not among them: to
+/// stand aside would open the ring, and so end the reason for it.
+const OWN_MISTAKES: [Reason; 5] =
+    [Reason::InvalidParams, Reason::InvalidRunAfter, Reason::TemplateError, Reason::NoCluster, Reason::NoAuthor];
+
 impl ReleaseEvent {
+    /// It was restored without its status, and nobody has said that it is to run.
+    pub(in crate::release) fn is_a_held_copy(&self) -> bool {
+        self.is_recreated() && is_not_held(self).is_err()
+    }
+
     /// It is a hotfix, and waits only for the turn, or for a slot that the turn's holder may keep taking.
     pub(in crate::release) fn demands_the_turn(&self) -> bool {
         self.ledger().is_expedited()
@@ -33,26 +44,28 @@ impl ReleaseEvent {
 
 impl<'a> Planner<'a> {
     /// A hotfix does not queue. It waits, just before its claim, only for a stage boundary.
-    pub(super) fn is_first_in_line(&self, calendar: Calendar) -> Gate {
-        match self.ahead(calendar).filter(|_| !self.track.ledger.is_expedited()) {
+    pub(super) fn is_first_in_line(&self) -> Gate {
+        match self.ahead().filter(|_| !self.track.ledger.is_expedited()) {
             Some(older) => Err(behind(older)),
             None => Ok(()),
         }
     }
 
-    /// The last step before a claim, and checked again before the start.
-    pub(super) fn take_the_turn(&mut self) -> Gate {
+    pub(super) fn overtake_the_older(&mut self) -> Gate {
         let older: Vec<_> = self.view.older_contenders(&self.line, &self.rank).collect();
-        if let Some(busy) = older.iter().find(|older| older.ledger().is_busy()) {
+        if let Some(busy) =
+            older.iter().find(|older| older.ledger().is_busy() || older.ledger().is_from_a_later_version())
+        {
             return Err(behind(busy));
         }
-        self.no_stray_run_goes_on()?;
+        self.no_stray_run_holds_the_turn()?;
         let Some(&older) = older.last() else { return Ok(()) };
         let marked = ReleaseEventStatus {
             overtaken_by: Some(self.release.name_any()),
+            calendar_changed: None,
             ..older.status.clone().unwrap_or_default()
         };
-        self.errand = Some(Write::release(older.clone(), marked));
+        self.track.outbox.errand = Some(Write::release(older.clone(), marked));
         Err(Reason::Turn.because(format!("taking the turn from release {}", older.name_any())))
     }
 
@@ -61,26 +74,42 @@ impl<'a> Planner<'a> {
     pub(super) fn is_taking_the_turn(&self, wait: &Waiting) -> bool {
         let goes_on = || {
             let holder = wait.release.as_ref().and_then(|name| self.view.release(&self.release.key().sibling(name)));
-            holder.is_some_and(|holder| holder.waiting().is_none_or(|wait| Reason::AwaitingTekton.is(wait)))
+            holder.is_some_and(|holder| holder.waiting().is_none_or(|wait| PASSING.iter().any(|it| it.is(wait))))
         };
-        self.errand.is_some() || self.track.ledger.is_expedited() && Reason::Turn.is(wait) && goes_on()
+        Reason::Turn.is(wait) && (self.track.outbox.errand.is_some() || self.track.ledger.is_expedited() && goes_on())
     }
 
     /// Retry, Skip and Rollback need this.
     pub(super) fn has_the_turn(&self) -> Result<(), Refusal> {
-        if let Some(newer) = self.status.overtaken_by.clone().or_else(|| self.overtaker_since_the_snapshot()) {
-            return Err(Refusal::Because(format!(
-                "release {newer} has taken the turn, and releases never go backwards"
-            )));
+        self.is_not_overtaken()?;
+        Ok(self.is_first_in_line()?)
+    }
+
+    pub(super) fn is_not_overtaken(&self) -> Result<(), Refusal> {
+        let newer = self.status.overtaken_by.clone().or_else(|| self.overtaker_since_the_snapshot());
+        newer.map_or(Ok(()), |newer| {
+            Err(Refusal::Because(format!("release {newer} has taken the turn, and releases never go backwards")))
+        })
+    }
+
+    /// Notes what a mistake was found under, so that newer releases can tell whether it still holds.
+    pub(super) fn standing_aside(&self, blocked: Blocked) -> Blocked {
+        let stage = self.status.stage.as_ref().and_then(|name| self.calendar().ok()?.spec.stage(name));
+        if self.track.ledger.has_started()
+            || !blocked.is_any_of(&OWN_MISTAKES)
+            || stage.is_none_or(|it| self.release.shares(it))
+        {
+            return blocked;
         }
-        Ok(self.is_first_in_line(self.calendar()?)?)
+        let calendar = self.calendar().ok().filter(|calendar| calendar.is_usable().is_ok());
+        blocked.with(|waiting| waiting.revision = calendar.map(|calendar| calendar.definition.name.clone()))
     }
 
     /// The newer release that this one must give way to before its `next` stage, if there is one.
     pub(super) fn overtaker(&self, calendar: Calendar<'a>, next: Option<&Stage>) -> Option<String> {
         let (ledger, stage) = (&self.track.ledger, next?);
         // A leader that waits only for shared stages holds no turn, and has nothing to give up.
-        let mut own_stages = self.release.own_stages(calendar.spec).peekable();
+        let mut own_stages = self.release.own_stages(&calendar.spec.pipelines).peekable();
         if own_stages.peek().is_some() && own_stages.all(|stage| ledger.is_done(stage)) {
             return None;
         }
@@ -93,9 +122,12 @@ impl<'a> Planner<'a> {
         };
         let hotfix = || ledger.has_started().then(|| newer().find(|newer| newer.demands_the_turn()))?;
         let successor = || {
-            let gives_way = calendar.spec.concurrent_policy == ConcurrentPolicy::Delete
+            let gives_way = calendar.live().is_ok_and(|live| live.concurrent_policy == ConcurrentPolicy::Delete)
                 && (!ledger.has_started() || self.stands_at_an_unapproved_gate(calendar, stage));
-            gives_way.then(|| newer().find(|newer| !matches!(newer.phase(), Phase::Cancelled | Phase::Superseded)))?
+            let counts = |it: &&Arc<ReleaseEvent>| {
+                !matches!(it.phase(), Phase::Cancelled | Phase::Superseded) && !it.is_a_held_copy()
+            };
+            gives_way.then(|| newer().find(counts))?
         };
         // Until it is resumed, a person may yet Skip what it had run. What it can adopt, it has run.
         let restored = || {
@@ -115,12 +147,31 @@ impl<'a> Planner<'a> {
     }
 
     /// The nearest older release that goes first.
-    fn ahead(&self, calendar: Calendar) -> Option<&'a Arc<ReleaseEvent>> {
-        self.view.older_contenders(&self.line, &self.rank).find(|older| goes_first(older, calendar.spec))
+    fn ahead(&self) -> Option<&'a Arc<ReleaseEvent>> {
+        self.view.older_contenders(&self.line, &self.rank).find(|older| self.goes_first(older))
+    }
+
+    /// Whether an older release holds the turn, or has the right to it next.
+    fn goes_first(&self, older: &ReleaseEvent) -> bool {
+        let ledger = older.ledger();
+        let stands_aside =
+            || !ledger.has_started() && (older.is_stranded() || older.is_a_held_copy() || self.needs_an_edit(older));
+        ledger.is_busy()
+            || !(older.phase().is_finished()
+                || older.has_completed_own_stages(self.view.stages_of(older))
+                || stands_aside())
+    }
+
+    /// Its status says so, and nothing that could have mended it has happened since.
+    fn needs_an_edit(&self, older: &ReleaseEvent) -> bool {
+        let judged_by = older.waiting().and_then(|waiting| waiting.revision.as_ref());
+        judged_by
+            .is_some_and(|name| self.view.calendar_of(older).is_ok_and(|calendar| calendar.definition.name == *name))
+            && older.status.as_ref().and_then(|status| status.observed_generation) == older.metadata.generation
     }
 
     /// The run of a release that was deleted, or given up on, keeps the turn until it ends.
-    pub(super) fn no_stray_run_goes_on(&self) -> Gate {
+    pub(super) fn no_stray_run_holds_the_turn(&self) -> Gate {
         let is_stray = |run: &Run| {
             let is_in_reach = || self.view.worker(&run.stamp.cluster) == Some(&Health::Ready);
             // One that was skipped or failed over was meant to be passed, for as long as its worker is down.
@@ -128,7 +179,7 @@ impl<'a> Planner<'a> {
                 let claim = owner.ledger().pipeline_runs.iter().find(|record| record.uid.as_ref() == Some(&run.uid));
                 let is_a_foundling = owner.ledger().restored.is_some() && !run.is_held;
                 claim.map_or(is_a_foundling, |claim| {
-                    claim.has_reason(ABANDONED) || claim.was_given_up() && is_in_reach()
+                    claim.has_reason(ABANDONED) || claim.has_reason(ORPHANED) || claim.was_given_up() && is_in_reach()
                 })
             };
             // A start may be on its way to a pending run, until cleanup deletes it. On a worker that
@@ -146,14 +197,11 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Whether an older release holds the turn, or has the right to it next.
-fn goes_first(older: &ReleaseEvent, calendar: &ReleaseCalendarSpec) -> bool {
-    let ledger = older.ledger();
-    let stands_aside = older.is_stranded() && !ledger.has_started();
-    ledger.is_busy() || !(older.phase().is_finished() || older.has_completed_own_stages(calendar) || stands_aside)
-}
-
 fn behind(older: &ReleaseEvent) -> Blocked {
     let name = older.name_any();
+    if older.ledger().is_from_a_later_version() {
+        return Reason::LaterVersion
+            .because(format!("a later version wrote the status of release {name}, which goes first: upgrade the hub"));
+    }
     Reason::Turn.because(format!("release {name} has the same name and goes first")).on(&name)
 }

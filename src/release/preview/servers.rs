@@ -80,7 +80,7 @@ impl<'a> Servers<'a> {
             Input::Profiles(self.listed(&scenario.profiles)),
             Input::Webhooks(self.listed(&scenario.webhooks)),
         ];
-        self.inbox.extend(inputs);
+        self.inbox.extend(inputs.into_iter().chain(Input::of_a_new_install()));
         for worker in &scenario.workers {
             let updates =
                 [Update::Runs(String::new(), Change::Listed(Vec::new(), Version(0))), Update::Health(Health::Ready)];
@@ -109,7 +109,11 @@ impl<'a> Servers<'a> {
             self.last_change = time;
         }
         self.now = self.now.max(time);
-        while let Some((_, release)) = self.unborn.pop_if(|(time, _)| *time <= self.now) {
+        while let Some((_, mut release)) = self.unborn.pop_if(|(time, _)| *time <= self.now) {
+            // Whoever creates it is yet to be known.
+            if release.authors().next().is_none() {
+                release.spec.requested_by = Some("preview".to_owned());
+            }
             let release = self.created(release);
             self.note(&release);
             self.inbox.push_back(Input::Releases(Change::Applied(release)));
@@ -160,6 +164,16 @@ impl<'a> Servers<'a> {
             Write::Action(seen, status) => {
                 Written::Action(self.stored(ReleaseAction { status: Some(status), ..Arc::unwrap_or_clone(seen) }))
             }
+            Write::Marks(seen, marks) => {
+                let release = self.stored(marks.on(&seen));
+                self.note(&release);
+                Written::Release(release)
+            }
+            Write::CreateRevision(objects) => {
+                let (revision, secret) = *objects;
+                Written::Revision(self.created(revision), secret.map(|secret| self.created(secret)))
+            }
+            Write::Deployments(record) => Written::Deployments(self.stored(*record)),
             Write::CreateGroup(group) => Written::Group(self.created(*group)),
             Write::DeleteGroup(group) => {
                 self.version += 1;
@@ -179,9 +193,9 @@ impl<'a> Servers<'a> {
         let stage = release.status.as_ref().and_then(|status| status.stage.clone()).unwrap_or_default();
         self.forecast.waits.entry((release.key(), stage)).or_default().push(wait.clone());
         if Reason::Approval.is(wait) {
-            let spec =
-                ReleaseActionSpec { digest: wait.digest.clone(), ..ReleaseActionSpec::on(release, Verb::Approve, "") };
-            let mut action = ReleaseAction::new(&format!("approve-{}", self.version), spec);
+            let approver = format!("approver-{}", self.version);
+            let spec = ReleaseActionSpec::on(release, Verb::Approve, &approver);
+            let mut action = ReleaseAction::new(&approver, ReleaseActionSpec { digest: wait.digest.clone(), ..spec });
             action.metadata.namespace = release.namespace();
             let action = self.created(action);
             self.inbox.push_back(Input::Actions(Change::Applied(action)));
@@ -192,6 +206,7 @@ impl<'a> Servers<'a> {
         let key = request.id().run;
         let run = match (request, self.runs.get(&key).map(|run| Run::clone(run))) {
             (Request::StopTasks(_) | Request::ReadTasks(_), _) => return Answer::Tasks(Default::default()),
+            (Request::Inspect(it), _) => return it.definitions().map_or_else(Answer::Unrenderable, Answer::Uses),
             (Request::Create(order), None) => match order.manifest() {
                 Ok(manifest) => {
                     self.forecast.runs.insert(key.run.name.clone(), manifest.body);

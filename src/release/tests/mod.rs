@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::controller::{Job, Subject};
+use super::definition::Definition;
 use super::params::{Choice, Scope};
 use super::requests::{Answer, Request};
 use super::view::View;
@@ -61,9 +62,8 @@ fn in_scope<T>(calendar: &ReleaseCalendar, release: &ReleaseEvent, look: impl Fn
     for delta in world.calendars.apply(Change::Applied(Arc::new(calendar.clone()))) {
         world.calendar_changed(&delta);
     }
-    let (name, records) = (release.status.clone().unwrap().release_name, release.ledger().done_records().collect());
     let calendar = View::new(&world).calendar(&calendar.key()).unwrap();
-    look(Scope { calendar, release, name, time: at(0), records, followers: Vec::new() })
+    look(Scope::new(calendar, release, at(0), release.ledger().done_records().collect()))
 }
 
 /// A controller that knows the calendar `shop`, these releases, and the ready workers `eu` and `us`.
@@ -89,7 +89,10 @@ fn controller(releases: Vec<ReleaseEvent>) -> Releases {
             [Update::Runs(String::new(), Change::Listed(Vec::new(), Version(1))), Update::Health(Health::Ready)];
         inputs.extend(updates.map(|update| Input::Fleet(News { cluster: cluster.into(), update })));
     }
-    for input in inputs {
+    let (mut revision, _) = Definition::live(&calendar(&[]), None).objects("");
+    revision.metadata.resource_version = Some("1".into());
+    inputs.push(Input::Revisions(Change::Applied(Arc::new(revision))));
+    for input in Input::of_a_new_install().chain(inputs) {
         controller.observe(input, at(0));
     }
     controller

@@ -3,7 +3,7 @@
 use super::*;
 use crate::api::{ActionPhase, ReleaseAction, ReleaseGroup};
 use crate::release::templates::{Source, Templates};
-use crate::release::writes::Gone;
+use crate::release::writes::Precondition;
 use crate::runtime::object_watch::Lookup;
 use crate::tekton::{Run, Stamp};
 
@@ -23,12 +23,12 @@ fn record_of_skip() -> Value {
     json!({"name": "skip", "uid": "skip", "action": "Skip", "by": "ann", "time": EPOCH})
 }
 
-fn writes(controller: &mut Releases) -> Vec<(Write, Vec<Gone>)> {
-    let write = |job| if let Job::Write(_, write, if_gone) = job { Some((write, if_gone)) } else { None };
+fn writes(controller: &mut Releases) -> Vec<(Write, Vec<Precondition>)> {
+    let write = |job| if let Job::Write(_, write, preconditions) = job { Some((write, preconditions)) } else { None };
     jobs(controller, 0).into_iter().filter_map(write).collect()
 }
 
-fn answer(writes: &[(Write, Vec<Gone>)]) -> Option<ActionPhase> {
+fn answer(writes: &[(Write, Vec<Precondition>)]) -> Option<ActionPhase> {
     writes.iter().find_map(|(write, _)| if let Write::Action(_, status) = write { Some(status.phase) } else { None })
 }
 
@@ -43,7 +43,7 @@ fn a_group_without_members_stays_until_the_actions_that_it_decided_are_answered(
 
         let writes = writes(&mut controller);
         let deletion = writes.iter().find(|(write, _)| matches!(write, Write::DeleteGroup(_)));
-        assert_eq!(deletion.map(|(_, if_gone)| if_gone.len()), live_reads);
+        assert_eq!(deletion.map(|(_, preconditions)| preconditions.len()), live_reads);
         assert_eq!(answer(&writes), live_reads.is_none().then_some(ActionPhase::Applied));
     }
 }
@@ -86,9 +86,9 @@ fn a_member_that_a_stale_cache_shows_in_no_group_is_given_up_only_after_a_live_r
     let members = json!([{"name": "service-a", "id": "a", "key": "a"}]);
     let closed = group(json!({"key": "g", "members": members, "pipelineRuns": [record("open", "Running", json!({}))]}));
     controller.observe(Input::Groups(Change::Applied(closed)), at(0));
-    let (_, if_gone) =
+    let (_, preconditions) =
         writes(&mut controller).into_iter().find(|(write, _)| matches!(write, Write::Group(..))).unwrap();
-    assert!(matches!(&if_gone[..], [Gone::Member { release, .. }] if release.name == "a"));
+    assert!(matches!(&preconditions[..], [Precondition::MemberIsGone { release, .. }] if release.name == "a"));
 }
 
 #[test]

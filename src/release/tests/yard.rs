@@ -194,6 +194,18 @@ impl Yard {
                 self.put(ReleaseEvent { status: Some(*status), ..(*seen).clone() });
                 self.observe(Input::Done(subject, Ok(Written::Nothing)));
             }
+            Job::Write(subject, Write::Marks(seen, marks), _) => {
+                self.put(marks.on(&seen));
+                self.observe(Input::Done(subject, Ok(Written::Nothing)));
+            }
+            Job::Write(subject, Write::CreateRevision(objects), _) => {
+                let revision = self.object(json!(objects.0));
+                self.observe(Input::Done(subject, Ok(Written::Revision(revision, None))));
+            }
+            Job::Write(subject, Write::Deployments(record), _) => {
+                let record = self.object(json!(record));
+                self.observe(Input::Done(subject, Ok(Written::Deployments(record))));
+            }
             Job::Consult(subject, question) => {
                 self.replies.push(Input::Consulted(subject, question.id, Ok(crate::placement::Reply::Score(0))));
             }
@@ -203,6 +215,7 @@ impl Yard {
             Job::Send(subject, request) => {
                 let answer = match &request {
                     Request::Read(target) if !self.runs.contains_key(&target.key) => Answer::Absent,
+                    Request::Inspect(it) => it.definitions().map_or_else(Answer::Unrenderable, Answer::Uses),
                     Request::StopTasks(_) => Answer::Tasks(Default::default()),
                     _ => Answer::Run(self.serve(&request)),
                 };

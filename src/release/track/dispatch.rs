@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{Progress, Track};
+use super::{Consent, Progress, Track};
 use crate::api::{RunRecord, RunStatus};
 use crate::fleet::RunKey;
 use crate::release::history::RUN_REFUSED;
@@ -18,7 +18,7 @@ use crate::runtime::conditions::whole_seconds;
 use crate::tekton::Run;
 
 /// With results and messages bounded, this many records keep a status within etcd's limit.
-const MAX_RECORDS: usize = 1000;
+pub(super) const MAX_RECORDS: usize = 1000;
 
 impl<'a> Track<'a> {
     /// Takes each order, whose gates are open, one step further.
@@ -42,11 +42,15 @@ impl<'a> Track<'a> {
         self.held_for(order).is_some() || self.created(order).is_some()
     }
 
-    /// A claimed run that no longer matches its order must not start. It is withdrawn at once,
+    /// A claimed run that no longer matches its order, or has lost its approval, must not start. It is withdrawn at once,
     /// whatever the gates say, and a new attempt takes its place.
-    pub fn withdraw_if_outdated(&mut self, order: &Result<Arc<Order>, Blocked>) -> Option<Result<Progress, Blocked>> {
-        let digest = &order.as_ref().ok()?.stamp.digest;
-        let outdated: Vec<_> = self.held.iter().filter(|run| run.stamp.digest != *digest).cloned().collect();
+    pub fn withdraw_if_outdated(
+        &mut self,
+        (order, consent): &(Arc<Order>, Consent),
+    ) -> Option<Result<Progress, Blocked>> {
+        let is_outdated =
+            |run: &&Arc<Run>| run.stamp.digest != order.stamp.digest || matches!(consent, Consent::Wanted(_));
+        let outdated: Vec<_> = self.held.iter().filter(is_outdated).cloned().collect();
         (!outdated.is_empty()).then(|| self.withdraw_all(&outdated))
     }
 
@@ -75,14 +79,21 @@ impl<'a> Track<'a> {
                 return self.withdraw(&run);
             }
             self.attended.insert(Target::of(&run).key);
+            // Nothing that can go wrong with the marks holds up a rollback.
+            if order.stamp.rollback.is_none() {
+                self.is_protected()?;
+            }
             return self.still_has_a_slot(&run).and_then(|()| self.send(Request::Start(Target::of(&run))));
         }
         self.has_room_for(&order)?;
         self.attended.insert(order.run.clone());
-        match self.created(&order) {
-            Some(run) => self.ledger.pipeline_runs.push(RunRecord { uid: Some(run.uid.clone()), ..record(&order) }),
-            None => return self.create(order),
+        let Some(run) = self.created(&order) else { return self.create(order) };
+        // Nothing holds up a rollback that an earlier version left owing.
+        if order.stamp.rollback.is_none() {
+            self.seal()?;
         }
+        let revision = order.origin.revision.clone().or_else(|| self.ledger.revision.clone());
+        self.ledger.pipeline_runs.push(RunRecord { uid: Some(run.uid.clone()), revision, ..record(&order) });
         Ok(())
     }
 
@@ -100,6 +111,10 @@ impl<'a> Track<'a> {
     fn create(&mut self, order: Arc<Order>) -> Gate {
         let request = Request::Create(order.clone());
         match self.answer(&request) {
+            Some(Answer::Unrenderable(error)) if order.stamp.rollback.is_some() => {
+                self.fail_unrenderable(&order, error)
+            }
+            Some(Answer::Unapproved(definitions)) => self.void_for(&order, definitions),
             // Rendering is pure, so only an edit can help, and an edit makes it another request.
             Some(Answer::Unrenderable(error)) => Err(Reason::TemplateError.because(error)),
             Some(Answer::Failed(error)) if is_refusal(error) => self.fail_refused(&order, error),
@@ -130,8 +145,7 @@ impl<'a> Track<'a> {
 
     /// A stage starts only if there is room to roll back everything, itself included.
     fn has_room_for(&self, order: &Order) -> Gate {
-        let reserve = if order.stamp.rollback.is_some() { 0 } else { self.undoable().len() + 1 };
-        self.has_room_for_a_record(reserve)
+        if order.stamp.rollback.is_some() { Ok(()) } else { self.has_room_for_a_record(self.undoable().len() + 1) }
     }
 
     pub fn has_room_for_a_record(&self, reserve: usize) -> Gate {
@@ -147,7 +161,7 @@ pub fn is_refusal(error: &ApiError) -> bool {
     matches!(error.code(), Some(400 | 422))
 }
 
-pub(super) fn record(Order { run, stamp, replicas, .. }: &Order) -> RunRecord {
+pub(super) fn record(Order { run, stamp, replicas, origin, approval, .. }: &Order) -> RunRecord {
     RunRecord {
         pipeline: stamp.pipeline().to_owned(),
         rollback_of: stamp.rollback.as_ref().map(|_| stamp.stage.clone()),
@@ -156,6 +170,10 @@ pub(super) fn record(Order { run, stamp, replicas, .. }: &Order) -> RunRecord {
         replicas: *replicas,
         cluster: run.cluster.clone(),
         name: run.run.name.clone(),
+        revision: origin.revision.clone(),
+        amendment: origin.amendment,
+        leader: origin.leader.clone(),
+        followers: approval.iter().flatten().next().and_then(|revision| revision.metadata.name.clone()),
         ..RunRecord::default()
     }
 }

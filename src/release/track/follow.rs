@@ -8,10 +8,10 @@ use crate::api::{
 };
 use crate::fleet::{Health, RunKey};
 use crate::release::gates::worker_allows;
-use crate::release::history::{ABANDONED, OUTCOME_LOST, REPLACED, RUN_DELETED, WITHDRAWN};
+use crate::release::history::{ABANDONED, ORPHANED, OUTCOME_LOST, REPLACED, RUN_DELETED, WITHDRAWN};
 use crate::release::requests::{Answer, Request, Target};
 use crate::release::wait::{Blocked, Gate, Reason, wait_if};
-use crate::runtime::conditions::whole_seconds;
+use crate::runtime::conditions::{whole_seconds, whole_seconds_up};
 use crate::tekton::{Run, Stamp, Tasks};
 
 /// Only about this many of the latest records keep their messages, which could otherwise fill a status.
@@ -25,6 +25,8 @@ enum Sighting {
     Deleted,
     /// Its worker is not registered, and a person has cancelled it.
     GivenUp,
+    /// Its worker is not registered, and its release is being deleted.
+    Orphaned,
 }
 
 impl Track<'_> {
@@ -60,6 +62,7 @@ impl Track<'_> {
     /// Puts a record in its place, within the bounds of a status.
     pub(super) fn store(&mut self, position: usize, mut record: RunRecord) {
         if record.status.has_ended() {
+            record.observed_time.get_or_insert_with(|| whole_seconds_up(self.now));
             let records = &mut self.ledger.pipeline_runs;
             let is_superseded = |earlier: &&mut RunRecord| {
                 (&earlier.pipeline, &earlier.rollback_of, earlier.replica)
@@ -127,6 +130,14 @@ impl Track<'_> {
                 let tasks = self.tasks_have_ended(target)?;
                 self.end_as_moved(record, tasks);
             }
+            Sighting::Orphaned => {
+                self.end(
+                    record,
+                    RunStatus::Cancelled,
+                    ORPHANED,
+                    "its worker is not registered, and the release was deleted",
+                );
+            }
             Sighting::GivenUp => {
                 self.end(
                     record,
@@ -186,6 +197,7 @@ impl Track<'_> {
             Some(Health::Connecting) => return Err(Blocked::Unsure),
             Some(Health::Down(outage)) => return Err(Reason::ClusterNotReady.because(outage.summary(cluster))),
             None if self.ledger.cancelling => return Ok(Sighting::GivenUp),
+            None if self.is_deleting => return Ok(Sighting::Orphaned),
             None => {
                 let message = format!(
                     "worker {cluster} was removed while it had this run: register it again, or cancel the release"

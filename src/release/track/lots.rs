@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Track;
-use crate::api::{Ledger, Mode, Phase, Placement, ReleaseCalendarSpec, RunRecord, RunStatus};
+use crate::api::{Ledger, Mode, Phase, Placement, RunRecord, RunStatus};
 use crate::placement::count;
 use crate::release::history::RUN_REFUSED;
 use crate::release::order::Order;
+use crate::release::wait::Gate;
 
 /// How one of a stage's runs stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,10 +94,7 @@ impl Lots {
 
 impl Track<'_> {
     pub(super) fn lots(&self, placement: &Placement) -> Lots {
-        let calendar = self.view.calendar(&self.calendar).ok();
-        let stage =
-            calendar.and_then(|calendar| calendar.spec.pipelines.iter().find(|stage| stage.name == placement.stage));
-        Lots::new(&self.ledger, placement, stage.map_or(0, |stage| stage.retries))
+        Lots::new(&self.ledger, placement, self.retries(&placement.stage).unwrap_or(0))
     }
 
     pub(super) fn has_several_runs(&self) -> bool {
@@ -121,18 +119,18 @@ impl Track<'_> {
     }
 
     /// For when none of the stage's runs is open.
-    pub(super) fn conclude_rollout(&mut self, stage: &str, calendar: &ReleaseCalendarSpec) {
-        let Some(placement) = self.ledger.rollout(stage) else { return };
-        let lots = self.lots(placement);
+    pub(super) fn conclude_rollout(&mut self, stage: &str) -> Gate {
+        let Some(placement) = self.ledger.rollout(stage) else { return Ok(()) };
+        let lots = Lots::new(&self.ledger, placement, self.retries(stage)?);
         match lots.halt(placement) {
-            _ if lots.is_retrying(placement) => return,
+            _ if lots.is_retrying(placement) && !self.is_deleting => return Ok(()),
             Some(Phase::Failed) => {
                 let mut attempts = self.ledger.pipeline_runs.iter().filter(|record| record.pipeline == stage);
                 let may_have_run = attempts.any(RunRecord::may_have_run);
-                self.fail(stage, calendar, may_have_run);
+                self.fail(stage, may_have_run)?;
             }
             Some(phase) => self.phase = phase,
-            None if lots.has(Lot::Due) => return,
+            None if lots.has(Lot::Due) => return Ok(()),
             None => {
                 let has_failed = |record: &&mut RunRecord| record.pipeline == stage && record.is_unresolved();
                 let is_for_good =
@@ -145,6 +143,7 @@ impl Track<'_> {
             }
         }
         self.placement_mut(stage).into_iter().for_each(|placement| placement.retrying.clear());
+        Ok(())
     }
 
     pub(super) fn placement_mut(&mut self, stage: &str) -> Option<&mut Placement> {

@@ -1,30 +1,37 @@
 //! Running stages one at a time and keeping their ledger, for a release or for a group.
 //!
 //! [`dispatch`] creates, claims and starts a run, [`follow`] sees it to its end, [`failure`] retries
-//! and rolls back, and [`remedies`] applies what people ask for. [`room`] keeps workers from overfilling.
+//! or gives up, and [`rollback`] returns to what [`previous`] finds. [`seal`] fixes what is run, and [`approval`] who lets it.
+//! [`remedies`] applies what people ask for, and [`action_log`] records that. [`room`] keeps workers from overfilling.
 //! After a restore, [`adopt`] takes in the runs that the snapshot is too old to know of.
 //!
 //! For a stage with a policy, [`place`] chooses among its [`prospects`], [`rollout`] says which runs go next, [`lots`]
 //! adds up how they went, [`moving`] takes one elsewhere, and [`regions`] retries or skips some.
 
+mod action_log;
 mod adopt;
+mod approval;
 mod dispatch;
 mod failure;
 mod follow;
 mod lots;
 mod moving;
 mod place;
+mod previous;
 mod prospects;
 mod regions;
 mod remedies;
+mod rollback;
 mod rollout;
 mod room;
+mod seal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
+pub use self::approval::Consent;
 pub use self::dispatch::is_refusal;
 #[cfg(test)]
 pub use self::lots::Lots;
@@ -35,9 +42,11 @@ use super::order::{Aim, Order, Recipe};
 use super::params::{Choice, Scope};
 use super::requests::{Answer, Clearance, Exchanges, Request, RequestId};
 use super::slots::Ticket;
+use super::upgrade::upgraded;
 use super::view::View;
 use super::wait::{Blocked, Gate, Reason, list};
-use crate::api::{Ledger, Phase, RunStatus, Stage};
+use super::writes::{Precondition, Write};
+use crate::api::{Ledger, Phase, ReleaseEvent, RunStatus, Stage};
 use crate::fleet::RunKey;
 use crate::placement::{Consultations, Question, QuestionId, Size};
 use crate::runtime::client::ApiError;
@@ -76,6 +85,10 @@ impl Memory {
 /// What a plan asks for besides a status.
 #[derive(Debug, Default)]
 pub struct Outbox {
+    /// A write to another object, or to the owner's metadata. It is made unless the status is to be written.
+    pub errand: Option<Write>,
+    /// For the write of the status.
+    pub preconditions: Vec<Precondition>,
     /// To be sent now.
     pub requests: Vec<Request>,
     /// The requests whose answers still matter.
@@ -119,6 +132,13 @@ pub struct Track<'a> {
     pub phase: Phase,
     pub outbox: Outbox,
     pub memory: &'a Memory,
+    /// The releases that its stages run for: itself, or the group's members.
+    pub releases: Vec<&'a ReleaseEvent>,
+    /// Until it is sealed, it goes by this revision in place of the calendar: that of its group, or of its members.
+    pub inherited_revision: Option<&'a String>,
+    /// They are all being deleted, so no further attempt is made.
+    pub is_deleting: bool,
+    has_actions_to_decide: bool,
     calendar: Key,
     /// The marks that all of the owner's runs have.
     stamp: Stamp,
@@ -149,6 +169,10 @@ impl<'a> Track<'a> {
             phase: Phase::Pending,
             outbox: Outbox::default(),
             memory,
+            releases: Vec::new(),
+            inherited_revision: None,
+            is_deleting: false,
+            has_actions_to_decide: false,
             calendar,
             stamp,
             ticket,
@@ -158,9 +182,12 @@ impl<'a> Track<'a> {
         }
     }
 
-    /// Goes on from a stored ledger.
-    pub fn at(self, ledger: Ledger, phase: Phase) -> Self {
-        Self { ledger, phase, ..self }
+    /// Goes on from a stored ledger, for these releases.
+    pub fn at(self, ledger: Ledger, phase: Phase, releases: Vec<&'a ReleaseEvent>) -> Self {
+        let is_active = !phase.is_finished() || ledger.is_busy();
+        let are_all_deleted = !releases.is_empty() && releases.iter().all(|release| release.is_deleting());
+        let is_deleting = are_all_deleted || is_active && self.view.is_terminating(&self.calendar.namespace);
+        Self { ledger: upgraded(ledger), phase, releases, is_deleting, ..self }
     }
 
     /// The order for the next attempt at `stage`, or for the one that is claimed and has not started.
@@ -178,8 +205,10 @@ impl<'a> Track<'a> {
             Choice::Cluster { name, by } => Aim::Named { cluster: name, by },
             Choice::Policy(name) => Aim::Placed(Arc::new(Brief::new(self.view, scope, name, stored, begun.is_some())?)),
         };
-        let recipe = Recipe::of_stage(self.view, scope.calendar, stage)?;
-        Order::new(self.view, scope, recipe, aim, self.next_attempt(self.stamp_for(&stage.name))).map(Arc::new)
+        let recipe = Recipe::of_stage(scope.calendar, stage)?;
+        let (stamp, previous) =
+            (self.next_attempt(self.stamp_for(&stage.name)), || Ok(self.previous_release(scope.release)));
+        Order::new(scope, (recipe, aim, stamp), self.ledger.revision.clone(), previous).map(Arc::new)
     }
 
     /// Returns the ledger and the phase to store, and what else to do. `stored` is the ledger that
@@ -194,7 +223,7 @@ impl<'a> Track<'a> {
         }
         // Another leader may yet decide an action differently, so nothing is sent on the strength of
         // one until it is stored.
-        if (self.ledger.actions.len(), self.ledger.round) != (stored.actions.len(), stored.round) {
+        if (self.ledger.decided_actions(), self.ledger.round) != (stored.decided_actions(), stored.round) {
             self.outbox.requests.clear();
         }
         self.give_up_slots_if_unwritable();
@@ -202,7 +231,15 @@ impl<'a> Track<'a> {
         if self.phase == Phase::Pending && self.ledger.pipeline_runs.iter().any(|record| record.start_time.is_some()) {
             self.phase = Phase::Running;
         }
+        // History is not rewritten only to raise its format.
+        if stored.format.is_none() && self.is_settled() && self.ledger == upgraded(stored.clone()) {
+            self.ledger = stored.clone();
+        }
         (self.ledger, self.phase, self.outbox)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.phase.is_finished() && !self.ledger.is_busy()
     }
 
     /// The wait says why the calendar is closed, and that can change before it opens.
@@ -239,7 +276,7 @@ impl<'a> Track<'a> {
     }
 
     /// Where things stand after all that this plan has looked at.
-    fn standing(&self) -> Result<Progress, Blocked> {
+    pub fn standing(&self) -> Result<Progress, Blocked> {
         let running = self.ledger.open().filter(|record| record.status == RunStatus::Running);
         let running = list(running.map(|record| record.cluster.as_str()));
         let starting =
@@ -247,7 +284,7 @@ impl<'a> Track<'a> {
         match (&self.hindrance, list(starting.map(String::as_str))) {
             (Some(blocked), _) => Err(blocked.clone()),
             _ if !running.is_empty() => Ok(Progress::Running { cluster: running }),
-            _ if self.phase.is_finished() && !self.ledger.is_busy() => Ok(Progress::Settled),
+            _ if self.is_settled() => Ok(Progress::Settled),
             (None, starting) if starting.is_empty() => Err(Blocked::Unsure),
             (None, starting) => Ok(Progress::Dispatching { cluster: starting }),
         }

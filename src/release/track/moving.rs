@@ -47,7 +47,7 @@ impl Track<'_> {
     /// For a run that was told to move, and has ended with all of its tasks.
     pub(super) fn end_as_moved(&self, record: &mut RunRecord, tasks: Tasks) {
         let (reason, why) = (record.moving.clone().unwrap_or_default(), record.message.clone().unwrap_or_default());
-        let calendar = self.view.calendar(&self.calendar);
+        let calendar = self.calendar_of(Some(record));
         let is_idempotent = |stage: &Stage| stage.name == record.pipeline && stage.idempotent;
         if reason != UNSCHEDULABLE || !tasks.has_any_started {
             self.end(record, RunStatus::Cancelled, &reason, &why);

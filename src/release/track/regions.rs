@@ -88,6 +88,7 @@ impl Track<'_> {
             .filter(|record| record.is_rollback())
             .for_each(|record| record.resumed = true);
         if self.phase.is_finished() {
+            self.ledger.awaiting_approval_since = None;
             self.ledger.round = self.ledger.round.saturating_add(1);
             self.phase = Phase::Pending;
         }

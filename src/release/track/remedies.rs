@@ -2,21 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Track;
-use crate::api::names::abridge;
-use crate::api::{
-    ActionRecord, Approval, Ledger, Mode, OwedRollback, Phase, Placement, RunRecord, RunStatus, Stage, Verb,
-};
+use super::{Consent, Track};
+use crate::api::{ActionRecord, Mode, OwedRollback, Phase, Placement, RunRecord, RunStatus, Stage, Verb};
 use crate::release::order::Order;
 use crate::release::wait::Blocked;
 use crate::runtime::conditions::whole_seconds;
-
-/// Refused actions are recorded too, so that one write decides each. These bound the list, and keep
-/// the last places for Cancel, which must always be possible.
-const MAX_ACTIONS: usize = 128;
-const MAX_ACTIONS_WITH_CANCELS: usize = 160;
-
-const MAX_REFUSAL: usize = 256;
 
 const UNDER_WAY: &str = "a run is under way: wait for it, or cancel it";
 
@@ -24,6 +14,7 @@ const UNDER_WAY: &str = "a run is under way: wait for it, or cancel it";
 pub struct Next<'a> {
     pub stage: &'a Stage,
     pub order: Result<Arc<Order>, Blocked>,
+    pub consent: Result<Consent, Blocked>,
 }
 
 pub enum Refusal {
@@ -44,25 +35,7 @@ impl Refusal {
     }
 }
 
-impl Ledger {
-    /// An action for which there is no room is refused without a record. The list never shrinks, so
-    /// every leader agrees on that.
-    pub(in crate::release) fn has_room_for(&self, verb: Verb) -> bool {
-        self.actions.len() < if verb == Verb::Cancel { MAX_ACTIONS_WITH_CANCELS } else { MAX_ACTIONS }
-    }
-}
-
 impl Track<'_> {
-    pub fn record_action(&mut self, mut record: ActionRecord, decision: Result<(), Refusal>) {
-        record.time = whole_seconds(self.now);
-        match decision {
-            Err(Refusal::NotYet) => return,
-            Err(Refusal::Because(why)) => record.refused = Some(abridge(&why, MAX_REFUSAL)),
-            Ok(()) => {}
-        }
-        self.ledger.actions.push(record);
-    }
-
     /// Applies an action, if its record is stored with the ledger. It fills in the record's stage.
     pub fn apply(&mut self, action: &mut ActionRecord, clusters: &[String], next: Option<Next>) -> Result<(), Refusal> {
         match action.action {
@@ -71,24 +44,12 @@ impl Track<'_> {
             Verb::Skip => self.skip(action, clusters, next),
             Verb::Rollback => self.roll_back_on_request(action, clusters),
             Verb::Cancel => self.cancel(),
-            Verb::Amend | Verb::Reject => Refusal::unless(false, "this hub cannot do that"),
+            Verb::Reject => self.reject(action, next),
+            Verb::Amend => Err(Refusal::Because("only a release can be amended".to_owned())),
             Verb::Expedite => {
                 Refusal::unless(!matches!(self.phase, Phase::Completed | Phase::Superseded), self.it_is_too_late())
             }
         }
-    }
-
-    fn approve(&self, action: &mut ActionRecord, next: Option<Next>) -> Result<(), Refusal> {
-        let next = next.filter(|_| !self.phase.is_finished()).ok_or_else(|| Refusal::Because(self.it_is_too_late()))?;
-        let name = names_stage(action, &next.stage.name)?;
-        Refusal::unless(next.stage.approval == Approval::Required, format!("stage {name} needs no approval"))?;
-        let digest = &next.order?.stamp.digest;
-        Refusal::unless(
-            action.digest.as_ref() == Some(digest),
-            format!(
-                "the params, template or worker of stage {name} are not those of that digest: check them, and approve {digest}"
-            ),
-        )
     }
 
     fn retry(&mut self, action: &mut ActionRecord, clusters: &[String], next: Option<Next>) -> Result<(), Refusal> {
@@ -117,19 +78,7 @@ impl Track<'_> {
         self.has_room_for_a_record(0)?;
         let stage = self.current_stage(next.as_ref()).filter(|_| self.has_ended_badly() || !self.phase.is_finished());
         let stage = names_stage(action, &stage.ok_or_else(|| Refusal::Because(self.it_is_too_late()))?)?;
-        // A stage that has run was approved then, unless the calendar has gained the gate since.
-        let has_run = self.ledger.bad_end().is_some_and(|record| record.pipeline == stage && record.may_have_run());
-        let ran_approved =
-            has_run && self.ledger.applied(Verb::Approve).any(|approval| approval.stage.as_ref() == Some(&stage));
-        let calendar = self.view.calendar(&self.calendar)?.spec;
-        if !ran_approved
-            && calendar.pipelines.iter().any(|gated| gated.name == stage && gated.approval == Approval::Required)
-        {
-            let order = next.filter(|next| next.stage.name == stage).map(|next| next.order).transpose()?;
-            let is_approved = order.is_some_and(|order| self.ledger.is_approved(&order.stamp.digest));
-            let remedy = if self.phase.is_finished() { "retry and approve" } else { "approve" };
-            Refusal::unless(is_approved, format!("stage {stage} needs approval: {remedy} it before you skip it"))?;
-        }
+        self.allow_skipping(&stage, next)?;
         if let Some(placement) = named.or_else(|| self.ledger.rollout(&stage).cloned()) {
             return self.skip_on(&placement, clusters);
         }
@@ -148,14 +97,14 @@ impl Track<'_> {
     fn roll_back_on_request(&mut self, action: &ActionRecord, clusters: &[String]) -> Result<(), Refusal> {
         self.is_at_rest()?;
         Refusal::unless(self.phase.is_finished(), "it has not finished: cancel it first")?;
-        let calendar = self.view.calendar(&self.calendar)?.spec;
-        let mut owed = self.rollbacks(calendar, |stage| action.stage.as_ref().is_none_or(|name| *name == stage.name));
+        let mut owed = self.rollbacks(|stage| action.stage.as_ref().is_none_or(|name| *name == stage.name))?;
         owed.retain(|owed| clusters.is_empty() || clusters.contains(&owed.cluster));
         for cluster in clusters {
             let is_owed = owed.iter().any(|owed| owed.cluster == *cluster);
             Refusal::unless(is_owed, format!("nothing is left that ran on {cluster} and has a rollback template"))?;
         }
         Refusal::unless(!owed.is_empty(), "nothing is left that ran and has a rollback template")?;
+        self.make_room_for_rollbacks();
         self.ledger.round = self.ledger.round.saturating_add(1);
         self.owe(owed.into_iter().map(|owed| OwedRollback { requested: true, ..owed }).collect());
         Ok(())
@@ -211,7 +160,7 @@ impl Track<'_> {
         stranger.map_or(Ok(None), |cluster| Err(Refusal::Because(format!("stage {stage} has no run on {cluster}"))))
     }
 
-    fn is_at_rest(&self) -> Result<(), Refusal> {
+    pub(super) fn is_at_rest(&self) -> Result<(), Refusal> {
         self.owes_nothing()?;
         Refusal::unless(!self.ledger.has_open() && !self.ledger.cancelling, UNDER_WAY)
     }
@@ -223,13 +172,13 @@ impl Track<'_> {
         )
     }
 
-    fn it_is_too_late(&self) -> String {
+    pub fn it_is_too_late(&self) -> String {
         format!("it is already {:?}", self.phase)
     }
 }
 
 /// An action may name its stage, to be sure of it.
-fn names_stage(action: &mut ActionRecord, current: &str) -> Result<String, Refusal> {
+pub(super) fn names_stage(action: &mut ActionRecord, current: &str) -> Result<String, Refusal> {
     let named = action.stage.get_or_insert_with(|| current.to_owned());
     Refusal::unless(named == current, format!("it stands at stage {current}, not {named}")).map(|()| current.to_owned())
 }

@@ -47,7 +47,7 @@ impl Track<'_> {
         self.count_what_is_given(&mut setting);
         let lots = self.lots(&placement);
         if !lots.has(Lot::Open) && (lots.halt(&placement).is_some() || !lots.has(Lot::Due)) {
-            self.conclude_rollout(&stage.name, self.view.calendar(&self.calendar)?.spec);
+            self.conclude_rollout(&stage.name)?;
         }
         let wave = current_wave(&placement, &lots);
         let mut orders = Vec::new();
@@ -164,7 +164,7 @@ impl Track<'_> {
             .iter()
             .filter(|record| record.pipeline == placement.stage && record.may_have_run());
         let ends = records.filter(|record| record.replica.is_some_and(|replica| earlier.contains(&replica)));
-        let Some(last) = ends.filter_map(|record| Some(record.completion_time.as_ref()?.0)).max() else {
+        let Some(last) = ends.filter_map(|record| Some(record.seen_to_end()?.0)).max() else {
             return Ok(());
         };
         let end = after(last, soak);

@@ -49,7 +49,10 @@ impl Track<'_> {
         let ticket = Ticket { replica: order.stamp.replica.unwrap_or(0), ..self.ticket.clone() };
         let is_full = |limit| slots.admission(cluster, limit, &ticket) == Admission::Full;
         let last = self.memory.exchanges.answer(&Request::Create(order.clone()).id());
-        let has_failed = matches!(last, Some(Answer::Failed(_) | Answer::Unrenderable(_) | Answer::Unaccompanied(_)));
+        let has_failed = matches!(
+            last,
+            Some(Answer::Failed(_) | Answer::Unrenderable(_) | Answer::Unaccompanied(_) | Answer::Unapproved(_))
+        );
         self.created(order).is_none()
             && (has_failed || !slots.is_taken(&order.run) && self.limit_for(&order.run, false).is_some_and(is_full))
     }

@@ -6,7 +6,7 @@ fn a_template_can_be_shared_between_threads_and_keeps_its_source() {
         template
     }
     let template = Template::parse("deploy", "\u{feff}a: 1").unwrap();
-    assert_eq!(template.source(), "\u{feff}a: 1");
+    assert_eq!(&**template.source(), "\u{feff}a: 1");
     shared(template);
 }
 

@@ -1,0 +1,91 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Each run is `worker`, `worker!` if it failed, or `-worker` for a rollback.
+fn release(version: i64, runs: &str) -> ReleaseEvent {
+    let record = |run: &str| {
+        let (cluster, status) = (run.trim_matches(['-', '!']), if run.ends_with('!') { "Failed" } else { "Completed" });
+        let (pipeline, undone) = if run.starts_with('-') { ("undo", Some("deploy")) } else { ("deploy", None) };
+        let results = json!({"from": cluster});
+        json!({"pipeline": pipeline, "rollbackOf": undone, "attempt": 1, "cluster": cluster, "status": status, "results": results})
+    };
+    let (name, records): (_, Value) = (format!("v{version}"), runs.split_whitespace().map(record).collect());
+    serde_json::from_value(json!({
+        "metadata": {"namespace": "team", "name": name},
+        "spec": {"calendar": "shop", "releaseName": "cart", "params": [{"name": "version", "value": version.to_string()}]},
+        "status": {"key": name, "firstSeen": "2027-01-01T00:00:00Z", "arrival": version, "pipelineRuns": records},
+    }))
+    .unwrap()
+}
+
+fn record_of<'a>(releases: impl IntoIterator<Item = &'a ReleaseEvent>) -> Option<DeploymentRecord> {
+    releases.into_iter().fold(None, |stored, release| entered(stored.as_ref(), &Account::own(release)).or(stored))
+}
+
+/// What a rollback of `v9` finds on `eu`, on `us`, and anywhere.
+fn before_v9(stored: Option<&DeploymentRecord>, live: &[ReleaseEvent]) -> [Option<String>; 3] {
+    let accounts: Vec<_> = live.iter().rev().map(Account::own).collect();
+    [Some("eu"), Some("us"), None]
+        .map(|cluster| Some(previous(stored, &accounts, &["v9"].into(), Place { stage: "deploy", cluster })?.release))
+}
+
+#[test]
+fn a_worker_returns_to_the_last_run_that_completed_there_and_was_not_undone() {
+    let cases: [(&[&str], _); _] = [
+        (&[], [None, None, None]),
+        (&["eu us", "eu"], [Some("v2"), Some("v1"), Some("v2")]),
+        (&["eu us", "eu us!"], [Some("v2"), Some("v1"), Some("v2")]),
+        (&["eu us", "eu us -eu"], [Some("v1"), Some("v2"), Some("v2")]),
+        (&["eu us", "eu us -eu! -us"], [Some("v2"), Some("v1"), Some("v2")]),
+        (&["eu", "eu -eu eu"], [Some("v2"), None, Some("v2")]),
+        (&["eu", "eu -eu", "eu -eu", "eu -eu", "eu -eu", "eu -eu", "eu -eu"], [Some("v1"), None, Some("v1")]),
+        (&["us", "eu", "eu", "eu"], [Some("v4"), Some("v1"), Some("v4")]),
+    ];
+    for (runs, expected) in cases {
+        let mut releases: Vec<_> = (1..).zip(runs).map(|(version, runs)| release(version, runs)).collect();
+        releases.push(release(9, "eu us"));
+        let expected = expected.map(|name| name.map(String::from));
+        assert_eq!(before_v9(None, &releases), expected, "{runs:?}, from the releases");
+        assert_eq!(before_v9(record_of(&releases).as_ref(), &[]), expected, "{runs:?}, from the record");
+        assert_eq!(record_of(releases.iter().rev()), record_of(&releases), "{runs:?}, in any order");
+    }
+}
+
+#[test]
+fn old_news_of_a_release_changes_nothing() {
+    let (before, after) = ([release(1, "eu"), release(2, "eu")], [release(1, "eu"), release(2, "eu -eu")]);
+    let stored = record_of(&after);
+    assert_eq!(entered(stored.as_ref(), &Account::own(&before[1])), None);
+    assert_eq!(before_v9(stored.as_ref(), &before)[0].as_deref(), Some("v1"));
+    assert_eq!(before_v9(record_of(&before).as_ref(), &after)[0].as_deref(), Some("v1"));
+}
+
+#[test]
+fn each_worker_keeps_its_own_results_and_the_params_that_it_ran_with() {
+    let mut amended = release(1, "eu us");
+    let status = amended.status.as_mut().unwrap();
+    let amendment = json!({"action": "a", "by": "ann", "time": "2027-01-01T00:00:00Z", "params": [{"name": "version", "value": "2"}]});
+    status.amendments.push(serde_json::from_value(amendment).unwrap());
+    status.ledger.pipeline_runs[1].amendment = 1;
+
+    let seen = |it: Deployment| json!([it.targets, it.params[0].value, it.results]);
+    let expected = [
+        json!([[{"stage": "deploy", "cluster": "us", "results": {"from": "us"}}], "2", {"from": "eu"}]),
+        json!([[{"stage": "deploy", "cluster": "eu"}], "1", {"from": "eu"}]),
+    ];
+    assert_eq!(Vec::from_iter(Account::own(&amended).deployments().into_iter().map(seen)), expected);
+}
+
+#[test]
+fn a_record_stays_within_its_bound_and_names_what_it_left_out() {
+    let large = |version: i64| {
+        let mut release = release(version, &format!("worker{version}"));
+        release.spec.params[0].value = "x".repeat(250_000);
+        release
+    };
+    let stored = record_of(&Vec::from_iter((1..=8).map(large))).unwrap();
+    assert!(json!(stored).to_string().len() <= MAX_BYTES);
+    let omitted: Vec<_> = stored.spec.deployments.iter().map(|it| it.omitted.join("")).collect();
+    assert_eq!(omitted, ["", "", "", "", "version", "version", "version", "version"]);
+}

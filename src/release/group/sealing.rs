@@ -1,0 +1,90 @@
+//! Which revision a group goes by, and how approvals and amendments pass between it and its members.
+
+use super::Planner;
+use super::members::Standing;
+use crate::api::{ReleaseEvent, ReleaseGroup, Stage};
+use crate::placement::count;
+use crate::release::approval_rules::GateRule;
+use crate::release::definition::Definition;
+use crate::release::line::Cohort;
+use crate::release::view::{Calendar, View};
+use crate::runtime::object::Object;
+
+/// Until a group is sealed, it goes by the revision of its leader or, failing that, of any member that has one.
+pub(super) fn inherited_revision<'a>(view: &View<'a>, group: &ReleaseGroup) -> Option<&'a String> {
+    let leader = group.status.as_ref().and_then(|status| status.leader.as_ref());
+    let members = group.members().iter().filter_map(|member| {
+        let release =
+            view.release(&group.key().sibling(&member.id)).filter(|release| release.run_key() == member.key)?;
+        Some((Some(&member.id) != leader, release.ledger().revision.as_ref()?))
+    });
+    members.min_by_key(|(is_not_the_leader, _)| *is_not_the_leader).map(|(_, revision)| revision)
+}
+
+/// `None` if it has no members yet, and would go by its first one's.
+pub fn definition_of<'a>(view: &View<'a>, group: &ReleaseGroup) -> Option<&'a Definition> {
+    group.members().first()?;
+    let revision = group.ledger().revision.as_ref().or_else(|| inherited_revision(view, group));
+    Some(view.calendar_at(&Cohort::of_group(group).calendar, revision).ok()?.definition)
+}
+
+/// Whether a group that goes by `theirs` can run the shared stages of `release`.
+pub fn can_share(view: &View, group: &ReleaseGroup, theirs: &Definition, release: &ReleaseEvent) -> bool {
+    let Ok(own) = view.calendar_of(release) else { return true };
+    match (&group.ledger().revision, &release.ledger().revision) {
+        // It would be sealed with the group's revision, which must not be older than the calendar that it came for.
+        (Some(revision), None) => {
+            own.definition.name == *revision || group.members().iter().any(|member| member.key == release.run_key())
+        }
+        _ => own.definition.has_the_shared_stages_of(theirs),
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// A group that has a record is closed, and its members must go on agreeing on its stages.
+    pub(super) fn seal_if_closed(&mut self) {
+        let ledger = &self.track.ledger;
+        let has_begun = ledger.revision.is_some() || !ledger.pipeline_runs.is_empty() || !ledger.approvals.is_empty();
+        if has_begun && (ledger.is_busy() || self.roll.has_unfinished()) {
+            // Whatever keeps it from being sealed is reported by its next claim.
+            let _ = self.track.seal();
+        }
+    }
+
+    /// An Amend of any member voids the group's approvals, and may take it to the latest calendar.
+    pub(super) fn follow_amendments(&mut self) {
+        for member in self.roll.present() {
+            let seen = self.status.member_amendments.get(member.run_key()).copied().unwrap_or(0);
+            let news = member.amendments().get(count(seen)..).unwrap_or_default();
+            let Some(last) = news.last() else { continue };
+            let was_listed = self.group.members().iter().any(|listed| listed.key == member.run_key());
+            if was_listed && self.track.ledger.revision.is_some() && news.iter().any(|it| it.revision.is_some()) {
+                let Ok(latest) = self.view.calendar_of(member).map(|calendar| calendar.definition) else { continue };
+                if self.track.calendar().ok().is_none_or(|own| own.definition.has_the_shared_stages_of(latest)) {
+                    self.track.ledger.revision = Some(latest.name.clone());
+                }
+            }
+            let name = member.metadata.name.as_deref().unwrap_or_default();
+            self.track.ledger.void_approvals(&format!("{} amended release {name}", last.by));
+            self.status.member_amendments.insert(member.run_key().to_owned(), member.amendment_count());
+        }
+    }
+
+    /// A gate that the members have each passed on their own also covers the shared stages after it.
+    pub(super) fn take_over_the_approval(&mut self, calendar: Calendar<'a>, stage: &Stage) {
+        let Some(gate) = GateRule::covering(calendar, stage) else { return };
+        if self.track.ledger.approval(&gate.stage).is_some() || self.roll.first(stage, Standing::Behind).is_some() {
+            return;
+        }
+        let members = self.roll.all(stage, Standing::Well);
+        let approvals = members.filter_map(|member| Some((member, member.ledger().approval(&gate.stage)?)));
+        // A void one, or else the leader's, whose params the stage gets.
+        let first =
+            approvals.min_by_key(|(member, it)| (it.voided.is_none(), member.metadata.name != self.status.leader));
+        let Some((member, mut approval)) = first.map(|(member, approval)| (member, approval.clone())) else { return };
+        if member.ledger().revision.as_ref() != Some(&calendar.definition.name) {
+            approval.void("it was given for another revision of the calendar");
+        }
+        self.track.ledger.set_approval(approval);
+    }
+}

@@ -1,0 +1,48 @@
+//! The stored copies that sealed releases and approvals name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+
+use super::definition::Definition;
+use crate::api::ReleaseRevision;
+use crate::runtime::cache::Cache;
+use crate::runtime::object::Key;
+
+#[derive(Default)]
+pub struct Revisions {
+    /// The hub's namespace.
+    pub home: String,
+    pub objects: Cache<ReleaseRevision>,
+    pub secrets: Cache<Secret>,
+    definitions: BTreeMap<String, Definition>,
+}
+
+impl Revisions {
+    pub fn is_synced(&self) -> bool {
+        self.objects.is_synced() && self.secrets.is_synced()
+    }
+
+    /// For after either cache has taken a change to an object of this name.
+    pub fn refresh(&mut self, name: &str) {
+        let secret = self.secrets.get(&Key::new(&self.home, name)).map(Arc::as_ref);
+        match self.get(name).and_then(|revision| Definition::sealed(revision, secret)) {
+            Some(definition) => self.definitions.insert(name.to_owned(), definition),
+            None => self.definitions.remove(name),
+        };
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<ReleaseRevision>> {
+        self.objects.get(&Key::new(&self.home, name))
+    }
+
+    pub fn definition(&self, name: &str) -> Option<&Definition> {
+        self.definitions.get(name)
+    }
+
+    /// Whether the revision is there, with its Secret if it needs one.
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some() && self.definition(name).is_none_or(|definition| definition.is_complete().is_ok())
+    }
+}

@@ -1,0 +1,36 @@
+//! Reading a status of format 1, which has no `format`.
+//!
+//! Such an owner is sealed like any other that has claimed a run, and its records get that revision.
+
+use crate::api::{ApprovalRecord, FORMAT, Ledger, Verb};
+
+/// A condition that only format 1 has.
+pub const UNKNOWN_STAGE: &str = "UnknownStage";
+
+/// The ledger in the present format.
+pub fn upgraded(mut ledger: Ledger) -> Ledger {
+    if ledger.format.is_none() {
+        approvals(&ledger).into_iter().for_each(|approval| ledger.set_approval(approval));
+    }
+    Ledger { format: Some(FORMAT), ..ledger }
+}
+
+/// Format 1 has only the Approve actions, whose digest is that of their stage's run.
+fn approvals(ledger: &Ledger) -> Vec<ApprovalRecord> {
+    let rollbacks = || ledger.pipeline_runs.iter().filter(|record| record.is_rollback());
+    let approvals = ledger.applied(Verb::Approve).filter_map(|action| {
+        let (stage, digest) = (action.stage.clone()?, action.digest.clone()?);
+        let is_undone = !ledger.rollbacks_owed.is_empty()
+            || rollbacks().any(|record| record.seen_to_end().is_none_or(|end| *end >= action.time));
+        Some(ApprovalRecord {
+            gate: stage.clone(),
+            stage,
+            run_digest: digest.clone(),
+            digest,
+            by: vec![action.by.clone()],
+            voided: is_undone.then(|| "there has been a rollback".to_owned()),
+            ..ApprovalRecord::default()
+        })
+    });
+    approvals.collect()
+}

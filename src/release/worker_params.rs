@@ -1,0 +1,68 @@
+//! The params that choose a stage's worker, and the mistakes that would send a stage somewhere else.
+
+use super::definition::Definition;
+use super::wait::{Gate, Reason, list};
+use crate::api::names::nearest;
+use crate::api::{CalendarDefinition, Param};
+
+/// The params that can choose a stage's worker, strongest first.
+pub fn cluster_keys(stage: &str) -> [String; 4] {
+    [format!("_cluster_{stage}"), format!("_placement_{stage}"), "_cluster".into(), "_placement".into()]
+}
+
+/// What is wrong with the first of `params` that is meant to choose a worker, and does not.
+pub fn misspelt<'p>(params: impl IntoIterator<Item = &'p Param>, definition: &Definition) -> Option<String> {
+    let stages = || definition.spec.pipelines.iter().map(|stage| stage.name.as_str());
+    let keys = || stages().flat_map(cluster_keys);
+    let names = params.into_iter().map(|param| param.name.as_str());
+    names.filter(|name| name.starts_with('_') && keys().all(|key| key != *name)).find_map(|name| {
+        let split = |prefix| Some((prefix, name.strip_prefix(prefix)?));
+        if let Some((prefix, stage)) = split("_cluster_").or_else(|| split("_placement_")) {
+            return Some(match nearest(stage, stages()) {
+                Some(meant) => format!("param {name} names no stage; did you mean {prefix}{meant}?"),
+                None => format!("param {name} names none of the stages {}: correct or remove it", list(stages())),
+            });
+        }
+        // Such as `_clustr` or `_cluster-prod`. But a template may read a param of any name.
+        let is_near = |key: &String| {
+            key.len().abs_diff(name.len()) <= 2
+                && strsim::damerau_levenshtein(&key.to_lowercase(), &name.to_lowercase()) <= 2
+        };
+        let meant = nearest(name, keys().filter(is_near))?;
+        let is_read = definition.templates().any(|template| mentions(template.source(), name));
+        (!is_read).then(|| format!("param {name} has no effect; did you mean {meant}?"))
+    })
+}
+
+fn mentions(text: &str, name: &str) -> bool {
+    let goes_on = |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || next == '_');
+    text.split(name).skip(1).any(|rest| !goes_on(rest))
+}
+
+/// Checked for all stages at once, so that a release does not find out half way.
+pub fn respects_locks(params: &[&Param], calendar: &CalendarDefinition) -> Gate {
+    let is_set = |name: &str| params.iter().any(|param| param.name == name);
+    let refuse = |message: String| Err(Reason::InvalidParams.because(message));
+    for locked in calendar.params.iter().filter(|entry| entry.locked).map(|entry| &entry.param.name) {
+        if is_set(locked) {
+            return refuse(format!("the calendar locks param {locked}: remove it from the release"));
+        }
+        let keys =
+            calendar.pipelines.iter().map(|stage| cluster_keys(&stage.name)).filter(|keys| keys.contains(locked));
+        if let Some(stronger) =
+            keys.flat_map(|keys| keys.into_iter().take_while(|key| key != locked)).find(|key| is_set(key))
+        {
+            return refuse(format!(
+                "the calendar locks param {locked}, which {stronger} would outrank: remove it from the release"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a release with these params may begin with this definition.
+pub fn suit(params: &[&Param], definition: &Definition) -> Gate {
+    definition.is_valid()?;
+    respects_locks(params, &definition.spec)?;
+    misspelt(params.iter().copied(), definition).map_or(Ok(()), |why| Err(Reason::InvalidParams.because(why)))
+}
