@@ -7,14 +7,26 @@ use jiff::{Timestamp, ToSpan};
 use super::bucket_access::BucketArgs;
 use super::cluster_access::{ClusterArgs, ScopeArgs};
 use super::{Error, archived, output, print};
-use crate::api::{ReleaseAction, ReleaseEvent};
+use crate::api::{Difference, ReleaseAction, ReleaseEvent};
 use crate::backup::archive::Query;
 use crate::backup::audit::{Audit, Entry};
 use crate::calendar::Offset;
 use crate::runtime::client::Selector;
 
-const HEADING: [&str; 10] =
-    ["TIME", "BY", "ACTION", "NAMESPACE", "RELEASE", "STAGE", "CLUSTERS", "OUTCOME", "REASON", "REFUSAL"];
+const HEADING: [&str; 12] = [
+    "TIME",
+    "BY",
+    "ACTION",
+    "NAMESPACE",
+    "RELEASE",
+    "STAGE",
+    "CLUSTERS",
+    "OUTCOME",
+    "REASON",
+    "REFUSAL",
+    "AUTHORS",
+    "CHANGES",
+];
 
 /// List who did what to releases, from the hub and from the archive.
 #[derive(clap::Args)]
@@ -66,19 +78,20 @@ impl Args {
         }
         let (namespace, mut audit) = (self.cluster.namespace(&self.scope).await?, Audit::new(self.since, self.until));
         // The hub first: a release that leaves it meanwhile is in the archive by then.
+        let mut left_out = Ok(());
         if self.source_is(Source::Hub) {
-            self.read_the_hub(&namespace, &mut audit)
+            left_out = self
+                .read_the_hub(&namespace, &mut audit)
                 .await
                 .map_err(|error| format!("{error}; or try --from archive"))?;
         }
-        let mut unreadable = Ok(());
         if self.source_is(Source::Archive) {
             let stores =
                 self.bucket.open_all(&self.cluster).await.map_err(|error| format!("{error}; or try --from hub"))?;
             // A record is written after its actions, by a clock that may be a little behind the hub's.
             let since = self.since.and_then(|since| since.checked_sub(1.hour()).ok());
             let query = Query { namespace: &namespace, name: None, since };
-            unreadable = archived::each(&stores, query, |record| audit.add_record(&record)).await?;
+            left_out = archived::each(&stores, query, |record| audit.add_record(&record)).await?.and(left_out);
         }
         let entries = audit.entries();
         print(&match self.output {
@@ -86,35 +99,41 @@ impl Args {
             Format::Json => output::json(&entries)?,
             Format::Csv => output::csv(&HEADING, entries.iter().map(cells))?,
         })?;
-        unreadable
+        left_out
     }
 
     fn source_is(&self, source: Source) -> bool {
         [source, Source::Both].contains(&self.from)
     }
 
-    async fn read_the_hub(&self, namespace: &str, audit: &mut Audit) -> Result<(), Error> {
+    /// The inner error is for the command to end with, once it has printed the rest.
+    async fn read_the_hub(&self, namespace: &str, audit: &mut Audit) -> Result<Result<(), Error>, Error> {
         let (client, unlisted) =
             (self.cluster.client().await?, |error| format!("cannot list releases and actions: {error}"));
-        let mut releases = client.objects::<ReleaseEvent>(namespace).pages(Selector::default());
+        let mut releases = client.objects::<ReleaseEvent>(namespace).pages::<ReleaseEvent>(Selector::default());
+        let mut later = 0;
         while let Some(page) = releases.next().await.map_err(unlisted)? {
+            later += page.iter().filter(|release| release.ledger().is_from_a_later_version()).count();
             page.iter().for_each(|release| audit.add_release(release));
         }
         let mut actions = client.objects::<ReleaseAction>(namespace).pages(Selector::default());
         while let Some(page) = actions.next().await.map_err(unlisted)? {
             page.iter().for_each(|action| audit.add_action(action));
         }
-        Ok(())
+        let why =
+            format!("releases from a later version, whose entries may be missing: {later}; use a newer yardmaster");
+        Ok(if later == 0 { Ok(()) } else { Err(why.into()) })
     }
 }
 
-fn cells(entry: &Entry) -> [String; 10] {
-    let Entry { time, by, action, namespace, release, stage, clusters, outcome, refusal, reason } = entry.clone();
+fn cells(entry: &Entry) -> [String; 12] {
+    let Entry { time, by, action, namespace, release, stage, clusters, outcome, refusal, reason, authors, changes } =
+        entry.clone();
     let [stage, reason, refusal] = [stage, reason, refusal].map(Option::unwrap_or_default);
     [
         time.to_string(),
         by,
-        format!("{action:?}"),
+        action.to_string(),
         namespace,
         release,
         stage,
@@ -122,7 +141,14 @@ fn cells(entry: &Entry) -> [String; 10] {
         format!("{outcome:?}"),
         reason,
         refusal,
+        authors.join(" "),
+        changes.iter().map(in_words).collect::<Vec<_>>().join("; "),
     ]
+}
+
+fn in_words(Difference { field, from, to }: &Difference) -> String {
+    let [from, to] = [from, to].map(|side| side.as_ref().map_or("none".to_owned(), |text| format!("\"{text}\"")));
+    format!("{field}: {from} -> {to}")
 }
 
 /// A date stands for the midnight that is `days` after its start.

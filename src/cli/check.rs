@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
+use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -19,8 +19,8 @@ use super::output::{OutputArgs, table};
 use super::style::Tone;
 use super::{Error, print};
 use crate::api::{
-    self, BackupBucket, BackupSchedule, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseSchedule, WorkerCluster,
-    labels,
+    self, BackupBucket, BackupSchedule, DeploymentRecord, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup,
+    ReleaseSchedule, WorkerCluster, labels,
 };
 use crate::release::overview::{Standing, span};
 use crate::runtime::client::{ApiError, Client, Selector};
@@ -31,7 +31,11 @@ const STALE_LEASE: SignedDuration = SignedDuration::from_secs(60);
 /// A ready worker's status is written about once a minute.
 const STALE_CONTACT: SignedDuration = SignedDuration::from_mins(5);
 
-const ADMISSION_POLICY: &str = "yardmaster-release-actions";
+/// Each with what goes wrong without it.
+const ADMISSION_POLICIES: [(&str, &str); 2] = [
+    ("yardmaster-release-actions", "anyone who may create actions can approve, in any name"),
+    ("yardmaster-releases", "anyone who may write releases can do so in any name, and unseal them"),
+];
 
 /// Diagnose an installation and its workers. It exits with 1 if a check fails.
 #[derive(clap::Args)]
@@ -85,6 +89,8 @@ impl Args {
                 ("backups", readiness(client, |it: &BackupSchedule| it.status.as_ref().map(|it| &it.conditions)).await),
                 ("freezes", freezes(client).await),
                 ("releases", releases(client).await),
+                ("groups", formats(client, |it: &ReleaseGroup| it.ledger().is_from_a_later_version()).await),
+                ("deployments", formats(client, DeploymentRecord::is_from_a_later_version).await),
             ]);
         }
         let findings: Vec<_> = checks.into_iter().flat_map(|(check, found)| findings(check, found)).collect();
@@ -160,14 +166,21 @@ async fn definitions(client: &Client) -> Findings {
 }
 
 async fn admission(client: &Client) -> Findings {
-    let bindings = client.objects::<ValidatingAdmissionPolicyBinding>("");
-    Ok(vec![match bindings.get::<ValidatingAdmissionPolicyBinding>(ADMISSION_POLICY).await? {
-        Some(_) => (Verdict::Passed, "actions need their own verb and their author's name".to_owned()),
-        None => (
-            Verdict::Warning,
-            format!("anyone who may create actions can approve, in any name: install the policy {ADMISSION_POLICY}"),
-        ),
-    }])
+    let (policies, bindings) =
+        (client.objects::<ValidatingAdmissionPolicy>(""), client.objects::<ValidatingAdmissionPolicyBinding>(""));
+    let mut found = Vec::new();
+    for (name, risk) in ADMISSION_POLICIES {
+        let policy = policies.get::<ValidatingAdmissionPolicy>(name).await?;
+        let binding = bindings.get::<ValidatingAdmissionPolicyBinding>(name).await?;
+        let binding = binding.and_then(|it| it.spec.clone()).filter(|it| it.policy_name.as_deref() == Some(name));
+        let fix = match policy.and(binding) {
+            None => format!("install the policy {name} and its binding"),
+            Some(binding) if binding.validation_actions.iter().flatten().any(|action| action == "Deny") => continue,
+            Some(_) => format!("add Deny to the validationActions of the binding {name}"),
+        };
+        found.push((Verdict::Warning, format!("{risk}, and gates with an approvalPolicy stay shut: {fix}")));
+    }
+    or_passed(found, "actions need their own verb, and they and releases their author's name".to_owned())
 }
 
 async fn hub(client: &Client, home: &str) -> Findings {
@@ -262,5 +275,22 @@ async fn releases(client: &Client) -> Findings {
     let unsent = releases.iter().flat_map(|it| it.notifications()).flat_map(|it| &it.pending);
     let unsent: BTreeSet<_> =
         unsent.filter_map(|it| Some(format!("cannot notify {}: {}", it.sink, it.error.as_ref()?))).collect();
-    or_passed(stuck.into_iter().chain(unsent).map(|why| (Verdict::Warning, why)).collect(), "none is stuck".to_owned())
+    let later = from_a_later_version(&releases, |release| release.ledger().is_from_a_later_version());
+    let warnings = stuck.into_iter().chain(unsent).chain(later);
+    or_passed(warnings.map(|why| (Verdict::Warning, why)).collect(), "none is stuck".to_owned())
+}
+
+async fn formats<K: Kind>(client: &Client, is_later: impl Fn(&K) -> bool) -> Findings {
+    let later = from_a_later_version(&all::<K>(client, "").await?, is_later);
+    or_passed(Vec::from_iter(later.map(|why| (Verdict::Warning, why))), "none is from a later version".to_owned())
+}
+
+fn from_a_later_version<K: Kind>(objects: &[Arc<K>], is_later: impl Fn(&K) -> bool) -> Option<String> {
+    let mut later = objects.iter().filter(|object| is_later(object));
+    let first = later.next()?.key();
+    let others = Some(later.count()).filter(|count| *count > 0).map(|count| format!(" and {count} more"));
+    Some(format!(
+        "a later version wrote {first}{}, which a hub of this version leaves alone: upgrade the hub and this program",
+        others.unwrap_or_default()
+    ))
 }

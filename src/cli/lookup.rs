@@ -8,6 +8,7 @@ use prometheus::IntCounter;
 
 use super::{Error, note};
 use crate::api::names::is_safe_in_a_path;
+pub use crate::api::names::suggestion;
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::Object;
 use crate::runtime::object_watch::Watcher;
@@ -67,19 +68,6 @@ pub async fn missing<K: Kind>(client: &Client, namespace: &str, name: &str) -> S
     format!("there is no {} {name}{place}{hint}", K::kind(&()))
 }
 
-/// The end of a message about a name that is not known. Of equally near ones, it takes the first.
-pub fn suggestion(name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
-    let name = name.to_lowercase();
-    let distance = |other: &str| match other.to_lowercase() {
-        other if other.starts_with(&format!("{name}-")) => 2,
-        other => strsim::damerau_levenshtein(&name, &other),
-    };
-    let near = known.into_iter().filter(|other| distance(other.as_ref()) <= (name.len() / 3).clamp(2, 4));
-    near.min_by_key(|other| distance(other.as_ref()))
-        .map(|other| format!("; did you mean {}?", other.as_ref()))
-        .unwrap_or_default()
-}
-
 pub fn watcher(client: &Client) -> Result<Watcher, Error> {
     Ok(Watcher {
         client: client.clone(),
@@ -108,19 +96,4 @@ pub fn states<K: Kind>(
         }
     };
     Ok(Box::pin(watcher(client)?.watch::<K>(namespace, Selector::name(name)).into_stream::<K>().filter_map(state)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_near_name_is_suggested_and_a_far_one_is_not() {
-        let known = ["checkout-hbx6b", "checkout-older", "build-eu", "timeZone"];
-        let cases =
-            [("checkout", "checkout-hbx6b"), ("biuld-eu", "build-eu"), ("timezone", "timeZone"), ("search", "")];
-        for (name, expected) in cases {
-            assert_eq!(suggestion(name, known).trim_start_matches("; did you mean ").trim_end_matches('?'), expected);
-        }
-    }
 }

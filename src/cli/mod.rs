@@ -43,6 +43,11 @@ enum Code {
     Superseded = 5,
     TimedOut = 6,
     Refused = 7,
+    NeedsAnEdit = 8,
+}
+
+fn refused(why: String) -> Error {
+    Exit(Code::Refused, why).into()
 }
 
 /// A hub that runs multi-stage releases across a fleet of Tekton clusters.

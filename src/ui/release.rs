@@ -6,9 +6,9 @@ use maud::{Markup, html};
 
 use super::board::Board;
 use super::frame::{Page, class_of, look, state, tone, unread, when, words};
-use crate::api::{ReleaseEvent, RunRecord};
+use crate::api::{Difference, ReleaseEvent, RunRecord};
 use crate::release::Tone;
-use crate::release::overview::{self, StageState, StageView, stages, summary};
+use crate::release::overview::{self, Definition, StageState, StageView, stages, summary};
 use crate::runtime::object::Key;
 
 pub fn page(board: &Board, key: &Key, now: &Zoned) -> Page {
@@ -28,12 +28,22 @@ pub fn page(board: &Board, key: &Key, now: &Zoned) -> Page {
 fn whole(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
     let (spec, actions, namespace) =
         (&release.spec, &release.ledger().actions, release.namespace().unwrap_or_default());
+    let (calendar, authors) = (board.calendar_of(release), overview::other_authors(release).join(", "));
+    let (own, inherited) = (release.params(), overview::inherited_params(release, Definition::of(release, calendar)));
     html! {
         div.heading { h1 { (release.name_any()) } (state(release)) }
         p.faint {
             (namespace) " / " (spec.calendar)
             @if let Some(group) = &spec.group { " · group " (group) }
             @if let Some(time) = release.created() { " · created " (when(time, now)) }
+        }
+        p #origin.faint {
+            @let facts = [
+                ("Creator", overview::creator(release)),
+                ("Authors", Some(&*authors).filter(|names| !names.is_empty())),
+                ("Sealed as", release.ledger().revision.as_deref()),
+            ];
+            (facts.iter().filter_map(|(title, fact)| Some(format!("{title}: {}", (*fact)?))).collect::<Vec<_>>().join(" · "))
         }
         div #status class={"banner " (tone(release))} {
             @if let Some(waiting) = release.waiting() { strong { (words(&waiting.reason)) ": " } }
@@ -51,18 +61,29 @@ fn whole(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
                 "A notification to " (delivery.sink) " is unsent: " (delivery.error.as_deref().unwrap_or_default())
             }
         }
+        @if let Some((news, amend)) = overview::calendar_news(release) {
+            div #changed.banner.attention {
+                strong { "Changed: " } (news)
+                @if let Some(command) = amend { div { code { (command) } } }
+            }
+        }
         h2 { "Stages" }
-        ol.pipeline { @for view in stages(release, board.calendar_of(release)) { (stage(&view, release, now)) } }
+        ol.pipeline { @for view in stages(release, calendar) { (stage(&view, release, now)) } }
         div.columns {
             section {
                 h2 { "Params" }
                 div.card.padded {
-                    @if spec.params.is_empty() { span.faint { "It sets none." } }
-                    dl #params { @for param in &spec.params { dt { (param.name) } dd { (param.value) } } }
+                    @if own.is_empty() && inherited.is_empty() { span.faint { "It sets none." } }
+                    dl #params {
+                        @for param in own { dt { (param.name) } dd { (param.value) } }
+                        @for param in inherited { dt { (param.name) " (calendar)" } dd { (param.value) } }
+                    }
                 }
                 @if let Some(note) = &spec.note { h2 { "Note" } p #note.card.padded.verbatim { (note) } }
+                (amendments(release, now))
             }
             section {
+                (approvals(release))
                 h2 { "Actions" }
                 ol.card.padded.log {
                     @if actions.is_empty() { li.faint { "Nobody has acted on it." } }
@@ -74,6 +95,41 @@ fn whole(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
                 }
             }
         }
+    }
+}
+
+fn approvals(release: &ReleaseEvent) -> Markup {
+    let approvals = &release.ledger().approvals;
+    html! {
+        @if !approvals.is_empty() {
+            h2 { "Approvals" }
+            ol #approvals.card.padded.log { @for approval in approvals { li {
+                (overview::approved_stage(approval))
+                @if !approval.by.is_empty() { " by " (approval.by.join(", ")) }
+                @if let Some(why) = &approval.voided { div { span.pill.attention { "Void" } " " (why) } }
+            } } }
+        }
+    }
+}
+
+fn amendments(release: &ReleaseEvent, now: &Zoned) -> Markup {
+    html! {
+        @if !release.amendments().is_empty() {
+            h2 { "Amendments" }
+            ol #amendments.card.padded.log { @for amendment in release.amendments() { li {
+                "By " (amendment.by) " " span.faint { (when(amendment.time.0, now)) }
+                dl { @for change in &amendment.changes { (difference(change)) } }
+            } } }
+        }
+    }
+}
+
+fn difference(change: &Difference) -> Markup {
+    html! {
+        dt { (change.field) }
+        dd { @for (sign, line) in overview::changed_lines(change) {
+            div class={"line " (if sign == '-' { "bad" } else { "good" })} { (sign) " " (line) }
+        } }
     }
 }
 
@@ -98,6 +154,9 @@ fn stage(stage: &StageView, release: &ReleaseEvent, now: &Zoned) -> Markup {
                     }
                 }
             }
+            @for record in stage.records.iter().filter(|record| record.cluster.is_empty()) {
+                div.cluster { (attempt(record, now)) }
+            }
             @if let Some(wait) = wait { p.cluster { (wait.message) } }
             @if let Some(placement) = release.ledger().placement(stage.name) {
                 p.cluster.faint { (placement.explanation) }
@@ -116,8 +175,10 @@ fn attempt(record: &RunRecord, now: &Zoned) -> Markup {
             @if let Some((start, took)) = record.start_time.as_ref().zip(overview::took(record, now.timestamp())) {
                 span.faint { (took) " · started " (when(start.0, now)) }
             }
-            div.faint.name { (record.name) }
-            @if let Some(message) = record.message.as_ref().filter(|_| tone == "bad") { div { (message) } }
+            @if let Some(why) = overview::why_no_run(record) { div { (why) } } @else {
+                div.faint.name { (record.name) }
+                @if let Some(message) = record.message.as_ref().filter(|_| tone == "bad") { div { (message) } }
+            }
             @if !record.results.is_empty() {
                 dl { @for (name, value) in &record.results { dt { (name) } dd { (value) } } }
             }

@@ -10,14 +10,14 @@ use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
 use kube::config::Kubeconfig;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::{Param, PipelineRunReport, ReleaseEvent, WorkerCluster, labels};
 use crate::cli::{Error, crds};
 use crate::runtime::cache::Cache;
 use crate::runtime::client::Selector;
 use crate::runtime::config::{Collector, Config, Interval, Listen, Name};
-use crate::runtime::object::Object;
+use crate::runtime::object::{Object, text};
 use crate::runtime::object_watch::Watcher;
 use crate::sandbox::{Cluster, Programs, Sandbox};
 
@@ -28,6 +28,7 @@ const NAMESPACE: &str = "default";
 const PIPELINE: &str = include_str!("../../../config/samples/pipeline.yaml");
 const CALENDAR: &str = include_str!("../../../config/samples/calendar.yaml");
 const RELEASE: &str = include_str!("../../../config/samples/release.yaml");
+const INSTALLATION: &str = include_str!("../../../deploy/install.yaml");
 
 pub struct DemoFleet {
     hub: Cluster,
@@ -81,6 +82,7 @@ impl DemoFleet {
 
     pub async fn release(&self, user: &Watcher, should_fail: bool) -> Result<Arc<ReleaseEvent>, Error> {
         let mut release: ReleaseEvent = serde_saphyr::from_str(RELEASE)?;
+        release.spec.requested_by = Some(user.client.user_name().await?);
         release.spec.params.extend(should_fail.then(|| Param { name: "outcome".into(), value: "Failed".into() }));
         Ok(user.client.objects::<ReleaseEvent>(NAMESPACE).create(&release).await?)
     }
@@ -134,6 +136,12 @@ async fn start_hub(sandbox: &Sandbox) -> Result<Cluster, Error> {
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": Config::default().namespace.0}});
     for manifest in [&crds::manifest()?, &namespace.to_string(), CALENDAR] {
         hub.apply(manifest).await?;
+    }
+    // A gate that has an `approvalPolicy` stays shut without them.
+    for object in serde_saphyr::from_multiple::<Value>(INSTALLATION)? {
+        if text(&object, "/kind").starts_with("ValidatingAdmissionPolicy") {
+            hub.apply(&object.to_string()).await?;
+        }
     }
     Ok(hub)
 }

@@ -122,6 +122,13 @@ impl Args {
         if !made_up.is_empty() && !loader.scenario.releases.is_empty() {
             note(&format!("note: the files define no worker, so these are assumed: {}", made_up.join(", ")));
         }
+        let unsigned = report::without_an_author(&loader.scenario);
+        if !unsigned.is_empty() {
+            note(&format!(
+                "note: an approvalPolicy needs a person in requestedBy or authors, so one is assumed for: {}",
+                unsigned.join(", ")
+            ));
+        }
         let Scenario { calendars, results, durations, .. } = &mut loader.scenario;
         let stages = || calendars.iter().flat_map(|calendar| &calendar.spec.pipelines).map(|stage| &stage.name);
         if let Some(unknown) = durations.keys().find(|name| !name.is_empty() && stages().all(|stage| stage != *name)) {

@@ -14,7 +14,7 @@ use crate::calendar;
 use crate::cli::output::{inert, table};
 use crate::release::calendar_of;
 use crate::release::overview::{needs_mending, summary};
-use crate::release::preview::Forecast;
+use crate::release::preview::{Forecast, Scenario};
 use crate::runtime::conditions::{self, READY};
 use crate::runtime::object::{Key, Object};
 
@@ -68,8 +68,14 @@ pub fn plans(forecast: &Forecast) -> Vec<Plan> {
 fn why(forecast: &Forecast, release: &ReleaseEvent, record: &RunRecord) -> Vec<String> {
     let stage = &record.pipeline;
     let mut waits: Vec<_> = forecast.waits.get(&(release.key(), stage.clone())).into_iter().flatten().collect();
+    waits.retain(|wait| wait.reason != "Sealing");
     waits.dedup_by_key(|wait| &wait.reason);
+    let stages = forecast.calendars.get(&calendar_of(release)).into_iter().flat_map(|it| &it.spec.pipelines);
+    let count = stages.filter(|it| it.name == *stage).find_map(|it| Some(it.approval_policy.as_ref()?.count));
     let words = |wait: &Waiting| match wait.reason.as_str() {
+        "Approval" if let Some(count @ 2..) = count => {
+            format!("it needs {count} approvals, which are taken as given at once")
+        }
         "Approval" => "it needs approval, which is taken as given at once".to_owned(),
         _ => wait.message.clone(),
     };
@@ -95,6 +101,15 @@ impl Plan {
         };
         format!("Release {}/{}, through calendar {}\n{runs}{end}", self.namespace, self.name, inert(&self.calendar))
     }
+}
+
+/// The releases that name nobody, and whose calendars have an approval policy.
+pub fn without_an_author(Scenario { releases, calendars, .. }: &Scenario) -> Vec<String> {
+    let needs_one = |release: &ReleaseEvent| {
+        let its_own = calendars.iter().filter(|calendar| calendar.key() == calendar_of(release));
+        its_own.flat_map(|calendar| &calendar.spec.pipelines).any(|stage| stage.approval_policy.is_some())
+    };
+    releases.iter().filter(|it| it.authors().next().is_none() && needs_one(it)).map(ResourceExt::name_any).collect()
 }
 
 /// A pause or a freeze is no mistake. A fault of a calendar is given once, and not for each release.
@@ -132,8 +147,6 @@ pub fn problems(forecast: &Forecast, origins: &Origins) -> Vec<Problem> {
     for (key, release) in &forecast.releases {
         let Some(document) = origin("ReleaseEvent", key.clone()) else { continue };
         let spec = if document.text("/kind") == "ReleaseEvent" { "spec" } else { "spec.eventTemplate.spec" };
-        let warning = release.status.as_ref().and_then(|status| conditions::find(&status.conditions, "UnknownStage"));
-        problems.extend(warning.map(|warning| document.problem(&format!("{spec}.params"), &warning.message)));
         let Some(wait) = release.waiting().filter(|wait| needs_mending(wait) && !told.contains(&wait.message)) else {
             continue;
         };
@@ -156,6 +169,7 @@ fn blame(wait: &Waiting) -> (&'static str, &'static str) {
             (".params", ". If it is an earlier stage's result, pass --result STAGE.NAME=VALUE")
         }
         "NoCluster" => (".params", ". If the hub has a default worker, pass --default-cluster"),
+        "NoAuthor" => (".authors", ""),
         "Unschedulable" => (".params", ". To add the real fleet: kubectl get workers -o yaml | yardmaster plan -f - …"),
         "InvalidParams" | "ClusterNotFound" | "PolicyNotFound" => (".params", ""),
         _ => ("", ""),

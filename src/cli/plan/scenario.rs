@@ -95,7 +95,9 @@ impl<'a> Loader<'a> {
             namespace: is_namespaced.then_some(namespace),
             generate_name: given.generate_name,
             labels: given.labels,
-            annotations: given.annotations,
+            annotations: given
+                .annotations
+                .map(|all| all.into_iter().filter(|(key, _)| key != labels::SEALED).collect()),
             ..ObjectMeta::default()
         };
         if let Some(fields) = object.as_object_mut() {

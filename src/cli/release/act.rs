@@ -7,17 +7,18 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use kube::ResourceExt;
 
+use super::current::Current;
 use super::proposal::proposal;
 use super::{Place, check_stage};
 use crate::api::{ActionPhase, ReleaseAction, ReleaseActionSpec, Verb};
 use crate::cli::output::{OutputArgs, inert};
-use crate::cli::{Code, Error, Exit, lookup, print, values};
-use crate::release::overview::summary;
+use crate::cli::{Code, Error, Exit, lookup, note, print, refused, values};
+use crate::release::overview::{Definition, calendar_news, summary};
 
 #[derive(clap::Args)]
 pub struct Whole {
     /// The release
-    name: String,
+    pub name: String,
     /// Why, for the record
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -52,12 +53,23 @@ pub struct Approval {
     digest: Option<String>,
 }
 
+#[derive(clap::Args)]
+#[command(mut_arg("reason", |arg| arg.required(true)))]
+pub struct Rejection {
+    #[command(flatten)]
+    whole: Whole,
+}
+
 impl Whole {
+    pub fn patience(&self) -> Duration {
+        self.timeout.unsigned_abs()
+    }
+
     pub async fn run(&self, place: &Place<'_>, verb: Verb) -> Result<(), Error> {
         self.take(place, ReleaseActionSpec::on(&*place.release(&self.name).await?, verb, "")).await
     }
 
-    async fn take(&self, place: &Place<'_>, spec: ReleaseActionSpec) -> Result<(), Error> {
+    pub async fn take(&self, place: &Place<'_>, spec: ReleaseActionSpec) -> Result<(), Error> {
         let by = place.client.user_name().await.map_err(lookup::failing("find out your user name"))?;
         let verb = format!("{:?}", spec.action).to_lowercase();
         let mut action = ReleaseAction::new("", ReleaseActionSpec { by, reason: self.reason.clone(), ..spec });
@@ -65,7 +77,7 @@ impl Whole {
         let created = place.client.objects::<ReleaseAction>(&place.namespace).create::<ReleaseAction>(&action).await;
         let name = created.map_err(lookup::failing(format!("{verb} {}", self.name)))?.name_any();
 
-        let action = answer(place, &name, self.timeout.unsigned_abs()).await?;
+        let action = answer(place, &name, self.patience()).await?;
         let (is_applied, message) =
             action.status.as_ref().map(|it| (it.phase == ActionPhase::Applied, &*it.message)).unwrap_or_default();
         let for_people = |_: &_| {
@@ -76,11 +88,7 @@ impl Whole {
             }
         };
         print(&self.format.output.render(&action, for_people)?)?;
-        if is_applied {
-            Ok(())
-        } else {
-            Err(Exit(Code::Refused, format!("the hub refuses to {verb} {}: {message}", self.name)).into())
-        }
+        if is_applied { Ok(()) } else { Err(refused(format!("the hub refuses to {verb} {}: {message}", self.name))) }
     }
 }
 
@@ -110,39 +118,64 @@ impl Remedy {
         // Otherwise a Skip that came a moment late would hit the next stage.
         let seen = release.status.as_ref().and_then(|status| status.stage.clone()).filter(|_| verb == Verb::Skip);
         let (stage, clusters) = (self.stage.clone().or(seen), self.cluster.clone());
-        self.whole.take(place, ReleaseActionSpec { stage, clusters, ..ReleaseActionSpec::on(&release, verb, "") }).await
+        self.whole
+            .take(place, ReleaseActionSpec { stage, clusters, ..ReleaseActionSpec::on(&release, verb, "") })
+            .await?;
+        // The calendar may have been mended only a moment ago, for this very retry.
+        if verb == Verb::Retry
+            && let Some((news, amend)) = calendar_news(&place.release(&self.whole.name).await.unwrap_or(release))
+        {
+            note(&format!(
+                "note: {news}{}",
+                amend.map(|amend| format!("\nTo take that over: {amend}")).unwrap_or_default()
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Rejection {
+    pub async fn run(&self, place: &Place<'_>) -> Result<(), Error> {
+        let release = place.release(&self.whole.name).await?;
+        // Otherwise one that came a moment late would hit the next gate.
+        let stage = release.status.as_ref().filter(|it| !it.phase.is_finished()).and_then(|it| it.stage.clone());
+        self.whole.take(place, ReleaseActionSpec { stage, ..ReleaseActionSpec::on(&release, Verb::Reject, "") }).await
     }
 }
 
 impl Approval {
     pub async fn run(&self, place: &Place<'_>) -> Result<(), Error> {
-        let (name, release) = (&self.whole.name, place.release(&self.whole.name).await?);
-        let refuse = |why: String| Error::from(Exit(Code::Refused, why));
+        let can_be_shown = async |Current { release, calendar }: &Current| {
+            release.waiting().is_none_or(|waiting| waiting.digest.is_none())
+                || Definition::of(release, calendar.as_deref()).is_some()
+        };
+        let name = &self.whole.name;
+        let current = Current::read(place, name, self.whole.patience(), can_be_shown).await?;
+        let release = &current.release;
         let digest = release.waiting().and_then(|waiting| waiting.digest.clone());
-        let digest = digest.ok_or_else(|| refuse(format!("{name} needs no approval now: {}", summary(&release))))?;
+        let digest = digest.ok_or_else(|| refused(format!("{name} needs no approval now: {}", summary(release))))?;
         if self.digest.as_ref().is_some_and(|given| *given != digest) {
-            return Err(refuse(format!("{name} has changed since that digest: look again, without --digest")));
-        } else if release.status.as_ref().and_then(|status| status.observed_generation) != release.metadata.generation {
-            return Err(refuse(format!("the hub has yet to see the last edit of {name}: try again")));
+            return Err(refused(format!("{name} has changed since that digest: look again, without --digest")));
         }
-        let _ = std::io::stderr().write_all(proposal(place, &release, &digest).await?.as_bytes());
-        if !self.yes && self.digest.is_none() && !is_confirmed()? {
+        let _ = std::io::stderr().write_all(proposal(place, &current, &digest).await?.as_bytes());
+        if !self.yes && self.digest.is_none() && !is_confirmed("Approve?", "--yes, or --digest")? {
             return Err("nothing was approved".into());
         }
         self.whole
             .take(
                 place,
-                ReleaseActionSpec { digest: Some(digest), ..ReleaseActionSpec::on(&release, Verb::Approve, "") },
+                ReleaseActionSpec { digest: Some(digest), ..ReleaseActionSpec::on(release, Verb::Approve, "") },
             )
             .await
     }
 }
 
-fn is_confirmed() -> Result<bool, Error> {
+/// `flags` are those that spare the question.
+pub fn is_confirmed(question: &str, flags: &str) -> Result<bool, Error> {
     if !std::io::stdin().is_terminal() {
-        return Err("there is no terminal to ask on: pass --yes, or --digest".into());
+        return Err(format!("there is no terminal to ask on: pass {flags}").into());
     }
-    let _ = write!(std::io::stderr(), "Approve? [y/N] ");
+    let _ = write!(std::io::stderr(), "{question} [y/N] ");
     let mut reply = String::new();
     std::io::stdin().read_line(&mut reply)?;
     Ok(["y", "yes"].contains(&reply.trim().to_lowercase().as_str()))

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::preflight::mistake;
 use super::read::from_the_archive;
+use super::templates::TemplateTexts;
 use super::watch::Goal;
 use super::{Place, check_stage};
 use crate::api::names::{slug, unique};
-use crate::api::{Moment, Param, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec, RunAfter, labels};
+use crate::api::{Difference, Moment, Param, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec, RunAfter, labels};
 use crate::backup::archive::Query;
 use crate::cli::bucket_access::BucketArgs;
 use crate::cli::output::{Format, OutputArgs};
@@ -19,7 +21,7 @@ use crate::runtime::object::Object;
 
 /// Start a release.
 ///
-/// With --id it is safe to repeat: it finds the release that it made before. With --wait it exits as `watch` does.
+/// It refuses one that it can tell will not run. With --id it is safe to repeat: it finds the release that it made before. With --wait it exits as `watch` does.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  yardmaster release create checkout -p version=1.10 --id build-812 --wait --timeout 1h"
@@ -46,6 +48,9 @@ pub struct Args {
     /// A release that must go first, or one of its stages. It may be repeated.
     #[arg(long, value_name = "NAME[:STAGE]")]
     after: Vec<String>,
+    /// The user name of someone else who had a hand in it, such as the commit's author. It may be repeated.
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    author: Vec<String>,
     /// Free text for people
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
@@ -67,12 +72,19 @@ pub struct Args {
 impl Args {
     pub async fn run(&self, place: &Place<'_>) -> Result<(), Error> {
         let (calendar, format) = (self.calendar(place).await?, self.format.output);
-        let wanted = self.release(&calendar);
-        self.goal.until.iter().try_for_each(|stage| check_stage(stage, &wanted, Some(&calendar)))?;
-        if self.dry_run {
-            return Ok(print(&format.manifests([&wanted])?)?);
+        let caller = place.client.user_name().await.map_err(lookup::failing("find out your user name"))?;
+        let wanted = self.release(&calendar, caller);
+        // What was made before stands, whatever the calendar would say to it now.
+        let earlier = if self.dry_run { None } else { self.earlier(place, &calendar, &wanted).await? };
+        let followed = earlier.as_deref().unwrap_or(&wanted);
+        self.goal.until.iter().try_for_each(|stage| check_stage(stage, followed, Some(&calendar)))?;
+        if earlier.is_none() {
+            check(place, &wanted, &calendar).await?;
         }
-        let (release, word) = match self.earlier(place, &calendar, &wanted).await? {
+        if self.dry_run {
+            return Ok(print(&format.manifests([&for_anyone_to_apply(wanted, &calendar)])?)?);
+        }
+        let (release, word) = match earlier {
             Some(found) => (the_same(found, &wanted)?, "exists"),
             None => match place.client.beside(&wanted).create::<ReleaseEvent>(&wanted).await {
                 Err(error) if error.is_conflict() && self.id.is_some() => {
@@ -102,7 +114,7 @@ impl Args {
         }
     }
 
-    fn release(&self, calendar: &ReleaseCalendar) -> ReleaseEvent {
+    fn release(&self, calendar: &ReleaseCalendar, caller: String) -> ReleaseEvent {
         let after = |text: &String| {
             let (name, stage) =
                 text.split_once(':').map_or((text.as_str(), None), |(name, stage)| (name, Some(stage.into())));
@@ -110,6 +122,7 @@ impl Args {
         };
         // The last value of a name holds.
         let params: std::collections::BTreeMap<_, _> = self.param.iter().cloned().collect();
+        let authors: std::collections::BTreeSet<_> = self.author.iter().cloned().collect();
         let spec = ReleaseEventSpec {
             calendar: calendar.name_any(),
             release_name: Some(self.name.clone()),
@@ -117,9 +130,10 @@ impl Args {
             time: self.time.map(Moment),
             group: self.group.clone(),
             run_after: self.after.iter().map(after).collect(),
+            requested_by: Some(caller),
+            authors: authors.into_iter().collect(),
             note: self.note.clone(),
             paused: self.paused,
-            ..ReleaseEventSpec::default()
         };
         let mut release = ReleaseEvent { metadata: Default::default(), spec, status: None };
         release.metadata.namespace = calendar.namespace();
@@ -154,15 +168,42 @@ impl Args {
     }
 }
 
-/// Its note, time and pause may differ: people edit those, and a script may work them out anew.
+async fn check(place: &Place<'_>, release: &ReleaseEvent, calendar: &ReleaseCalendar) -> Result<(), Error> {
+    let Some(wait) = mistake(release, calendar, TemplateTexts::of(place, calendar).await.as_ref()) else {
+        return Ok(());
+    };
+    let fix = if wait.reason == "NoAuthor" { "; pass --author NAME" } else { "" };
+    Err(format!("the release would not run, so it was not created: {}{fix}", wait.message).into())
+}
+
+/// Only the one whom `requestedBy` names may create a release. Without it, one of its authors may, or anyone if it has none.
+fn for_anyone_to_apply(mut release: ReleaseEvent, calendar: &ReleaseCalendar) -> ReleaseEvent {
+    let (caller, authors) = (release.spec.requested_by.take(), &mut release.spec.authors);
+    if !authors.is_empty() {
+        let caller = caller.filter(|caller| !authors.contains(caller));
+        authors.extend(caller);
+        note(&format!("note: only its authors may apply this: {}", authors.join(", ")));
+    } else if calendar.spec.pipelines.iter().any(|stage| stage.approval_policy.is_some()) {
+        note("warning: this names no author, and the calendar's approvalPolicy needs one: pass --author NAME");
+    }
+    release
+}
+
+/// Its note, time and pause may differ: people edit those, and a script may work them out anew. So may who asks. The
+/// params may be those that it was created with, or those that it was amended to.
 fn the_same(found: Arc<ReleaseEvent>, wanted: &ReleaseEvent) -> Result<Arc<ReleaseEvent>, Error> {
     let (old, new) = (&found.spec, &wanted.spec);
-    let mut params = old.params.iter().chain(&new.params);
-    let what = match params.find(|param| !old.params.contains(param) || !new.params.contains(param)) {
-        Some(param) => format!("param {}", param.name),
+    let differing = |params: Vec<&Param>| Difference::of_params(&params, &wanted.params()).into_iter().next();
+    let what = match differing(found.params()).and(differing(old.params.iter().collect())) {
+        Some(difference) => difference.field,
         None if old.group != new.group => "--group".to_owned(),
         None if old.run_after != new.run_after => "--after".to_owned(),
-        None => return Ok(found),
+        None => {
+            for author in new.authors.iter().filter(|author| found.authors().all(|known| known != *author)) {
+                note(&format!("warning: the release that has this id does not name {author} as an author"));
+            }
+            return Ok(found);
+        }
     };
     Err(format!("release {} has this id, and differs in {what}: use another --id", found.name_any()).into())
 }

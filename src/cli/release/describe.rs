@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::api::{ActionRecord, ReleaseCalendar, ReleaseEvent, RunRecord};
-use crate::cli::output::{facts, section};
+use super::difference::differences;
+use crate::api::{ActionRecord, Amendment, ApprovalRecord, ReleaseCalendar, ReleaseEvent, RunRecord};
+use crate::cli::output::{facts, inert, section};
 use crate::cli::style::{Cell, Tone};
-use crate::release::overview::{self, StageState, StageView, span, stages, summary};
+use crate::release::overview::{self, Definition, StageState, StageView, span, stages, summary};
 use crate::runtime::object::Object;
 
 pub fn describe(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, remark: &str, now: Timestamp) -> String {
@@ -15,15 +16,25 @@ pub fn describe(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, rema
         .map(|time| format!(", until {} (in {})", time.0, span(now, time.0)));
     let unsent =
         release.notifications().iter().flat_map(|it| &it.pending).find_map(|it| Some((&it.sink, it.error.as_ref()?)));
+    let ([creator, authors], ledger) = (people(release), release.ledger());
+    // What has left the hub takes no more actions.
+    let (news, amend) = overview::calendar_news(release).filter(|_| remark.is_empty()).unzip();
+    let next = overview::next_command(release).filter(|_| remark.is_empty());
     let head = facts([
         ("Release", Some(format!("{}{remark}", release.key()).into())),
         ("Calendar", Some(spec.calendar.as_str().into())),
+        ("Revision", ledger.revision.as_ref().map(Cell::from)),
         ("Group", spec.group.as_ref().map(Cell::from)),
         ("Created", release.created().map(|time| format!("{time} ({} ago)", span(time, now)).into())),
+        creator,
+        authors,
         ("State", Some(state(release))),
         ("Status", Some(summary(release).into())),
         ("Waiting", waiting.map(|waiting| format!("{}{}", waiting.reason, until.unwrap_or_default()).into())),
-        ("Next", overview::next_command(release).filter(|_| remark.is_empty()).map(Cell::from)),
+        ("Digest", waiting.and_then(|waiting| waiting.digest.as_ref()).map(Cell::from)),
+        ("Changed", news.map(|news| Tone::Attention.cell(news))),
+        ("To update", amend.flatten().filter(|amend| Some(amend) != next.as_ref()).map(Cell::from)),
+        ("Next", next.map(Cell::from)),
         ("Unsent", unsent.map(|(sink, error)| Tone::Bad.cell(format!("a notification to {sink}: {error}")))),
         ("Note", spec.note.as_ref().map(Cell::from)),
     ]);
@@ -34,11 +45,35 @@ pub fn describe(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, rema
             &["STAGE", "CLUSTER", "STATUS", "STARTED", "TOOK", "DETAIL"],
             stages.iter().flat_map(|it| rows(it, release, now)),
         ),
-        section(&["PARAM", "VALUE"], spec.params.iter().map(|param| [&param.name, &param.value])),
+        params(release, calendar),
         results(release),
-        section(&["ACTION", "STAGE", "BY", "TIME", "DETAIL"], release.ledger().actions.iter().map(action)),
+        section(&["APPROVAL", "BY", "DETAIL"], ledger.approvals.iter().map(approval)),
+        section(&["ACTION", "STAGE", "BY", "TIME", "DETAIL"], ledger.actions.iter().map(action)),
+        release.amendments().iter().map(amendment).collect(),
     ]
     .concat()
+}
+
+pub fn people(release: &ReleaseEvent) -> [(&'static str, Option<Cell>); 2] {
+    let authors = Some(overview::other_authors(release).join(", ")).filter(|names| !names.is_empty());
+    [("Creator", overview::creator(release).map(Cell::from)), ("Authors", authors.map(Cell::from))]
+}
+
+fn params(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>) -> String {
+    let inherited = overview::inherited_params(release, Definition::of(release, calendar));
+    let rows = [(release.params(), "release"), (inherited, "calendar")]
+        .into_iter()
+        .flat_map(|(params, from)| params.into_iter().map(move |param| [&param.name, &param.value, from]));
+    section(&["PARAM", "VALUE", "FROM"], rows)
+}
+
+fn approval(record: &ApprovalRecord) -> [String; 3] {
+    let detail = record.voided.as_ref().map(|why| format!("void: {why}"));
+    [overview::approved_stage(record), record.by.join(", "), detail.unwrap_or_default()]
+}
+
+fn amendment(amendment: &Amendment) -> String {
+    format!("\nAmended by {} at {}:\n{}", inert(&amendment.by), amendment.time.0, differences(&amendment.changes))
 }
 
 pub fn state(release: &ReleaseEvent) -> Cell {
@@ -78,8 +113,9 @@ fn rows(stage: &StageView, release: &ReleaseEvent, now: Timestamp) -> Vec<Vec<Ce
 
 fn attempt(record: &RunRecord, now: Timestamp) -> Vec<Cell> {
     let tone = Tone::of_run(record.status);
-    let detail = match &record.message {
-        Some(message) if tone == Tone::Bad => format!("{}: {message}", record.name),
+    let detail = match (overview::why_no_run(record), &record.message) {
+        (Some(why), _) => why,
+        (None, Some(message)) if tone == Tone::Bad => format!("{}: {message}", record.name),
         _ => record.name.clone(),
     };
     vec![

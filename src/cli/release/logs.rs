@@ -20,6 +20,7 @@ use crate::cli::cluster_access::{connect, select};
 use crate::cli::output::inert;
 use crate::cli::style::Tone;
 use crate::cli::{Error, note, print};
+use crate::release::overview::{title, why_no_run};
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::tekton::{self, Run};
 
@@ -78,8 +79,12 @@ impl Args {
         if let Some(stage) = &self.stage {
             check_stage(stage, &release, place.calendar_of(&release).await.as_deref())?;
         }
-        let records = self.choose(&release);
-        if records.is_empty() {
+        let records = self.choose(&release, |record| record.uid.is_some());
+        let last = self.choose(&release, |record| record.uid.is_some() || why_no_run(record).is_some());
+        let without_a_run: Vec<_> = last.into_iter().filter_map(has_no_run).collect();
+        if records.is_empty() && !without_a_run.is_empty() {
+            return Err(without_a_run.join("\n").into());
+        } else if records.is_empty() {
             return Err(
                 format!("no such run has started: see `yardmaster release describe {}`", inert(&self.name)).into()
             );
@@ -88,6 +93,7 @@ impl Args {
         {
             return Err("the stage ran on several workers: pass --cluster with --worker-context".into());
         }
+        without_a_run.iter().for_each(|line| note(&format!("note: {line}")));
         let mut sources = Vec::new();
         for record in &records {
             let config = self.reach(place, &record.cluster).await?;
@@ -115,10 +121,10 @@ impl Args {
         Ok(())
     }
 
-    /// The last attempt at each of the stage's runs.
-    fn choose<'a>(&self, release: &'a ReleaseEvent) -> Vec<&'a RunRecord> {
+    /// Of the attempts that `count`, the last at each of the stage's runs.
+    fn choose<'a>(&self, release: &'a ReleaseEvent, count: fn(&RunRecord) -> bool) -> Vec<&'a RunRecord> {
         let fits = |record: &&RunRecord| {
-            record.uid.is_some()
+            count(record)
                 && record.is_rollback() == self.rollback
                 && self.cluster.as_ref().is_none_or(|cluster| *cluster == record.cluster)
                 && self.attempt.is_none_or(|attempt| attempt == record.attempt)
@@ -227,6 +233,11 @@ impl Source<'_> {
         let RunRecord { name, cluster, .. } = self.record;
         format!("PipelineRun {name} has no pods on {cluster}: none has been created, or they were pruned").into()
     }
+}
+
+fn has_no_run(record: &RunRecord) -> Option<String> {
+    let place = if record.cluster.is_empty() { String::new() } else { format!(" on {}", record.cluster) };
+    Some(format!("{}{place} had no run, and so has no logs: {}", title(record), why_no_run(record)?))
 }
 
 /// A sidecar's log never ends.

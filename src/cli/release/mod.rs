@@ -1,21 +1,27 @@
 //! `yardmaster release`.
 
 mod act;
+mod amend;
 mod create;
+mod current;
 mod describe;
+mod difference;
 mod logs;
+mod preflight;
 mod proposal;
 mod read;
+mod templates;
 mod watch;
 
 use std::sync::Arc;
 
 use serde_json::json;
 
-use self::act::{Approval, Remedy, Whole};
+use self::act::{Approval, Rejection, Remedy, Whole};
 use super::cluster_access::{ClusterArgs, ScopeArgs};
 use super::{Error, lookup, print};
 use crate::api::{ReleaseCalendar, ReleaseEvent, Verb};
+use crate::release::overview::{Definition, stages};
 use crate::runtime::client::Client;
 use crate::runtime::config::Name;
 use crate::runtime::object::Object;
@@ -56,6 +62,10 @@ enum Command {
     /// Show what a gated stage would run, and let it start.
     #[command(after_help = "Example:\n  yardmaster release approve checkout-hbx6b --reason CHG-1042")]
     Approve(Approval),
+    /// Refuse a gated stage its approval, which cancels the release.
+    #[command(after_help = "Example:\n  yardmaster release reject checkout-hbx6b --reason CHG-1042-denied")]
+    Reject(Rejection),
+    Amend(amend::Args),
     /// Stop a release, and its run under way. Nothing is rolled back.
     #[command(after_help = "Example:\n  yardmaster release cancel checkout-hbx6b")]
     Cancel(Whole),
@@ -96,6 +106,8 @@ impl Args {
             Command::Pause { name } => place().await?.set_paused(name, true).await,
             Command::Resume { name } => place().await?.set_paused(name, false).await,
             Command::Approve(approval) => approval.run(&place().await?).await,
+            Command::Reject(rejection) => rejection.run(&place().await?).await,
+            Command::Amend(amendment) => amendment.run(&place().await?).await,
             Command::Cancel(whole) => whole.run(&place().await?, Verb::Cancel).await,
             Command::Expedite(whole) => whole.run(&place().await?, Verb::Expedite).await,
             Command::Retry(remedy) => remedy.run(&place().await?, Verb::Retry).await,
@@ -140,10 +152,11 @@ impl Place<'_> {
     }
 }
 
-/// Fails unless the release or its calendar has a stage of that name.
+/// Fails if the release is known to have no stage of that name.
 fn check_stage(stage: &str, release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>) -> Result<(), Error> {
-    let names: Vec<_> = crate::release::overview::stages(release, calendar).iter().map(|stage| stage.name).collect();
-    if calendar.is_none() || names.contains(&stage) {
+    let Some(definition) = Definition::of(release, calendar) else { return Ok(()) };
+    let names: Vec<_> = stages(release, calendar).iter().map(|stage| stage.name).collect();
+    if names.contains(&stage) || definition.stage(stage).is_some() {
         return Ok(());
     }
     Err(format!("no stage is called {stage}, only {}{}", names.join(", "), lookup::suggestion(stage, &names)).into())

@@ -5,19 +5,39 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::Place;
-use super::describe::results;
-use crate::api::{Ledger, ReleaseCalendar, ReleaseEvent, ReleaseGroup};
+use super::current::Current;
+use super::describe::{people, results};
+use crate::api::{Ledger, ReleaseCalendar, ReleaseEvent, ReleaseGroup, Stage};
 use crate::cli::output::{facts, section};
 use crate::cli::style::Cell;
-use crate::cli::{Error, lookup};
-use crate::release::overview::{destination, is_shared, summary};
+use crate::cli::{Error, lookup, refused};
+use crate::release::overview::{Definition, calendar_news, destination, inherited_params, is_shared, summary};
 use crate::runtime::object::Object;
 
-pub async fn proposal(place: &Place<'_>, release: &Arc<ReleaseEvent>, digest: &str) -> Result<String, Error> {
-    let calendar = lookup::find::<ReleaseCalendar>(&place.client, &place.namespace, &release.spec.calendar).await?;
+struct Proposal<'a> {
+    /// It gives the stage its params and its worker. With `members`, it is their leader.
+    release: &'a ReleaseEvent,
+    members: &'a [Arc<ReleaseEvent>],
+    /// Of whoever runs the stage.
+    ledger: &'a Ledger,
+    definition: Definition<'a>,
+    calendar: Option<&'a ReleaseCalendar>,
+    stage: &'a str,
+    digest: &'a str,
+}
+
+pub async fn proposal(
+    place: &Place<'_>,
+    Current { release, calendar }: &Current,
+    digest: &str,
+) -> Result<String, Error> {
+    let unknown = || refused(format!("calendar {} has just changed: try again", release.spec.calendar));
+    let calendar = calendar.as_deref();
+    let definition = Definition::of(release, calendar).ok_or_else(unknown)?;
     let stage = release.status.as_ref().and_then(|status| status.stage.as_deref()).unwrap_or_default();
-    let Some(name) = release.group_name().filter(|_| is_shared(release, Some(&calendar), stage)) else {
-        return Ok(words(release, &calendar, (stage, release.ledger()), &[], digest));
+    let own = Proposal { release, members: &[], ledger: release.ledger(), definition, calendar, stage, digest };
+    let Some(name) = release.group_name().filter(|_| is_shared(release, Some(definition), stage)) else {
+        return Ok(own.words());
     };
     let group = lookup::find::<ReleaseGroup>(&place.client, &place.namespace, name).await?;
     let status = group.status.clone().unwrap_or_default();
@@ -27,40 +47,74 @@ pub async fn proposal(place: &Place<'_>, release: &Arc<ReleaseEvent>, digest: &s
     }
     let leader = members.iter().find(|member| member.metadata.name == status.leader);
     let leader = leader.ok_or(format!("the leader of group {name} cannot be read: see `kubectl get releasegroup`"))?;
-    Ok(words(leader, &calendar, (status.stage.as_deref().unwrap_or(stage), group.ledger()), &members, digest))
+    let definition = definition_of(&group, &members, calendar).ok_or_else(unknown)?;
+    let stage = status.stage.as_deref().unwrap_or(stage);
+    Ok(Proposal { release: leader, members: &members, ledger: group.ledger(), definition, stage, ..own }.words())
 }
 
-/// `release` gives the stage its params and its worker. With `members`, it is their leader.
-fn words(
-    release: &ReleaseEvent,
-    calendar: &ReleaseCalendar,
-    (name, ledger): (&str, &Ledger),
-    members: &[Arc<ReleaseEvent>],
-    digest: &str,
-) -> String {
-    let clusters = destination(release, Some(calendar), name, ledger).join(", ");
-    let stage = calendar.spec.pipelines.iter().find(|stage| stage.name == name);
-    let pipeline = stage.and_then(|stage| stage.pipeline_ref.as_ref()).map(|it| format!("Pipeline {}", it.name));
-    let template =
-        calendar.spec.template_ref.as_ref().map(|it| format!("template {name} of {:?} {}", it.kind, it.name));
-    let names = members.iter().map(|member| member.name_any()).collect::<Vec<_>>().join(", ");
-    let head = facts([
-        (if members.is_empty() { "Release" } else { "Leader" }, Some(release.key().to_string().into())),
-        ("For all of", (!members.is_empty()).then(|| names.into())),
-        ("Stage", Some(name.into())),
-        ("On", Some(if clusters.is_empty() { "the hub's default worker".into() } else { clusters.into() })),
-        ("Runs", pipeline.or(template).map(Cell::from)),
-        ("Status", Some(summary(release).into())),
-        ("Note", release.spec.note.as_ref().map(Cell::from)),
-        ("Digest", Some(digest.into())),
-    ]);
-    let own = release.spec.params.iter().map(|param| (param, "release".to_owned()));
-    let inherited = calendar.spec.params.iter().map(|it| (&it.param, "calendar".to_owned()));
-    let inherited = inherited.filter(|(param, _)| release.spec.params.iter().all(|own| own.name != param.name));
-    let followers = members.iter().filter(|member| member.key() != release.key());
-    let theirs =
-        followers.flat_map(|it| it.spec.params.iter().map(|param| (param, format!("follower {}", it.name_any()))));
-    let params =
-        own.chain(inherited).chain(theirs).map(|(param, from)| [param.name.clone(), param.value.clone(), from]);
-    format!("{head}{}{}\n", section(&["PARAM", "VALUE", "FROM"], params), results(release))
+/// A group's status has no copy of its revision, but a member's may.
+fn definition_of<'a>(
+    group: &ReleaseGroup,
+    members: &'a [Arc<ReleaseEvent>],
+    calendar: Option<&'a ReleaseCalendar>,
+) -> Option<Definition<'a>> {
+    let sealed = group.ledger().revision.as_ref();
+    let mut alike = members.iter().filter(|member| member.ledger().revision.as_ref() == sealed);
+    alike.find_map(|member| Definition::of(member, calendar)).or_else(|| Definition::of_revision(sealed, calendar?))
+}
+
+impl Proposal<'_> {
+    fn words(&self) -> String {
+        let Self { release, members, ledger, stage, digest, .. } = *self;
+        let names = members.iter().map(|member| member.name_any()).collect::<Vec<_>>().join(", ");
+        let so_far = ledger.approvals.iter().find(|it| it.digest == digest && it.voided.is_none() && !it.by.is_empty());
+        let [creator, authors] = people(release);
+        let head = facts([
+            (if members.is_empty() { "Release" } else { "Leader" }, Some(release.key().to_string().into())),
+            ("For all of", (!members.is_empty()).then(|| names.into())),
+            creator,
+            authors,
+            ("Stage", Some(stage.into())),
+            ("On", Some(self.workers(stage).into())),
+            ("Runs", self.definition.stage(stage).map(|stage| self.recipe(stage).into())),
+            ("Status", Some(summary(release).into())),
+            ("Approved by", so_far.map(|approval| approval.by.join(", ").into())),
+            ("Changed", calendar_news(release).map(|(news, _)| news.into())),
+            ("Note", release.spec.note.as_ref().map(Cell::from)),
+            ("Digest", Some(digest.into())),
+        ]);
+        let mut covered = self.definition.covered_after(stage, self.calendar);
+        // A release and its group each approve their own stages.
+        covered.retain(|later| is_shared(release, Some(self.definition), &later.name) != members.is_empty());
+        let covered =
+            covered.into_iter().map(|later| [later.name.clone(), self.workers(&later.name), self.recipe(later)]);
+        format!("{head}{}{}{}\n", section(&["ALSO COVERS", "ON", "RUNS"], covered), self.params(), results(release))
+    }
+
+    fn workers(&self, stage: &str) -> String {
+        let clusters = destination(self.release, Some(self.definition), stage, self.ledger).join(", ");
+        if clusters.is_empty() { "the hub's default worker".to_owned() } else { clusters }
+    }
+
+    fn recipe(&self, stage: &Stage) -> String {
+        let (name, source) = (&stage.name, self.calendar.and_then(|calendar| calendar.spec.template_ref.as_ref()));
+        match (&stage.pipeline_ref, &self.ledger.revision, source) {
+            (Some(pipeline), ..) => format!("Pipeline {}", pipeline.name),
+            (None, Some(revision), _) => format!("template {name} of {revision}"),
+            (None, None, Some(source)) => format!("template {name} of {:?} {}", source.kind, source.name),
+            (None, None, None) => format!("template {name}"),
+        }
+    }
+
+    fn params(&self) -> String {
+        let own = self.release.params().into_iter().map(|param| (param, "release".to_owned()));
+        let inherited = inherited_params(self.release, Some(self.definition));
+        let inherited = inherited.into_iter().map(|param| (param, "calendar".to_owned()));
+        let followers = self.members.iter().filter(|member| member.key() != self.release.key());
+        let theirs = followers
+            .flat_map(|it| it.params().into_iter().map(|param| (param, format!("follower {}", it.name_any()))));
+        let params =
+            own.chain(inherited).chain(theirs).map(|(param, from)| [param.name.clone(), param.value.clone(), from]);
+        section(&["PARAM", "VALUE", "FROM"], params)
+    }
 }

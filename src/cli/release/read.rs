@@ -150,7 +150,7 @@ pub async fn from_the_archive(
 ) -> Result<(Vec<Arc<ReleaseEvent>>, Result<(), Error>), Error> {
     let (stores, mut by_key) = (bucket.open_all(cluster).await?, BTreeMap::<_, Arc<ReleaseEvent>>::new());
     let keep_the_latest = |record: Record| {
-        let progress = |release: &ReleaseEvent| (release.ledger().round, release.ledger().actions.len());
+        let progress = |release: &ReleaseEvent| (release.ledger().round, release.ledger().decided_actions());
         let known = by_key.entry(record.release.run_key().to_owned()).or_insert(record.release.clone());
         if progress(known) < progress(&record.release) {
             *known = record.release;

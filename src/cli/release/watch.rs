@@ -12,13 +12,13 @@ use crate::cli::output::{Format, OutputArgs, inert};
 use crate::cli::style::Tone;
 use crate::cli::{Code, Error, Exit, lookup, note, print, values};
 use crate::release::notices;
-use crate::release::overview::{StageState, stages, summary};
+use crate::release::overview::{StageState, needs_an_edit, next_command, stages, summary};
 use crate::runtime::events::Severity;
 
 /// Print what happens to a release, until it ends.
 ///
 /// It exits with 0 if the release completed, 3 if it failed or was rolled back, 4 if it was cancelled, 5 if it
-/// was superseded, and 6 if the time ran out.
+/// was superseded, 6 if the time ran out, and 8 if it needs an edit to go on.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  yardmaster release watch checkout-hbx6b --until test --timeout 30m")]
 pub struct Args {
@@ -107,6 +107,11 @@ impl Goal {
         };
         let code = match release.phase() {
             _ if self.until.as_ref().is_some_and(has_passed) => return Some(Ok(())),
+            _ if needs_an_edit(release) => {
+                let next = next_command(release).map(|command| format!("\nNext: {command}")).unwrap_or_default();
+                let message = format!("{} needs an edit: {}{next}", release.name_any(), summary(release));
+                return Some(Err(Exit(Code::NeedsAnEdit, message)));
+            }
             _ if !release.is_settled() => return None,
             Phase::Completed if crate::release::overview::rollback(release).is_none() => return Some(Ok(())),
             Phase::Cancelled => Code::Cancelled,

@@ -1,0 +1,172 @@
+//! `release amend`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use kube::ResourceExt;
+
+use super::Place;
+use super::act::{Whole, is_confirmed};
+use super::current::Current;
+use super::difference::differences;
+use super::templates::TemplateTexts;
+use crate::api::{Difference, Param, Phase, ReleaseActionSpec, ReleaseEvent, Verb, amended};
+use crate::cli::output::{facts, inert};
+use crate::cli::{Error, lookup, note, refused, values};
+use crate::release::overview::{calendar_change, latest_revision, summary};
+use crate::runtime::conditions::{self, READY};
+use crate::runtime::object::Object;
+
+/// Change a release's params, or move it to its calendar as that is now.
+///
+/// It shows the difference, and asks. An amendment voids the release's approvals, and makes you one of its authors.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  yardmaster release amend checkout-hbx6b -p version=1.11 --latest-calendar")]
+#[command(group = clap::ArgGroup::new("change").args(["param", "unset", "latest_calendar"]).required(true).multiple(true))]
+pub struct Args {
+    /// A param to set. It may be repeated.
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::pair)]
+    param: Vec<(String, String)>,
+    /// A param to remove. It may be repeated.
+    #[arg(long, value_name = "NAME")]
+    unset: Vec<String>,
+    /// Take the calendar's stages, params and templates as they are now
+    #[arg(long)]
+    latest_calendar: bool,
+    /// Ask no question
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    whole: Whole,
+}
+
+/// An Amend, and the difference that it would make.
+#[derive(PartialEq)]
+struct Draft {
+    spec: ReleaseActionSpec,
+    changes: Vec<Difference>,
+}
+
+impl Args {
+    pub async fn run(&self, place: &Place<'_>) -> Result<(), Error> {
+        let name = &self.whole.name;
+        let (release, draft) = self.draft(place).await?;
+        if draft.changes.is_empty() {
+            note(&self.why_nothing_changes(&release));
+            return Ok(());
+        }
+        let _ = std::io::stderr().write_all(words(&release, &draft).as_bytes());
+        if !self.yes {
+            if !is_confirmed("Amend?", "--yes")? {
+                return Err("nothing was amended".into());
+            } else if self.draft(place).await?.1 != draft {
+                return Err(refused(format!("{name} or its calendar has changed while you looked: look again")));
+            }
+        }
+        self.whole.take(place, draft.spec).await?;
+        if release.phase().is_finished() {
+            note(&format!(
+                "It stays {:?} until you retry it: yardmaster release retry -n {} {name}",
+                release.phase(),
+                place.namespace
+            ));
+        }
+        Ok(())
+    }
+
+    async fn draft(&self, place: &Place<'_>) -> Result<(std::sync::Arc<ReleaseEvent>, Draft), Error> {
+        let Whole { name, .. } = &self.whole;
+        let current = match self.latest_calendar {
+            true => {
+                Current::read(place, name, self.whole.patience(), async |it| knows_the_latest(place, it).await).await?
+            }
+            false => Current { release: place.release(name).await?, calendar: None },
+        };
+        let release = &current.release;
+        if !can_be_amended(release) {
+            return Err(refused(format!(
+                "{name} can no longer be amended, so create a new release: {}",
+                summary(release)
+            )));
+        }
+        let (params, unset) = self.params(release)?;
+        let mut changes = Difference::of_params(&release.params(), &amended(release.params(), &params, &unset));
+        let mut spec = ReleaseActionSpec { params, unset, ..ReleaseActionSpec::on(release, Verb::Amend, "") };
+        if let Some(change) = calendar_change(release).filter(|_| self.latest_calendar) {
+            let latest = change.revision.as_deref().ok_or_else(|| unusable_calendar(&current))?;
+            changes.extend(Difference::between("revision".into(), release.ledger().revision.as_deref(), Some(latest)));
+            changes.extend(change.changes.iter().cloned());
+            (spec.latest_calendar, spec.revision) = (true, Some(latest.to_owned()));
+        }
+        Ok((current.release, Draft { spec, changes }))
+    }
+
+    /// Those to set and those to remove.
+    fn params(&self, release: &ReleaseEvent) -> Result<(Vec<Param>, Vec<String>), Error> {
+        // The last value of a name holds.
+        let (set, unset): (BTreeMap<_, _>, BTreeSet<_>) =
+            (self.param.iter().cloned().collect(), self.unset.iter().collect());
+        let names: Vec<_> = release.params().into_iter().map(|param| &param.name).collect();
+        // Repeating a command that has worked is no mistake.
+        let was_unset = |name: &String| release.amendments().iter().any(|earlier| earlier.unset.contains(name));
+        for name in &unset {
+            if set.contains_key(*name) {
+                return Err(format!("param {name} is both set and unset: keep one of them").into());
+            } else if !names.contains(name) && !was_unset(name) {
+                let hint = lookup::suggestion(name, &names);
+                return Err(format!("{} has no param {name} of its own{hint}", release.name_any()).into());
+            }
+        }
+        let params = set.into_iter().map(|(name, value)| Param { name, value });
+        Ok((params.collect(), unset.into_iter().cloned().collect()))
+    }
+
+    fn why_nothing_changes(&self, release: &ReleaseEvent) -> String {
+        let params = (!self.param.is_empty() || !self.unset.is_empty()).then_some("has those params already");
+        let calendar = self.latest_calendar.then_some(match release.ledger().revision {
+            Some(_) => "has the latest calendar",
+            None => "follows its calendar until it is sealed",
+        });
+        let why = params.into_iter().chain(calendar).collect::<Vec<_>>().join(", and ");
+        format!("Nothing would change: {} {why}.", release.name_any())
+    }
+}
+
+/// The hub has the last word. This only spares a question whose answer cannot matter.
+fn can_be_amended(release: &ReleaseEvent) -> bool {
+    calendar_change(release).is_some() || release.phase() != Phase::Completed && release.overtaken_by().is_none()
+}
+
+/// Whether the difference in the release's status leads to the calendar and the templates as they are now.
+async fn knows_the_latest(place: &Place<'_>, Current { release, calendar }: &Current) -> bool {
+    let Some(sealed) = release.ledger().revision.as_ref().filter(|_| can_be_amended(release)) else { return true };
+    let known = calendar_change(release).map_or(Some(sealed), |change| change.revision.as_ref());
+    let Some(calendar) = calendar else { return known.is_none() };
+    let used = calendar.status.as_ref().and_then(|status| status.template_version.clone());
+    let stored = TemplateTexts::of(place, calendar).await.and_then(|templates| templates.version);
+    known == latest_revision(calendar) && used.zip(stored).is_none_or(|(used, stored)| used == stored)
+}
+
+fn unusable_calendar(Current { release, calendar }: &Current) -> Error {
+    let ready = calendar.as_ref().and_then(|it| conditions::find(&it.status.as_ref()?.conditions, READY));
+    let why = ready.map_or("it does not exist", |ready| &ready.message);
+    refused(format!("calendar {} cannot be used: {why}", release.spec.calendar))
+}
+
+fn words(release: &ReleaseEvent, Draft { spec, changes }: &Draft) -> String {
+    let head = facts([("Release", Some(release.key().to_string().into())), ("Status", Some(summary(release).into()))]);
+    let standing = release.ledger().approvals.iter().filter(|it| it.voided.is_none() && !it.by.is_empty());
+    let standing: Vec<_> = standing.map(|it| format!("of stage {} by {}", it.stage, it.by.join(", "))).collect();
+    let approvals = match standing.join("; ") {
+        none if none.is_empty() => "This voids any approval that it has.".to_owned(),
+        some => format!("This voids its approvals: {some}."),
+    };
+    let names: Vec<_> = release.params().into_iter().map(|param| &param.name).collect();
+    let kept = || names.iter().filter(|name| !spec.unset.contains(name));
+    // Any two short names are alike.
+    let new = spec.params.iter().map(|param| &param.name).filter(|name| !names.contains(name) && name.len() > 3);
+    let doubts = new.map(|name| (name, lookup::suggestion(name, kept()))).filter(|(_, hint)| !hint.is_empty());
+    let doubts: String =
+        doubts.map(|(name, hint)| inert(&format!("warning: param {name} is new{hint}")) + "\n").collect();
+    format!("{head}\n{}\n{doubts}{}\n", differences(changes), inert(&approvals))
+}

@@ -1,0 +1,25 @@
+//! What an amendment changes, laid out like a diff.
+
+use crate::api::Difference;
+use crate::cli::output::inert;
+use crate::release::overview::changed_lines;
+
+pub fn differences(changes: &[Difference]) -> String {
+    let one = |change: &Difference| {
+        let lines = changed_lines(change).map(|(sign, line)| format!("    {sign} {}\n", inert(line)));
+        format!("  {}\n{}", inert(&change.field), lines.collect::<String>())
+    };
+    changes.iter().map(one).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_cannot_pass_for_another_change_or_drive_the_terminal() {
+        let changes = [("param a", None, Some("1\n  param b\u{1b}")), ("param c", Some(""), None)];
+        let changes = changes.map(|(field, from, to)| Difference::between(field.into(), from, to).unwrap());
+        assert_eq!(differences(&changes), "  param a\n    + 1\n    +   param b\\u{1b}\n  param c\n    - \"\"\n");
+    }
+}

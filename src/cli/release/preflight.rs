@@ -1,0 +1,232 @@
+//! What the hub's own planner can tell about a release before it is created.
+//!
+//! The caller does not know all that the hub does: its workers, policies and other releases, and who counts as a
+//! person. Each of those gets the stand-in that is kindest to the release, so that no release is refused that would run.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use super::templates::TemplateTexts;
+use crate::api::{
+    Param, PipelineRef, PlacementPolicy, ReleaseCalendar, ReleaseEvent, RunPolicy, TemplateKind, TemplateRef, Waiting,
+    WorkerCluster,
+};
+use crate::cli::lookup::suggestion;
+use crate::release::overview::{Definition, destination, is_shared};
+use crate::release::preview::{Scenario, forecast};
+use crate::runtime::conditions::{self, READY, whole_seconds};
+
+const STAND_IN: &str = "stand-in";
+
+/// Why the release would not run without an edit, if that is certain.
+pub fn mistake(
+    release: &ReleaseEvent,
+    calendar: &ReleaseCalendar,
+    templates: Option<&TemplateTexts>,
+) -> Option<Waiting> {
+    let outlook = forecast(&scenario(release, calendar, templates)).ok()?;
+    let (planned, status) = (outlook.releases.values().next()?, outlook.calendars.values().next()?.status.as_ref()?);
+    // A fault of the calendar can be mended with no edit to the release.
+    conditions::find(&status.conditions, READY).filter(|ready| ready.status == "True")?;
+    let (wait, stage) = (planned.waiting()?, planned.status.as_ref()?.stage.as_deref().unwrap_or_default());
+    let hint = match wait.reason.as_str() {
+        "InvalidParams" | "InvalidRunAfter" | "NoAuthor" => String::new(),
+        "NoCluster" if has_known_params(release, calendar, stage) => String::new(),
+        "TemplateError" => misspelt_param(release, &wait.message).unwrap_or_default(),
+        _ => return None,
+    };
+    Some(Waiting { message: format!("{}{hint}", wait.message), ..wait.clone() })
+}
+
+/// A shared stage gets its leader's. A predecessor moves the release's time, and with that, its window.
+fn has_known_params(release: &ReleaseEvent, calendar: &ReleaseCalendar, stage: &str) -> bool {
+    !is_shared(release, Definition::of(release, Some(calendar)), stage)
+        && (release.spec.run_after.is_empty() || calendar.spec.hours.iter().all(|hours| hours.params.is_empty()))
+}
+
+/// The first stage's key and template, if that reads only what the caller knows. Any other value may decide what
+/// else it reads.
+fn first_template(
+    release: &ReleaseEvent,
+    calendar: &ReleaseCalendar,
+    templates: &TemplateTexts,
+) -> Option<(String, String)> {
+    let stage = calendar.spec.pipelines.first().filter(|stage| stage.pipeline_ref.is_none())?;
+    let (key, text) = templates.of_stage(&stage.name)?;
+    let words: BTreeSet<_> = text.split(|it: char| !it.is_alphanumeric() && it != '_').collect();
+    let reads = |names: &[&str]| names.iter().any(|name| words.contains(name));
+    let workers = destination(release, Definition::of(release, Some(calendar)), &stage.name, release.ledger());
+    let knows_the_worker = workers.first().is_some_and(|worker| !worker.starts_with("policy "));
+    let knows_the_time = release.spec.run_after.is_empty();
+    let is_known = has_known_params(release, calendar, &stage.name)
+        && !reads(&["_previous"])
+        && (knows_the_worker || !reads(&["tekton_id", "_tekton_id", "_replica", "_replicas"]))
+        && (knows_the_time || !reads(&["time", "_time"]) && stage.run_policy == RunPolicy::Always);
+    is_known.then(|| (key.clone(), text.clone()))
+}
+
+fn scenario(release: &ReleaseEvent, calendar: &ReleaseCalendar, templates: Option<&TemplateTexts>) -> Scenario {
+    let of_windows = calendar.spec.hours.iter().flat_map(|hours| &hours.params);
+    let of_the_calendar = calendar.spec.params.iter().map(|it| &it.param).chain(of_windows);
+    let params: Vec<&Param> = release.spec.params.iter().chain(of_the_calendar).collect();
+    let values = |prefix: &str| {
+        let values = params.iter().filter(|param| param.name.starts_with(prefix)).map(|param| param.value.as_str());
+        values.chain([STAND_IN]).filter(|value| !value.is_empty()).collect::<BTreeSet<_>>()
+    };
+    let beside = |name: &str| ObjectMeta { namespace: calendar.namespace(), ..named(name) };
+    let policy = |name| PlacementPolicy { metadata: beside(name), spec: Default::default() };
+
+    // The hub takes a name such as `_clusters` for a slip, unless a template mentions it.
+    let may_be_read = |name: &&str| templates.is_none_or(|it| it.by_key.values().any(|text| text.contains(name)));
+    let mentions: Vec<_> = params.iter().map(|param| param.name.as_str()).filter(may_be_read).collect();
+    let first = templates.and_then(|templates| first_template(release, calendar, templates));
+    let open = ReleaseCalendar { metadata: beside(&calendar.name_any()), ..open_calendar(calendar, first.is_some()) };
+    let data = [(STAND_IN.to_owned(), mentions.join(" "))].into_iter().chain(first).collect();
+    Scenario {
+        start: whole_seconds(Timestamp::now()).0,
+        default_cluster: Some(STAND_IN.to_owned()),
+        releases: vec![unhindered(release)],
+        calendars: vec![open],
+        config_maps: vec![ConfigMap { metadata: beside(STAND_IN), data: Some(data), ..ConfigMap::default() }],
+        workers: values("_cluster").into_iter().map(|name| WorkerCluster::new(name, Default::default())).collect(),
+        policies: values("_placement").into_iter().map(policy).collect(),
+        namespaces: Vec::from_iter(
+            calendar.namespace().map(|name| Namespace { metadata: named(&name), ..Default::default() }),
+        ),
+        ..Scenario::default()
+    }
+}
+
+/// With nothing that holds a release up. No stage but the first is rendered, since the others may read results, and
+/// no rollback runs in a preview.
+fn open_calendar(calendar: &ReleaseCalendar, renders_the_first: bool) -> ReleaseCalendar {
+    let mut spec = calendar.spec.clone();
+    (spec.paused, spec.history, spec.notify, spec.freezes) = (false, None, Vec::new(), Vec::new());
+    spec.template_ref = Some(TemplateRef { kind: TemplateKind::ConfigMap, name: STAND_IN.to_owned(), namespace: None });
+    spec.pipelines.iter_mut().for_each(|stage| stage.rollback = Some(STAND_IN.to_owned()));
+    for stage in spec.pipelines.iter_mut().skip(renders_the_first.into()) {
+        stage.pipeline_ref = Some(PipelineRef { name: STAND_IN.to_owned() });
+    }
+    ReleaseCalendar::new("", spec)
+}
+
+fn unhindered(release: &ReleaseEvent) -> ReleaseEvent {
+    let mut release = release.clone();
+    let generated = release.metadata.generate_name.as_ref().map(|prefix| format!("{prefix}xxxxx"));
+    release.metadata.name = release.metadata.name.take().or(generated);
+    let spec = &mut release.spec;
+    spec.paused = false;
+    spec.run_after.iter_mut().for_each(|entry| entry.optional = true);
+    // The hub's config says who is a person. Only a ServiceAccount never is.
+    let names = spec.requested_by.iter_mut().chain(&mut spec.authors);
+    names.filter(|name| !name.starts_with("system:serviceaccount:")).for_each(|name| *name = STAND_IN.to_owned());
+    release
+}
+
+/// The end of a message about a missing param, if the release has one of nearly that name.
+fn misspelt_param(release: &ReleaseEvent, message: &str) -> Option<String> {
+    let (missing, _) = message.split_once("param `")?.1.split_once("` is missing")?;
+    let given = release.spec.params.iter().find(|param| !suggestion(&param.name, [missing]).is_empty())?;
+    Some(format!("; did you mean {missing} for {}?", given.name))
+}
+
+fn named(name: &str) -> ObjectMeta {
+    ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const NEEDS_VERSION: &str = "{{ .version }}";
+
+    /// The reason, or nothing. `value` is what the first stage's template prints, if the caller may read it.
+    fn judge(value: Option<&str>, calendar: Value, release: Value) -> String {
+        let merged = |mut spec: Value, more: Value| {
+            json_patch::merge(&mut spec, &more);
+            json!({"metadata": {"name": "shop", "namespace": "team"}, "spec": spec})
+        };
+        let stages = json!([{"name": "build"}, {"name": "deploy", "rollback": "undo"}]);
+        let calendar = merged(json!({"templateRef": {"name": "shop"}, "pipelines": stages}), calendar);
+        let release = merged(json!({"calendar": "shop", "requestedBy": "ann"}), release);
+        let templates = value.map(|value| {
+            let head = "apiVersion: tekton.dev/v1\nkind: PipelineRun";
+            let data = json!({"build": format!("{head}\nspec:\n  x: \"{value}\"\n"), "deploy": "{{ ._clusters }}"});
+            TemplateTexts { version: None, by_key: serde_json::from_value(data).unwrap() }
+        });
+        let (release, calendar) = (serde_json::from_value(release).unwrap(), serde_json::from_value(calendar).unwrap());
+        mistake(&release, &calendar, templates.as_ref()).map(|wait| wait.reason).unwrap_or_default()
+    }
+
+    fn param(name: &str, value: &str) -> Value {
+        json!({"params": [{"name": name, "value": value}]})
+    }
+
+    #[test]
+    fn a_missing_param_is_found_whatever_else_would_hold_the_release_up() {
+        let cases = [
+            (json!({}), json!({})),
+            (json!({"paused": true, "weekdays": [{"from": 1, "to": 1}], "hours": [{"from": 3, "to": 4}]}), json!({})),
+            (json!({}), json!({"paused": true, "time": "2099-01-01T00:00:00Z"})),
+            (json!({}), json!({"runAfter": [{"name": "cart"}], "group": "monday"})),
+            (param("_placement", "nearest"), json!({})),
+            (json!({}), param("_cluster", "eu")),
+            (json!({"pipelines": [{"name": "build", "approval": "Required"}]}), json!({})),
+        ];
+        for (calendar, release) in cases {
+            let found = judge(Some(NEEDS_VERSION), calendar.clone(), release.clone());
+            assert_eq!(found, "TemplateError", "{calendar} {release}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_held_against_a_release_that_the_caller_cannot_know() {
+        let window =
+            json!({"hours": [{"from": 0, "to": 12}, {"from": 12, "to": 24, "params": param("a", "1")["params"]}]});
+        let (shared, after) =
+            (json!([{"name": "build", "runPolicy": "LeaderOnly"}]), json!({"runAfter": [{"name": "a"}]}));
+        let cases = [
+            (Some(NEEDS_VERSION), json!({}), param("version", "1")),
+            (None, json!({}), json!({})),
+            (None, json!({}), param("_clustr", "eu")),
+            (Some("1"), json!({}), param("_clusters", "eu")),
+            (Some("{{ ._previous.version }}"), json!({}), json!({})),
+            (Some("{{ if ne .tekton_id `eu` }}{{ .version }}{{ end }}"), json!({}), json!({})),
+            (Some("{{ if eq ._replicas `1` }}{{ .version }}{{ end }}"), param("_placement", "all"), json!({})),
+            (Some(NEEDS_VERSION), json!({"pipelines": shared}), json!({"group": "monday"})),
+            (Some(NEEDS_VERSION), window, after.clone()),
+            (Some("{{ if .time }}{{ .version }}{{ end }}"), json!({}), after),
+            (Some("{{ .version"), json!({}), json!({})),
+            (None, json!({"timeZone": "Europe/Bonn"}), json!({})),
+        ];
+        for (value, calendar, release) in cases {
+            assert_eq!(judge(value, calendar.clone(), release.clone()), "", "{value:?} {calendar} {release}");
+        }
+    }
+
+    #[test]
+    fn the_other_mistakes_are_found_without_the_templates() {
+        let locked = json!({"params": [{"name": "region", "value": "eu", "locked": true}]});
+        let policy =
+            json!({"pipelines": [{"name": "build"}, {"name": "b", "approval": "Required", "approvalPolicy": {}}]});
+        let robot = "system:serviceaccount:team:ci";
+        let cases = [
+            (locked, param("region", "us"), "InvalidParams"),
+            (json!({}), param("_cluster_deploy", ""), "NoCluster"),
+            (json!({}), json!({"runAfter": [{"name": "cart", "pipeline": "biuld"}]}), "InvalidRunAfter"),
+            (policy.clone(), json!({"requestedBy": robot, "authors": ["ann"]}), ""),
+            (policy.clone(), json!({"requestedBy": "system:admin"}), ""),
+            (policy, json!({"requestedBy": robot}), "NoAuthor"),
+            (json!({}), param("_placement_depoly", "all"), "InvalidParams"),
+        ];
+        for (calendar, release, expected) in cases {
+            assert_eq!(judge(None, calendar.clone(), release.clone()), expected, "{calendar} {release}");
+        }
+    }
+}
