@@ -205,6 +205,32 @@ tests:
           - exp_labels: {severity: warning, namespace: team, calendar: shop, reason: TemplateNotFound}
             exp_annotations: {summary: Releases of team/shop wait with TemplateNotFound.}
 
+  - name: a release that cannot be sealed or approved is stalled, and a deleted one whose run goes on is not
+    interval: 1m
+    input_series:
+      - series: yardmaster_releases_waiting{namespace="team", calendar="shop", reason="AdmissionPolicyMissing"}
+        values: '1x20'
+      - series: yardmaster_releases_waiting{namespace="team", calendar="shop", reason="NoAuthor"}
+        values: '1x20'
+      - series: yardmaster_releases_waiting{namespace="team", calendar="shop", reason="RevisionNotFound"}
+        values: '1x20'
+      - series: yardmaster_releases_waiting{namespace="team", calendar="shop", reason="Sealing"}
+        values: '1x20'
+      - series: yardmaster_releases_waiting{namespace="team", calendar="shop", reason="Deleting"}
+        values: '1x20'
+    alert_rule_test:
+      - alertname: YardmasterReleaseStalled
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, calendar: shop, reason: AdmissionPolicyMissing}
+            exp_annotations: {summary: Releases of team/shop wait with AdmissionPolicyMissing.}
+          - exp_labels: {severity: warning, namespace: team, calendar: shop, reason: NoAuthor}
+            exp_annotations: {summary: Releases of team/shop wait with NoAuthor.}
+          - exp_labels: {severity: warning, namespace: team, calendar: shop, reason: RevisionNotFound}
+            exp_annotations: {summary: Releases of team/shop wait with RevisionNotFound.}
+          - exp_labels: {severity: warning, namespace: team, calendar: shop, reason: Sealing}
+            exp_annotations: {summary: Releases of team/shop wait with Sealing.}
+
   - name: the first failed rollback counts as well as a later one, and each for half an hour
     interval: 1m
     input_series:

@@ -137,6 +137,21 @@ rules:
     resources: [secrets]
     verbs: [list, watch]
 ---
+# Source: yardmaster/templates/restorers.yaml
+# The admission policy asks for this verb. The right to create what is restored comes from elsewhere.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: yardmaster-restore
+  labels:
+    app.kubernetes.io/name: yardmaster
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [yardmaster.dev]
+    resources: [releaseevents]
+    verbs: [restore]
+
+---
 # Source: yardmaster/templates/tenant-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -542,8 +557,10 @@ spec:
         !(has(object.metadata.labels) && 'yardmaster.dev/restoring' in object.metadata.labels &&
         authorizer.group('yardmaster.dev').resource('releaseactions').check('restore').allowed())
   variables:
-    - name: verb
+    - name: action
       expression: object.spec.action.lowerAscii()
+    - name: verb
+      expression: "variables.action == 'reject' ? 'approve' : variables.action"
   validations:
     - expression: object.spec.by == request.userInfo.username
       messageExpression: "'spec.by must be your own user name: set it to ' + request.userInfo.username"
@@ -552,8 +569,108 @@ spec:
         authorizer.group('yardmaster.dev').resource('releaseevents')
         .namespace(request.namespace).name(object.spec.release).check(variables.verb).allowed()
       messageExpression: >-
-        'you may not ' + variables.verb + ' release ' + object.spec.release +
+        'you may not ' + variables.action + ' release ' + object.spec.release +
         ': ask for a role with the verb ' + variables.verb + ' on releaseevents'
+      reason: Forbidden
+---
+# Source: yardmaster/templates/admission-policy.yaml
+# Without this, anyone who may write a release may do so in anyone's name, and take its mark and finalizers off.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: yardmaster-releases
+  labels:
+    app.kubernetes.io/name: yardmaster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # A write to the status changes nothing else.
+    resourceRules:
+      - apiGroups: [yardmaster.dev]
+        apiVersions: ["*"]
+        resources: [releaseevents, releaseschedules]
+        operations: [CREATE, UPDATE]
+  # Each is worked out only if a rule gets to it. One expression can afford two questions to the authorizer.
+  variables:
+    - name: user
+      expression: request.userInfo.username
+    - name: isRelease
+      expression: request.resource.resource == 'releaseevents'
+    - name: isNew
+      expression: request.operation == 'CREATE'
+    - name: isRestorer
+      expression: authorizer.group('yardmaster.dev').resource('releaseevents').check('restore').allowed()
+    - name: maySeal
+      expression: authorizer.group('yardmaster.dev').resource('releaseevents').check('seal').allowed()
+    - name: mayUpdate
+      expression: authorizer.requestResource.check('update').allowed()
+    - name: isAuthor
+      expression: >-
+        object.spec.?requestedBy.orValue('') == variables.user || variables.user in object.spec.?authors.orValue([])
+    - name: mark
+      expression: object.metadata.?annotations[?'yardmaster.dev/sealed'].orValue('')
+    - name: oldMark
+      expression: oldObject.metadata.?annotations[?'yardmaster.dev/sealed'].orValue('')
+    # The hub holds such a release, and believes none of the names in it.
+    - name: isRestored
+      expression: variables.mark == object.metadata.name || variables.isRestorer
+    - name: changedFields
+      expression: >-
+        object.spec.filter(field, !(field in oldObject.spec) || object.spec[field] != oldObject.spec[field]) +
+        oldObject.spec.filter(field, !(field in object.spec))
+  validations:
+    - expression: >-
+        !variables.isRelease || !variables.isNew || object.spec.?requestedBy.orValue(variables.user) == variables.user ||
+        variables.isRestored
+      messageExpression: "'spec.requestedBy must be your own user name: set it to ' + variables.user"
+      reason: Forbidden
+    - expression: >-
+        !variables.isRelease || !variables.isNew || has(object.spec.requestedBy) ||
+        size(object.spec.?authors.orValue([])) == 0 || variables.isAuthor || variables.isRestored
+      messageExpression: "'a release that names authors must name you too: set spec.requestedBy to ' + variables.user"
+      reason: Forbidden
+    # `time` is a param, and chooses those of the calendar's hours. `runAfter` can move it.
+    - expression: >-
+        !variables.isRelease || variables.isNew || variables.isAuthor ||
+        !variables.changedFields.exists(field, field in ['params', 'time', 'runAfter', 'authors'])
+      messageExpression: >-
+        'whoever changes the params, time, runAfter or authors of a release is one of its authors: add ' +
+        variables.user + ' to spec.authors'
+      reason: Forbidden
+    - expression: >-
+        variables.isRelease || variables.isAuthor ||
+        (variables.isNew ? variables.isRestorer : variables.changedFields.all(field, field == 'suspend'))
+      messageExpression: "'whoever writes a schedule is one of its authors: add ' + variables.user + ' to spec.authors'"
+      reason: Forbidden
+    - expression: >-
+        !variables.isRelease || variables.isNew || variables.mark == variables.oldMark ||
+        variables.maySeal || variables.isRestorer
+      message: >-
+        only the hub and restorers may change the annotation yardmaster.dev/sealed: leave it as it is, and apply or
+        patch the release rather than replace it
+      reason: Forbidden
+    - expression: >-
+        !variables.isRelease || variables.isNew ||
+        ['yardmaster.dev/release', 'yardmaster.dev/archive'].all(name,
+        (name in object.metadata.?finalizers.orValue([])) == (name in oldObject.metadata.?finalizers.orValue([]))) ||
+        variables.maySeal || variables.isRestorer
+      message: >-
+        only the hub and restorers may change the finalizers yardmaster.dev/release and yardmaster.dev/archive: leave
+        them as they are. The hub removes them once the release has ended, which `yardmaster release cancel` hastens
+      reason: Forbidden
+    # With that label, its runs would go on unseen.
+    - expression: >-
+        !variables.isRelease || variables.isNew || variables.oldMark != object.metadata.name ||
+        !object.metadata.?labels[?'yardmaster.dev/restoring'].hasValue() ||
+        oldObject.metadata.?labels[?'yardmaster.dev/restoring'].hasValue() || variables.isRestorer
+      message: "the label yardmaster.dev/restoring would hide this sealed release from the hub: leave it off"
+      reason: Forbidden
+    # The hub needs `patch` for the mark and the finalizers, and RBAC cannot limit that to them.
+    - expression: >-
+        !variables.isRelease || variables.isNew || size(variables.changedFields) == 0 ||
+        !variables.maySeal || variables.mayUpdate
+      message: "the verb seal is for the hub, which may not change a release's spec: ask for the verb update too"
       reason: Forbidden
 ---
 # Source: yardmaster/templates/admission-policy.yaml
@@ -566,4 +683,16 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: yardmaster-release-actions
+  validationActions: [Deny]
+---
+# Source: yardmaster/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: yardmaster-releases
+  labels:
+    app.kubernetes.io/name: yardmaster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: yardmaster-releases
   validationActions: [Deny]

@@ -17,6 +17,13 @@ local HELD = {
   Frozen = true,
 }
 
+-- Waits that last until someone mends the release or the installation.
+local BROKEN = {
+  AdmissionPolicyMissing = true,
+  NoAuthor = true,
+  RevisionNotFound = true,
+}
+
 local PHASES = {
   Applied = "Healthy",
   Completed = "Healthy",
@@ -45,11 +52,16 @@ local function condition(name)
   return {}
 end
 
+---@return string
+local function unfinished()
+  local reason = (status.waiting or {}).reason or ""
+  return BROKEN[reason] and "Degraded" or HELD[reason] and "Suspended" or "Progressing"
+end
+
 ---@return Health
 local function by_phase()
   local waiting = status.waiting or {}
-  local unfinished = HELD[waiting.reason or ""] and "Suspended" or "Progressing"
-  return health(PHASES[status.phase or ""] or unfinished, waiting.message or status.message or status.phase)
+  return health(PHASES[status.phase or ""] or unfinished(), waiting.message or status.message or status.phase)
 end
 
 ---@return Health
@@ -63,7 +75,7 @@ local function by_readiness()
   elseif ready.status == "False" and ready.reason ~= "Connecting" then
     return health("Degraded", ready.message)
   elseif ready.status ~= "True" then
-    return health(HELD[(status.waiting or {}).reason or ""] and "Suspended" or "Progressing", ready.message)
+    return health(unfinished(), ready.message)
   elseif spec.suspend then
     return health("Suspended", "spec.suspend is set")
   elseif spec.paused and obj.kind ~= "ReleaseEvent" then

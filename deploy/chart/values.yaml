@@ -37,8 +37,14 @@ crds:
 createNamespace: false
 
 admissionPolicy:
-  # Without it, anyone who may create a ReleaseAction may take any action, in anyone's name.
+  # Without these two, anyone who may create a ReleaseAction may take any action, releases and actions may carry
+  # anyone's name, and a gate with an approvalPolicy stays shut.
   enabled: true
+
+# RBAC subjects that may create releases and schedules in other people's names, and change a release's mark and
+# finalizers. A cluster-admin may already.
+restorers: []
+# - {kind: ServiceAccount, namespace: velero, name: velero}
 
 tenantRoles:
   # ClusterRoles for people, bound to nobody. See docs/security.md.

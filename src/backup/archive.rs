@@ -1,5 +1,6 @@
 //! The archive: one readable JSON record for each finished release.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
@@ -9,7 +10,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, FORMAT, Store, StoreError, decode, layout};
-use crate::api::{Ledger, PipelineRunReport, ReleaseAction, ReleaseEvent, RunRecord, StorageFault};
+use crate::api::{Ledger, PipelineRunReport, ReleaseAction, ReleaseEvent, ReleaseRevision, RunRecord, StorageFault};
 
 /// Records that are fetched at once.
 const READ_AHEAD: usize = 8;
@@ -20,6 +21,9 @@ pub struct Record {
     pub release: Arc<ReleaseEvent>,
     pub reports: Vec<Arc<PipelineRunReport>>,
     pub actions: Vec<Arc<ReleaseAction>>,
+    /// Those that the release names. They hold only a digest of a template that comes from a Secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<Arc<ReleaseRevision>>,
     /// The release as hubs before a restore last knew it, if they knew more.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Arc<ReleaseEvent>>,
@@ -42,7 +46,7 @@ impl Record {
         reports: Vec<Arc<PipelineRunReport>>,
         actions: Vec<Arc<ReleaseAction>>,
     ) -> Self {
-        Self { format: FORMAT, release, reports, actions, earlier: Vec::new() }
+        Self { format: FORMAT, release, reports, actions, revisions: Vec::new(), earlier: Vec::new() }
     }
 
     pub fn decode(path: &str, bytes: &[u8]) -> Result<Self, Error> {
@@ -54,10 +58,11 @@ impl Record {
         let (release, namespace) = (&self.release, self.release.namespace().unwrap_or_default());
         let path = layout::record(hub, &namespace, &release.name_any(), release.run_key());
         let stored = store.get(&path).await?;
+        let own = self.clone().without_finalizers();
         let whole = match stored.as_ref().map(|bytes| Self::decode(&path, bytes)) {
-            Some(Ok(earlier)) => self.clone().keeping(earlier),
+            Some(Ok(earlier)) => own.keeping(earlier),
             Some(Err(error @ Error::TooNew(..))) => return Err(error),
-            _ => self.clone(),
+            _ => own,
         };
         let bytes = serde_json::to_vec_pretty(&whole).map_err(|error| Error::Refused(error.to_string()))?;
         if stored.is_some_and(|stored| stored == bytes) {
@@ -71,12 +76,24 @@ impl Record {
         Ok(true)
     }
 
-    /// An action or a report that has since gone from the hub, by hand or with a restore, stays on record.
+    /// The hub removes them because the record is stored, which must not put it out of date.
+    fn without_finalizers(mut self) -> Self {
+        let metadata = &mut Arc::make_mut(&mut self.release).metadata;
+        (metadata.finalizers, metadata.resource_version) = (None, None);
+        self
+    }
+
+    /// An action, a report or a revision that has since gone from the hub, by hand or with a restore, stays on record.
     fn keeping(mut self, earlier: Self) -> Self {
         let lacks_report = |old: &Arc<PipelineRunReport>| self.reports.iter().all(|new| new.spec.uid != old.spec.uid);
         let reports: Vec<_> = earlier.reports.into_iter().filter(lacks_report).collect();
-        let lacks_action = |old: &Arc<ReleaseAction>| self.actions.iter().all(|new| new.first_uid() != old.first_uid());
+        let known: BTreeSet<_> = self.actions.iter().map(|action| action.first_uid()).collect();
+        let lacks_action = |old: &Arc<ReleaseAction>| !known.contains(old.first_uid());
         let actions: Vec<_> = earlier.actions.into_iter().filter(lacks_action).collect();
+        let lacks_revision =
+            |old: &Arc<ReleaseRevision>| self.revisions.iter().all(|new| new.metadata.name != old.metadata.name);
+        let revisions: Vec<_> = earlier.revisions.into_iter().filter(lacks_revision).collect();
+        self.revisions.extend(revisions);
         self.reports.extend(reports);
         self.actions.extend(actions);
         self.earlier = earlier.earlier;
@@ -135,5 +152,20 @@ mod tests {
         assert_eq!(written.earlier, std::slice::from_ref(&lost.release));
         assert_eq!(restored.clone().keeping(written.clone()), written);
         assert_eq!(lost.clone().keeping(restored), lost);
+    }
+
+    #[tokio::test]
+    async fn losing_its_finalizers_or_a_revision_does_not_rewrite_a_record() {
+        let folder = tempfile::tempdir().unwrap();
+        let provider = serde_json::from_value(json!({"type": "filesystem", "path": folder.path()})).unwrap();
+        let store = Store::open(&crate::backup::Access { provider, credentials: None }).unwrap();
+        let mut later = record("first", &[]);
+        Arc::make_mut(&mut later.release).metadata.namespace = Some("team".into());
+        let mut first = later.clone();
+        let metadata = &mut Arc::make_mut(&mut first.release).metadata;
+        (metadata.finalizers, metadata.resource_version) = (Some(vec!["a/b".into()]), Some("7".into()));
+        first.revisions.push(Arc::new(ReleaseRevision::new("revision-1", Default::default())));
+
+        assert_eq!((first.store(&store, "hub").await, later.store(&store, "hub").await), (Ok(true), Ok(false)));
     }
 }

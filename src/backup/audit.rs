@@ -1,20 +1,22 @@
 //! Who did what, from releases and actions wherever they are kept.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
 use super::archive::Record;
-use crate::api::{ActionPhase, ReleaseAction, ReleaseEvent, Verb};
+use crate::api::{ActionPhase, Difference, ReleaseAction, ReleaseEvent, Verb};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Entry {
-    /// When it was decided.
+    /// When the release was created, or the action decided.
     pub time: Timestamp,
+    /// Empty for a release that has no known creator.
     pub by: String,
-    pub action: Verb,
+    pub action: Deed,
     pub namespace: String,
     pub release: String,
     pub stage: Option<String>,
@@ -24,6 +26,28 @@ pub struct Entry {
     pub refusal: Option<String>,
     /// The person's own words.
     pub reason: Option<String>,
+    /// For a creation: the release's `spec.authors`, which may have grown since.
+    pub authors: Vec<String>,
+    /// For an Amend that was applied.
+    pub changes: Vec<Difference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Deed {
+    Create,
+    /// It was created from a backup that had lost its status. Nobody has checked the names in it.
+    Recreate,
+    #[serde(untagged)]
+    Action(Verb),
+}
+
+impl fmt::Display for Deed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Action(verb) => write!(f, "{verb:?}"),
+            other => write!(f, "{other:?}"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -34,7 +58,7 @@ pub enum Outcome {
     PassedOn,
 }
 
-/// Each action once, however many copies of it there are.
+/// Each creation and each action once, however many copies of it there are.
 #[derive(Default)]
 pub struct Audit {
     since: Option<Timestamp>,
@@ -43,6 +67,8 @@ pub struct Audit {
     /// could otherwise pass it off as a copy of someone else's.
     recorded: BTreeMap<Identity, Entry>,
     answered: BTreeMap<Identity, Entry>,
+    /// By the release's key.
+    created: BTreeMap<Identity, Entry>,
 }
 
 type Identity = [String; 5];
@@ -60,12 +86,14 @@ impl Audit {
 
     /// A release's status keeps an action even if its object is deleted.
     pub fn add_release(&mut self, release: &ReleaseEvent) {
+        self.add_creation(release);
         for record in &release.ledger().actions {
+            let amendment = release.amendments().iter().find(|amendment| amendment.action == record.uid);
             let passed_on = if record.group.is_some() { Outcome::PassedOn } else { Outcome::Applied };
             let entry = Entry {
                 time: record.time.0,
                 by: record.by.clone(),
-                action: record.action,
+                action: Deed::Action(record.action),
                 namespace: release.namespace().unwrap_or_default(),
                 release: release.name_any(),
                 stage: record.stage.clone(),
@@ -73,18 +101,46 @@ impl Audit {
                 outcome: if record.refused.is_some() { Outcome::Refused } else { passed_on },
                 refusal: record.refused.clone(),
                 reason: record.reason.clone(),
+                authors: Vec::new(),
+                changes: amendment.map(|amendment| amendment.changes.clone()).unwrap_or_default(),
             };
             self.recorded.insert(identity(&record.uid, &entry), entry);
         }
     }
 
+    fn add_creation(&mut self, release: &ReleaseEvent) {
+        let Some(time) = release.created() else { return };
+        let entry = Entry {
+            time,
+            by: release.spec.requested_by.clone().filter(|_| !release.is_recreated()).unwrap_or_default(),
+            action: if release.is_recreated() { Deed::Recreate } else { Deed::Create },
+            namespace: release.namespace().unwrap_or_default(),
+            release: release.name_any(),
+            stage: None,
+            clusters: Vec::new(),
+            outcome: Outcome::Applied,
+            refusal: None,
+            reason: None,
+            authors: Vec::new(),
+            changes: Vec::new(),
+        };
+        let known = self.created.entry(identity(release.run_key(), &entry)).or_insert(entry);
+        known.time = known.time.min(time);
+        for author in &release.spec.authors {
+            if !known.authors.contains(author) {
+                known.authors.push(author.clone());
+            }
+        }
+    }
+
+    /// It alone tells of a refusal that the release's status has dropped.
     pub fn add_action(&mut self, action: &ReleaseAction) {
         let (spec, Some(status)) = (&action.spec, &action.status) else { return };
         let is_refused = status.phase == ActionPhase::Refused;
         let entry = Entry {
             time: status.conditions.first().map(|decided| decided.last_transition_time.0).unwrap_or_default(),
             by: spec.by.clone(),
-            action: spec.action,
+            action: Deed::Action(spec.action),
             namespace: action.namespace().unwrap_or_default(),
             release: spec.release.clone(),
             stage: spec.stage.clone(),
@@ -92,6 +148,8 @@ impl Audit {
             outcome: if is_refused { Outcome::Refused } else { Outcome::Applied },
             refusal: is_refused.then(|| status.message.clone()),
             reason: spec.reason.clone(),
+            authors: Vec::new(),
+            changes: Vec::new(),
         };
         self.answered.entry(identity(action.first_uid(), &entry)).or_insert(entry);
     }
@@ -109,12 +167,53 @@ impl Audit {
         let is_asked_for = |entry: &Entry| {
             self.since.is_none_or(|since| since <= entry.time) && self.until.is_none_or(|until| entry.time < until)
         };
-        let mut entries: Vec<_> = self.recorded.into_values().filter(is_asked_for).collect();
+        // Within one second, creations come first.
+        let mut entries: Vec<_> =
+            self.created.into_values().chain(self.recorded.into_values()).filter(is_asked_for).collect();
         entries.sort_by_key(|entry| entry.time);
         entries
     }
 }
 
 fn identity(uid: &str, entry: &Entry) -> Identity {
-    [&entry.namespace, &entry.release, uid, &entry.by, &format!("{:?}", entry.action)].map(str::to_owned)
+    [&entry.namespace, &entry.release, uid, &entry.by, &entry.action.to_string()].map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const TIME: &str = "2027-01-01T00:00:00Z";
+
+    fn release(authors: &[&str], status: &Value) -> ReleaseEvent {
+        let metadata = json!({"name": "a", "uid": "z", "creationTimestamp": TIME});
+        let spec = json!({"calendar": "shop", "requestedBy": "ann", "authors": authors});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_release_is_created_once_and_first_and_an_amend_shows_its_difference() {
+        let action = |verb| json!({"uid": verb, "name": verb, "action": verb, "by": "bob", "time": TIME});
+        let changes = json!([{"field": "param version", "from": "1", "to": "2"}]);
+        let amendment = json!({"action": "Amend", "by": "bob", "time": TIME, "changes": changes});
+        let status = json!({"actions": [action("Amend"), action("Reject")], "amendments": [amendment]});
+        let mut audit = Audit::default();
+        audit.add_release(&release(&["cy", "di"], &status));
+        audit.add_release(&release(&["cy"], &status));
+
+        let facts = |entry: &Entry| json!([entry.action, entry.by, entry.authors, entry.changes]);
+        let expected =
+            json!([["Create", "ann", ["cy", "di"], []], ["Amend", "bob", [], changes], ["Reject", "bob", [], []]]);
+        assert_eq!(audit.entries().iter().map(facts).collect::<Value>(), expected);
+    }
+
+    #[test]
+    fn nobody_is_said_to_have_created_a_release_that_came_with_its_mark() {
+        let mut audit = Audit::default();
+        audit.add_release(&release(&[], &json!({"recreated": true})));
+        let entry = audit.entries().remove(0);
+        assert_eq!((entry.action, &*entry.by), (Deed::Recreate, ""));
+    }
 }

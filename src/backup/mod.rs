@@ -16,7 +16,9 @@ pub use store::{Access, Credentials, Store, StoreError};
 use crate::runtime::client::ApiError;
 
 /// The version of both stored formats. Every later release must open each earlier one.
-pub const FORMAT: u32 = 1;
+///
+/// A reader of format 1 would restore releases without their revisions, and show an amended one's first params.
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

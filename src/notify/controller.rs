@@ -130,7 +130,7 @@ impl Notifier {
     }
 
     fn plan(&mut self, route: &Route, now: Timestamp) -> Option<Job> {
-        let release = self.releases.get(&route.release).cloned();
+        let release = self.releases.get(&route.release).filter(|it| !it.ledger().is_from_a_later_version()).cloned();
         let Some((release, (next, stored_error))) =
             release.as_ref().and_then(|it| Some((it, next_for(it, &route.sink)?)))
         else {
@@ -211,6 +211,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::FORMAT;
     use crate::runtime::object::Version;
 
     #[test]
@@ -240,5 +241,28 @@ mod tests {
             }
         }
         assert_eq!((hanging, delivered), (4, 20));
+    }
+
+    #[test]
+    fn a_deleted_release_without_a_calendar_is_served_unless_a_later_version_wrote_its_status() {
+        for (format, expected) in [(FORMAT, 1), (FORMAT + 1, 0)] {
+            let sinks = json!({"sinks": {"chat": {"type": "slack", "url": "https://chat.test"}}});
+            let (mut notifier, now) =
+                (Notifier::new(serde_json::from_value(sinks).unwrap(), "hub".into()), Timestamp::UNIX_EPOCH);
+            let unsent =
+                json!({"id": "1", "event": "Failed", "time": now, "message": "", "pending": [{"sink": "chat"}]});
+            let release = json!({
+                "metadata": {"name": "a", "resourceVersion": "1", "deletionTimestamp": now},
+                "spec": {"calendar": "shop"},
+                "status": {"format": format, "notifications": [unsent]},
+            });
+            let release = serde_json::from_value(release).unwrap();
+            notifier.observe(Input::Calendars(Change::Listed(Vec::new(), Version(1))), now);
+            notifier.observe(Input::Releases(Change::Listed(vec![release], Version(1))), now);
+
+            let jobs = notifier.decide(now).unwrap();
+
+            assert_eq!((jobs.len(), jobs.iter().all(|job| matches!(job, Job::Send(..)))), (expected, true));
+        }
     }
 }

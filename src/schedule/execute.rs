@@ -75,12 +75,14 @@ impl ScheduleExecutor {
 }
 
 async fn fire(client: &Client, seen: &ReleaseSchedule, firing: &Firing) -> Result<Option<Arc<ReleaseEvent>>, ApiError> {
+    let (user, mut release) = (client.user_name().await?, firing.release.clone());
     for earlier in &firing.replaced {
         is_unchanged(client, seen).await?;
-        cancel(client, earlier, &firing.release).await?;
+        cancel(client, &user, earlier, &release).await?;
     }
+    release.spec.requested_by = Some(user);
     is_unchanged(client, seen).await?;
-    unless_there(client.beside(&firing.release).create(&firing.release).await)
+    unless_there(client.beside(&release).create(&release).await)
 }
 
 /// A deposed leader's cache may still show a slot whose release has since run and gone.
@@ -93,9 +95,9 @@ async fn is_unchanged(client: &Client, seen: &ReleaseSchedule) -> Result<(), Api
 }
 
 /// Through an action like anyone's, so that it is applied once and shows in the audit.
-async fn cancel(client: &Client, earlier: &ReleaseEvent, successor: &ReleaseEvent) -> Result<(), ApiError> {
+async fn cancel(client: &Client, user: &str, earlier: &ReleaseEvent, successor: &ReleaseEvent) -> Result<(), ApiError> {
     let reason = Some(format!("its schedule replaces it with {}", successor.name_any()));
-    let spec = ReleaseActionSpec { reason, ..ReleaseActionSpec::on(earlier, Verb::Cancel, &client.user_name().await?) };
+    let spec = ReleaseActionSpec { reason, ..ReleaseActionSpec::on(earlier, Verb::Cancel, user) };
     let name = unique(&format!("replace-{}", spec.release), &[earlier.run_key(), &successor.name_any()]);
     let actions = client.objects::<ReleaseAction>(&earlier.key().namespace);
     unless_there(actions.create::<ReleaseAction>(&ReleaseAction::new(&name, spec)).await).map(drop)

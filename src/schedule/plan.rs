@@ -123,7 +123,9 @@ impl Plan {
         let (schedule, name) = (situation.schedule, self.status.last_release.as_ref()?);
         // A rollback that is under way is left to finish.
         let is_replaced = |earlier: &&&Arc<ReleaseEvent>| {
-            schedule.spec.concurrency_policy == ConcurrencyPolicy::Replace && !earlier.phase().is_finished()
+            schedule.spec.concurrency_policy == ConcurrencyPolicy::Replace
+                && !earlier.phase().is_finished()
+                && !earlier.ledger().is_from_a_later_version()
         };
         let replaced = situation.unsettled.iter().filter(is_replaced).map(|earlier| Arc::clone(earlier)).collect();
         self.firing = Some(Firing { release: release(schedule, name, slot), replaced });
@@ -146,12 +148,13 @@ impl Plan {
     }
 }
 
-/// It has no owner reference: deleting the schedule must not delete releases that were never archived.
 pub fn cron_of(schedule: &ReleaseSchedule) -> Result<Cron, String> {
     let identity = [schedule.metadata.namespace.as_deref().unwrap_or_default(), &schedule.name_any(), "release"];
     Cron::new(&schedule.spec.schedule, schedule.spec.time_zone.as_ref(), identity)
 }
 
+/// It has no owner reference: deleting the schedule must not delete releases that were never archived.
+/// Whoever creates it sets `requestedBy`.
 pub fn release(schedule: &ReleaseSchedule, name: &str, slot: Timestamp) -> ReleaseEvent {
     let template = schedule.spec.event_template.clone();
     let ScheduledSpec { calendar, params, group, run_after, note, paused } = template.spec;
@@ -171,7 +174,8 @@ pub fn release(schedule: &ReleaseSchedule, name: &str, slot: Timestamp) -> Relea
     };
     let (mut release, metadata) = (ReleaseEvent::new(name, spec), template.metadata.unwrap_or_default());
     release.metadata.namespace = schedule.namespace();
-    release.annotations_mut().extend(metadata.annotations);
+    // With the mark, it would pass for one that was restored.
+    release.annotations_mut().extend(metadata.annotations.into_iter().filter(|(key, _)| key != labels::SEALED));
     release
         .labels_mut()
         .extend(metadata.labels.into_iter().chain([(labels::SCHEDULE.to_owned(), schedule.name_any())]));

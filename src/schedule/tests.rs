@@ -325,3 +325,23 @@ fn each_of_several_named_times_comes_once_when_the_clocks_change() {
     assert_eq!(slots("0,30 2 * * *", "2027-10-31T00:10:00Z"), ["31 00:30", "01 01:00", "01 01:30"]);
     assert!(cron("1,,2 * * * *", "UTC").unwrap_err().contains("stray comma"));
 }
+
+#[test]
+fn replace_leaves_alone_a_release_that_a_later_version_wrote() {
+    let mut rig = Rig::new("2027-01-01T00:00:30Z", json!({"schedule": "@hourly", "concurrencyPolicy": "Replace"}));
+    rig.run_until("2027-01-01T01:10:00Z");
+    let later = serde_json::from_value(json!({"format": crate::api::FORMAT + 1})).unwrap();
+    rig.releases.get_mut("n-20270101-0100").unwrap().status = Some(later);
+    rig.down_until("2027-01-01T02:10:00Z");
+    assert_eq!(rig.log, ["n-20270101-0100", "n-20270101-0200"]);
+}
+
+#[test]
+fn a_release_inherits_the_authors_and_never_the_mark() {
+    let metadata = json!({"annotations": {"yardmaster.dev/sealed": "n-1", "ticket": "7"}});
+    let template = json!({"metadata": metadata, "spec": {"calendar": "shop"}});
+    let spec = json!({"schedule": "@daily", "authors": ["ann"], "eventTemplate": template});
+    let schedule = serde_json::from_value(json!({"metadata": {"name": "n"}, "spec": spec})).unwrap();
+    let release = release(&schedule, "n-1", Timestamp::UNIX_EPOCH);
+    assert_eq!((json!(release.annotations()), json!(release.spec.authors)), (json!({"ticket": "7"}), json!(["ann"])));
+}

@@ -21,7 +21,8 @@ async fn the_board_follows_a_release_works_by_keyboard_and_shows_markup_as_text(
     let story = Story::begin().await;
     let (_hub, (board, address), browser) = (story.start_hub().await, serve(&story).await, Browser::start().await);
     let stages = json!([{"name": "build"}, {"name": "deploy", "approval": "Required"}]);
-    story.calendar_with(json!({"pipelines": stages, "hours": [{"from": 0, "to": 24}]})).await;
+    let hours = json!([{"from": 0, "to": 24}]);
+    story.calendar_with(json!({"pipelines": stages, "hours": hours})).await;
     browser.open(&format!("http://{address}/")).await;
     browser.until_text("main", "There are no releases yet").await;
     browser.value("window.isTheSamePage = true").await;
@@ -47,8 +48,16 @@ async fn the_board_follows_a_release_works_by_keyboard_and_shows_markup_as_text(
     assert_eq!(browser.value("document.querySelectorAll('main img, main script').length").await, 0);
     browser.until_text(".stage:nth-child(1)", "imagev1").await;
     browser.until_text(".stage:nth-child(2) h4", "us").await;
+    story.calendar_with(json!({"pipelines": [stages[0], stages[1], {"name": "added"}], "hours": hours})).await;
+    browser.until_text("#changed", "checkout --latest-calendar").await;
+    assert_eq!(browser.value("document.querySelectorAll('.stage').length").await, 2);
+    story.act("Amend", "checkout", json!({"params": params(&[("ticket", MARKUP)])})).await.unwrap();
+    browser.until_text("#amendments", &format!("param ticket+ {MARKUP}")).await;
+    browser.until_text("#params", "ticket").await;
+    assert_eq!(browser.value("document.querySelectorAll('main img, main script').length").await, 0);
     story.approve("checkout").await;
     browser.until_text("#status", "the release completed").await;
+    browser.until_text("#approvals", "deploy by admin").await;
 
     story.freezes.apply("sales", json!({"spec": {"reason": MARKUP}})).await;
     browser.open(&format!("http://{address}/timeline")).await;

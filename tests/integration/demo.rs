@@ -50,7 +50,11 @@ async fn the_demo_releases_stays_up_for_kubectl_and_leaves_nothing_behind_on_ctr
     browser.until_text("#releases", "the release completed").await;
 
     let printed = said.iter().skip_while(|line| !line.contains("export KUBECONFIG")).cloned();
-    let ours = ["kubectl wait release --all --for=condition=Succeeded --timeout=100s", "kubectl get yardmaster -A"];
+    let ours = [
+        "kubectl wait release --all --for=condition=Succeeded --timeout=100s",
+        "kubectl get yardmaster -A",
+        "kubectl get validatingadmissionpolicybinding yardmaster-release-actions",
+    ];
     let script = printed.chain(ours.map(String::from)).collect::<Vec<_>>().join("\n");
     let home = TempDir::new().unwrap();
     let shell = Command::new("sh")

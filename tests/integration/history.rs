@@ -1,5 +1,7 @@
 //! Bounded history, the archive, and reading it back.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use yardmaster::sandbox::{Call, Fault, S3Server};
 
@@ -87,7 +89,7 @@ async fn killing_the_hub_in_the_middle_of_archiving_loses_nothing() {
     let _hub = story.spawn_hub().await;
     until_left(&story, &["cart-2"]).await;
     let record: Value = serde_json::from_slice(&bucket.get(&bucket.paths_with("/cart-1.").await[0]).await).unwrap();
-    assert_eq!((&record["format"], &record["release"]["spec"]["note"]), (&json!(1), &json!("the last word")));
+    assert_eq!((&record["format"], &record["release"]["spec"]["note"]), (&json!(2), &json!("the last word")));
     assert_eq!(record["reports"][0]["status"]["results"]["image"], "v1");
     assert_eq!(record["actions"][0]["status"]["phase"], "Refused");
 }
@@ -119,7 +121,9 @@ async fn what_has_left_the_hub_can_be_listed_described_and_audited() {
     let audit: Value = serde_json::from_str(&run(&mut cli("audit --since 1h -o json")).await).unwrap();
     let deeds: Vec<_> =
         items(&audit).iter().map(|entry| ["by", "action", "release"].map(|field| text(&entry[field]))).collect();
-    assert_eq!(deeds, [[&*story.user, "Approve", "cart-1"], [&*story.user, "Approve", "cart-2"]]);
+    let (created, acted): (Vec<[&str; 3]>, Vec<_>) = deeds.into_iter().partition(|[_, action, _]| *action == "Create");
+    assert_eq!(acted, [[&*story.user, "Approve", "cart-1"], [&*story.user, "Approve", "cart-2"]]);
+    assert_eq!(created.iter().map(|[.., release]| *release).collect::<BTreeSet<_>>(), ["cart-1", "cart-2"].into());
     assert_contains(&run(&mut cli("audit -o csv")).await, r#","'=HYPERLINK(""x"")"#);
     assert_eq!(run(&mut cli("audit --until 2020-01-01")).await.lines().count(), 1);
     assert_eq!(run(&mut story.command("audit -n elsewhere")).await.lines().count(), 1);

@@ -115,6 +115,7 @@ async fn values_reach_the_objects_that_they_are_for() {
         "secretNamespaces": ["both", "system"],
         "serviceMonitor": {"enabled": true, "labels": {"release": "monitoring"}},
         "prometheusRule": {"enabled": true, "disabledAlerts": ["YardmasterDown"]},
+        "restorers": [{"kind": "ServiceAccount", "namespace": "velero", "name": "velero"}],
         "nodeSelector": {"pool": "system"},
         "extraEnv": [{"name": "HOME", "value": "/plugins"}],
         "extraVolumes": [{"name": "plugins", "emptyDir": {}}],
@@ -127,6 +128,8 @@ async fn values_reach_the_objects_that_they_are_for() {
         objects.iter().filter(reads_secrets).map(|it| text(&it["metadata"]["namespace"])).collect();
     namespaces.sort();
     assert_eq!(namespaces, ["argocd", "both", "capi", "system"]);
+
+    assert_eq!(find(&objects, "ClusterRoleBinding", "yardmaster-restore")["subjects"][0]["namespace"], "velero");
 
     let pod = &find(&objects, "Deployment", "yardmaster")["spec"]["template"]["spec"];
     let container = &pod["containers"][0];
@@ -149,6 +152,7 @@ async fn a_mistake_in_the_values_is_named() {
     let cases = [
         (json!({"replicaCount": 3}), "replicaCount"),
         (json!({"shards": ["Prod_EU"]}), "shards"),
+        (json!({"restorers": [{"kind": "ServiceAccount", "name": "velero"}]}), "namespace"),
         (json!({"config": {"discovery": {"argoCd": {"namespaces": "argocd"}}}}), "namespaces"),
         (json!({"config": {"leaderElect": false}}), "config.leaderElect is set by the chart"),
         (json!({"prometheusRule": {"enabled": true, "disabledAlerts": ["Typo"]}}), "Typo, which is no alert"),
@@ -179,7 +183,8 @@ async fn each_tenant_role_has_its_own_verbs_in_its_own_namespace_and_none_writes
         until_may(hub, &account, team, "watch releaseevents.yardmaster.dev").await;
         let here = async |what: &str| may(hub, &account, team, what).await;
 
-        for verb in ["create", "delete", "approve", "cancel", "retry", "skip", "rollback", "expedite", "amend", "seal"] {
+        for verb in ["create", "delete", "approve", "cancel", "retry", "skip", "rollback", "expedite", "amend", "seal"]
+        {
             assert_eq!(
                 here(&format!("{verb} releaseevents.yardmaster.dev")).await,
                 verbs.contains(&verb),
@@ -303,4 +308,19 @@ async fn the_script_removes_what_a_hub_that_is_gone_left_behind_and_nothing_else
 
     run(script().await.arg(id)).await;
     assert_eq!(finalizers().await, json!([theirs]));
+}
+
+#[tokio::test]
+async fn the_script_removes_the_finalizers_of_releases_and_no_others() {
+    let story = Story::begin().await;
+    let ours = ["yardmaster.dev/release", "yardmaster.dev/archive"];
+    for (name, finalizers) in [("deleted", json!(ours)), ("kept", json!([ours[0], "example.com/other", ours[1]]))] {
+        story.releases.apply(name, json!({"metadata": {"finalizers": finalizers}, "spec": {"calendar": "shop"}})).await;
+    }
+    story.releases.delete("deleted").await;
+
+    run(against(story.hub_cluster(), &story.folder, &path("remove-finalizers")).await.arg("--releases")).await;
+
+    assert_eq!(story.releases.get("deleted").await, Value::Null);
+    assert_eq!(story.releases.get("kept").await["metadata"]["finalizers"], json!(["example.com/other"]));
 }

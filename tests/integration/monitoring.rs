@@ -166,7 +166,13 @@ async fn argo_cd_sees_the_health_of_the_rarer_statuses() {
     let ready = |status, reason| json!({"type": "Ready", "status": status, "reason": reason, "message": "why"});
     let with = |conditions: &[Value]| json!({"observedGeneration": 2, "conditions": conditions});
     let (good, duplicate) = (ready("True", "Fine"), json!({"type": "Duplicate", "status": "True", "message": "twin"}));
+    let waiting = |reason| json!({"waiting": {"reason": reason}, "conditions": [ready("Unknown", reason)]});
     let cases = [
+        ("ReleaseEvent", false, waiting("Sealing"), "Progressing: why"),
+        ("ReleaseEvent", false, waiting("Deleting"), "Progressing: why"),
+        ("ReleaseEvent", false, waiting("RevisionNotFound"), "Degraded: why"),
+        ("ReleaseEvent", false, waiting("AdmissionPolicyMissing"), "Degraded: why"),
+        ("ReleaseGroup", false, waiting("NoAuthor"), "Degraded: "),
         ("ReleaseEvent", false, json!({"observedGeneration": 1, "conditions": [good]}), "Progressing: waiting for"),
         ("ReleaseEvent", true, with(&[ready("True", "Completed")]), "Healthy: why"),
         ("ReleaseCalendar", true, with(&[ready("True", "Valid")]), "Suspended: spec.paused"),

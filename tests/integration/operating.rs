@@ -34,6 +34,7 @@ async fn a_release_is_approved_fails_is_retried_and_is_rolled_back() {
     story.say("-n default release describe checkout").await.is(1, &["no ReleaseEvent checkout in namespace default"]);
     story.say("release describe checkout").await.is(0, &[&name]);
     story.say("release cancel checkout").await.is(1, &[&format!("did you mean {name}?")]);
+    say("describe").await.is(0, &[&format!("Digest: {}", text(&digest)), "Creator: admin", "Revision: revision-"]);
     say("describe")
         .await
         .is(0, &["build eu Completed", "deploy us Waiting Approval", "Next: yardmaster release approve", "\\u{1b}"]);
@@ -41,7 +42,7 @@ async fn a_release_is_approved_fails_is_retried_and_is_rolled_back() {
     say("approve --digest 00").await.is(7, &["has changed"]);
     say("retry").await.is(7, &["the hub refuses to retry"]);
     let mut watch = Running::start(&mut story.command(&format!("release watch {name}")));
-    watch.until_line("needs an Approve").await;
+    watch.until_line("needs 1 approval").await;
     say(&format!("approve --digest {} --reason CHG-1", text(&digest)))
         .await
         .is(0, &["Approve of stage deploy by admin"]);
@@ -197,7 +198,144 @@ async fn approve_shows_where_the_next_run_goes_and_whose_params_it_gets() {
     story.approve("alone").await;
     story.until_finished("alone").await;
     story.calendar_with(json!({"pipelines": stages, "params": params(&[("_cluster", "us")])})).await;
-    story.say("release retry alone").await.is(0, &[]);
+    story.releases.until("alone", "knows of it", |it| it["status"]["calendarChanged"].is_object()).await;
+    story.say("release retry alone").await.is(0, &["calendar shop has changed since", "alone --latest-calendar"]);
     story.until_gated("alone").await;
+    story.say("release approve alone").await.is(1, &["On: the hub's default worker"]);
+    story.say("release amend alone --latest-calendar --yes").await.is(0, &[]);
     story.say("release approve alone").await.is(1, &["On: us"]);
+}
+
+#[tokio::test]
+async fn a_sealed_release_is_shown_as_it_will_run_and_changes_only_as_amend_has_shown() {
+    let story = Story::begin().await;
+    let hub = story.start_hub().await;
+    let calendar = |last: &str, worker| {
+        let gate = |name| json!({"name": name, "approval": "Required"});
+        let stages = json!([{"name": "build"}, gate("deploy"), {"name": last}, gate("announce")]);
+        json!({"pipelines": stages, "params": params(&[("_cluster_deploy", worker)])})
+    };
+    story.calendar_with(calendar("verify", "eu")).await;
+    let first = "cart --id 1 -p version=1 -p debug=yes --author ann";
+    let name = create(&story, first).await;
+    let say = async |verb: &str| story.say(&format!("release {verb} {name}")).await;
+    story.until_gated(&name).await;
+    say("amend --latest-calendar -p version=1").await.is(0, &["Nothing would change"]);
+
+    story.calendar_with(calendar("smoke", "us")).await;
+    let shown = say("approve").await.is(1, &["On: eu", "ALSO COVERS ON RUNS\nverify", "_cluster_deploy eu calendar"]);
+    assert!(!shown.errors.contains("announce"), "{shown:?}");
+    say("amend --latest-calendar").await.is(1, &["_cluster_deploy\n - eu\n + us", "pass --yes"]);
+    say("describe").await.is(0, &["deploy eu Waiting", "verify Not started", "Authors: ann", "--latest-calendar"]);
+    say("watch --until smoke").await.is(1, &["no stage is called smoke"]);
+    let mistakes = [
+        ("", 2, "--latest-calendar"),
+        (" --unset debgu", 1, "did you mean debug?"),
+        (" --unset debug -p debug=no", 1, "both set and unset"),
+        (" -p verison=2", 1, "param verison is new; did you mean version?"),
+    ];
+    for (arguments, code, message) in mistakes {
+        say(&format!("amend{arguments}")).await.is(code, &[message]);
+    }
+    assert_eq!(story.actions.list().await.len(), 0);
+
+    say("approve --yes").await.is(0, &[]);
+    say("watch --until verify").await.is(0, &[]);
+    story.calendar_with(calendar("verify", "us")).await;
+    let amend = "amend -p version=2 --unset debug --latest-calendar --yes --reason CHG-2";
+    say(amend).await.is(0, &["param version\n - 1\n + 2", "This voids its approvals: of stage deploy by admin"]);
+    say(amend).await.is(0, &["Nothing would change"]);
+    let described =
+        say("describe").await.is(0, &["version 2 release", "Amended by admin", "deploy admin void:", "CHG-2"]);
+    assert!(!described.out.contains("Changed:") && !described.out.contains("yes release"), "{described:?}");
+    for again in [first, "cart --id 1 -p version=2"] {
+        assert_eq!(create(&story, again).await, name);
+    }
+
+    hub.kill().await;
+    story.calendars.merge("shop", json!({"spec": {"params": params(&[("_cluster_announce", "us")])}})).await;
+    for verb in ["approve --yes", "amend --latest-calendar --yes"] {
+        say(&format!("{verb} --timeout 1s")).await.is(7, &["yet to see the last edit of calendar shop"]);
+    }
+    assert!(!say("describe").await.is(0, &[]).out.contains("_cluster_announce"));
+}
+
+#[tokio::test]
+async fn create_refuses_what_will_not_run_and_waiting_ends_when_an_edit_is_needed() {
+    let story = Story::begin().await;
+    let _hub = story.start_hub().await;
+    let locked = json!([{"name": "region", "value": "eu", "locked": true}]);
+    story.calendar_with(json!({"pipelines": [{"name": "build"}, {"name": "deploy"}], "params": locked})).await;
+    for (name, param) in [("build", "version"), ("deploy", "ticket")] {
+        story.set_template(name, &stage(name, &format!("params: [{{name: it, value: {{{{ .{param} }}}}}}]"))).await;
+    }
+    let mistakes = [
+        ("-p verison=1", "did you mean version for verison?"),
+        ("-p version=1 -p _cluster_depoly=us", "did you mean _cluster_deploy?"),
+        ("-p version=1 --after search:biuld", "did you mean build?"),
+        ("-p version=1 -p region=us", "locks param region"),
+        ("--dry-run", "param `version` is missing"),
+    ];
+    for (arguments, message) in mistakes {
+        story.say(&format!("release create cart {arguments}")).await.is(1, &["not created", message]);
+    }
+    assert_eq!(story.releases.list().await.len(), 0);
+
+    let once = "release create cart --id 1 -p version=1 --wait";
+    let stalled = story.say(&format!("{once} -o json")).await.is(8, &["`ticket` is missing", "release amend"]).json();
+    let name = text(&stalled["metadata"]["name"]);
+    story.say("release watch cart").await.is(8, &[]);
+    story.say("release watch cart --until build").await.is(0, &[]);
+    story.say(&format!("release amend {name} -p ticket=7 --yes")).await.is(0, &[]);
+    story.say(once).await.is(0, &["exists", "the release completed"]);
+    story.say(&format!("release amend {name} --latest-calendar")).await.is(7, &["can no longer be amended"]);
+}
+
+#[tokio::test]
+async fn a_release_names_its_creator_and_authors_and_others_approve_or_reject_it() {
+    let story = Story::begin().await;
+    let _hub = story.start_hub().await;
+    let policy = json!({"count": 2, "allowAuthor": true});
+    story
+        .calendar_with(json!({"pipelines": [{"name": "deploy", "approval": "Required", "approvalPolicy": policy}]}))
+        .await;
+    let robot = robot(&story).await;
+    let by_robot = async |arguments: &str| {
+        let mut command = story.command(&format!("release create cart -n {} {arguments}", story.team));
+        Said::by(command.arg("--kubeconfig").arg(&robot)).await
+    };
+    by_robot("--id 1").await.is(1, &["not created", "--author"]);
+    let manifest = by_robot("--author ann --dry-run -o json").await.is(0, &["only its authors"]).json();
+    let (account, spec) = (format!("system:serviceaccount:{}:ci", story.team), &manifest["items"][0]["spec"]);
+    assert_eq!((&spec["requestedBy"], &spec["authors"]), (&Value::Null, &json!(["ann", account])));
+    let created = by_robot("--id 1 --author ann --author ann -o json").await.is(0, &[]).json();
+    assert_eq!((&created["spec"]["requestedBy"], &created["spec"]["authors"]), (&json!(account), &json!(["ann"])));
+    let name = create(&story, "cart --id 1").await;
+    assert_eq!(name, created["metadata"]["name"]);
+    let say = async |verb: &str| story.say(&format!("release {verb} {name}")).await;
+
+    story.until_gated(&name).await;
+    say("approve --yes").await.is(0, &["Authors: ann", "needs 2 approvals, has 0"]);
+    say("approve --yes").await.is(7, &["Approved by: admin"]);
+    say("reject").await.is(2, &["--reason"]);
+    say("reject --reason too-risky").await.is(0, &["Reject of stage deploy by admin"]);
+    say("watch").await.is(4, &["too-risky"]);
+    say("describe").await.is(0, &["Cancelled Rejected:", &format!("Creator: {account}")]);
+    say("logs").await.is(1, &["had no run", "Rejected"]);
+    assert_eq!(story.timeline().len(), 0);
+}
+
+/// The kubeconfig of a ServiceAccount that has the role `release`, and so may read no templates.
+async fn robot(story: &Story) -> std::path::PathBuf {
+    let (hub, team) = (story.hub_cluster(), &story.team);
+    Objects::new(hub, "v1", team, "ServiceAccount").apply("ci", json!({})).await;
+    let binding = json!({
+        "subjects": [{"kind": "ServiceAccount", "name": "ci", "namespace": team}],
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "yardmaster-release"},
+    });
+    Objects::new(hub, "rbac.authorization.k8s.io/v1", team, "RoleBinding").apply("ci", binding).await;
+    deploy::until_may(hub, &format!("{team}:ci"), team, "create releaseevents.yardmaster.dev").await;
+    let file = story.folder.path().join("robot");
+    std::fs::write(&file, story.relay.kubeconfig(&token_for(hub, team, "ci").await)).unwrap();
+    file
 }

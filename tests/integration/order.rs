@@ -208,7 +208,7 @@ async fn a_cycle_through_a_turn_and_run_after_is_reported_on_each_release_and_en
     hub.kill().await;
     story.release_with("first", &[], json!({"releaseName": "cart", "runAfter": [{"name": "db"}]})).await;
     cart(&story, "second", &[]).await;
-    story.releases.merge("second", json!({"spec": {"time": "2999-01-01T00:00:00Z"}})).await;
+    story.releases.merge("second", json!({"spec": {"time": "2999-01-01T00:00:00Z", "authors": [story.user]}})).await;
     story.release_with("db", &[], json!({"runAfter": [{"name": "cart"}]})).await;
     let _hub = story.start_hub().await;
 

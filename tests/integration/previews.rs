@@ -100,7 +100,15 @@ async fn a_mistake_is_named_with_its_file_line_and_field() {
         ("{{ .image }}", "{{ .image", "shop.yaml:19: ConfigMap stages: data.deploy:"),
         ("{{ .image }}", "{{ .imgae }}", "shop.yaml:19: ConfigMap stages: data.deploy: for release cart-1:"),
         ("kind: ReleaseEvent", "kind: ReleaseEvnet", "did you mean ReleaseEvent?"),
-        ("{name: version, value: \"", "{name: _cluster_depoly, value: \"", "no stage for _cluster_depoly"),
+        ("{name: version, value: \"", "{name: _cluster_depoly, value: \"", "did you mean _cluster_deploy?"),
+        (
+            "value: eu}",
+            "value: eu}, {name: _cluster_biuld, value: us}",
+            "shop.yaml:10: ReleaseCalendar shop: spec.params",
+        ),
+        ("value: eu}", "value: eu}, {name: _placement_biuld, value: us}", "did you mean _placement_build?"),
+        ("approval: Required", "approvalPolicy: {count: 2}", "approvalPolicy is for gated stages"),
+        ("Required", "Required, approvalPolicy: {count: 0}", "approvalPolicy.count: it must be at least 1"),
         ("hours: [{", "hours: {[", "shop.yaml:8:"),
         ("\"1.10\"", "123e456", "put it in quotes"),
         ("yardmaster.dev", "yardmaster.io", "shop.yaml:1: ReleaseCalendar shop: apiVersion: it must be"),
@@ -120,6 +128,18 @@ async fn a_mistake_is_named_with_its_file_line_and_field() {
     assert_eq!((&problem["line"], &problem["field"]), (&json!(7), &json!("spec.weekdays[0]")));
     let freeze = "---\napiVersion: yardmaster.dev/v1alpha1\nkind: ReleaseFreeze\nmetadata: {name: stop}\nspec: {}\n";
     plan(format!("{SHOP}{freeze}"), USUAL).await.is(0, &["It goes no further"]);
+}
+
+#[tokio::test]
+async fn a_gate_with_a_policy_is_passed_unless_the_release_names_no_person() {
+    let shop = SHOP.replace("Required", "Required, approvalPolicy: {count: 3, timeout: 1h}");
+    let with = |fields: &str| shop.replace("  calendar: shop\n", &format!("  calendar: shop\n  {fields}\n"));
+    let passed = ["deploy Tue 2027-05-11 09:00:00 CEST eu", "it needs 3 approvals"];
+    plan(&shop, USUAL).await.is(0, &passed).is(0, &["one is assumed for: cart-1"]);
+    let robot = "requestedBy: system:serviceaccount:default:ci";
+    let said = plan(with(&format!("{robot}\n  authors: [ann]")), USUAL).await.is(0, &passed);
+    assert!(!said.errors.contains("approvalPolicy"), "{said:?}");
+    plan(with(robot), USUAL).await.is(1, &["ReleaseEvent cart-: spec.authors:"]);
 }
 
 #[tokio::test]

@@ -154,7 +154,7 @@ async fn a_snapshot_of_format_1_is_refused_whole_if_damaged_and_else_restored_ev
         ("rm 000002.jsonl.gz", "is missing"),
         ("truncate -s 300 manifest.json", "is damaged"),
         ("sed -i.old s/yardmaster-system/elsewhere/ manifest.json", "does not match its checksum"),
-        (r#"sed -i.old 's/"format":1/"format":2/' manifest.json"#, "use a newer yardmaster"),
+        (r#"sed -i.old 's/"format":1/"format":99/' manifest.json"#, "use a newer yardmaster"),
     ];
     for (damage, message) in damages {
         let script = format!(r#"rm -rf "$2"; cp -R "$1" "$2"; cd "$2"/*/snapshots/*; {damage}"#);

@@ -11,7 +11,7 @@ fn schedules(story: &Story) -> Objects {
 }
 
 async fn schedule(story: &Story, expression: &str, values: &[(&str, &str)], mut spec: Value) {
-    spec["schedule"] = json!(expression);
+    (spec["schedule"], spec["authors"]) = (json!(expression), json!([story.user]));
     spec["eventTemplate"] =
         json!({"metadata": {"labels": {"tier": "night"}}, "spec": {"calendar": "shop", "params": params(values)}});
     schedules(story).apply("nightly", json!({"spec": spec})).await;
@@ -55,6 +55,8 @@ async fn after_three_hours_down_a_minutely_schedule_fires_once() {
         (&release["status"]["releaseName"], &release["metadata"]["labels"]["tier"]),
         (&json!("nightly"), &json!("night"))
     );
+    assert_eq!(release["spec"]["requestedBy"], format!("system:serviceaccount:{}:yardmaster", story.system));
+    assert_eq!(release["spec"]["authors"], json!([story.user]));
     // A further minute may have begun meanwhile, but none from before is made up for.
     let slots: Vec<Timestamp> =
         story.releases.list().await.iter().map(|it| text(&it["spec"]["time"]).parse().unwrap()).collect();

@@ -81,7 +81,7 @@ groups:
       - alert: YardmasterReleaseStalled
         expr: >-
           sum by (namespace, calendar, reason) (
-            yardmaster_releases_waiting{reason=~"Cycle|(Calendar|Template|Cluster|Namespace|Group|Policy)NotFound|Unschedulable|Webhook|NamespaceNotAllowed|Invalid.+|NeverOpens|TemplateError|NoCluster|ResultTooLarge|TooManyRuns|RunConflict|Followers|AwaitingTekton|Held"}
+            yardmaster_releases_waiting{reason=~"Cycle|(Calendar|Template|Cluster|Namespace|Group|Policy|Revision)NotFound|Unschedulable|Webhook|NamespaceNotAllowed|Invalid.+|NeverOpens|TemplateError|NoCluster|ResultTooLarge|TooManyRuns|RunConflict|Followers|AwaitingTekton|Held|Sealing|NoAuthor|AdmissionPolicyMissing"}
           ) > 0
         for: 15m
         labels: {severity: warning}

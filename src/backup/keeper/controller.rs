@@ -3,23 +3,31 @@
 mod news;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::bucket::{self, Findings, Stage};
 use super::jobs::{self, Bucket, Outcome, Task};
+use super::revisions::RevisionUse;
 use super::world::{World, archive_of};
 use super::{Chore, Input, Job, Subject, Target, history};
+use crate::api::labels::ARCHIVE_FINALIZER;
 use crate::api::{BackupBucket, PipelineRunReport};
 use crate::backup::archive::Record;
 use crate::release::calendar_of;
 use crate::runtime::agenda::Agenda;
+use crate::runtime::backoff;
 use crate::runtime::config::Config;
 use crate::runtime::controller::Controller;
 use crate::runtime::object::{Key, Object, Version};
 
 /// Releases that are archived to one bucket at once, or deleted without one.
 const LANES: usize = 4;
+
+/// How long a finalizer waits for a report or a revision that the record lacks. A report takes a second or two, but
+/// none comes in a namespace that is terminating or out of quota.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Keeper {
@@ -33,6 +41,9 @@ pub struct Keeper {
     archived: BTreeMap<Key, Stamp>,
     /// By bucket, or under the empty name: the releases that wait for it to work, or for a lane.
     queues: BTreeMap<String, BTreeSet<Key>>,
+    /// The releases whose records lack something, and until when they wait for it.
+    incomplete: BTreeMap<Key, Timestamp>,
+    revision_use: RevisionUse,
     under_way: BTreeMap<Subject, Errand>,
 }
 
@@ -61,9 +72,7 @@ impl Controller for Keeper {
             Input::Buckets(change) => {
                 jobs.extend(world.buckets.apply(change).into_iter().map(|delta| self.bucket_changed(delta)))
             }
-            Input::Secrets(change) => {
-                world.secrets.apply(change).iter().for_each(|delta| self.secret_changed(&delta.key.name))
-            }
+            Input::Secrets(change) => world.secrets.apply(change).iter().for_each(|delta| self.secret_changed(delta)),
             Input::BackupSchedules(change) => {
                 jobs.extend(world.backup_schedules.apply(change).into_iter().map(|delta| self.schedule_changed(delta)));
             }
@@ -83,6 +92,7 @@ impl Controller for Keeper {
             }
             Input::Groups(change) => {
                 for delta in world.groups.apply(change) {
+                    self.follow_revisions(&delta);
                     delta.sides().for_each(|group| self.look_soon(delta.key.sibling(&group.spec.calendar), now));
                 }
             }
@@ -105,6 +115,12 @@ impl Controller for Keeper {
                     let releases = delta.sides().filter_map(run).flat_map(|run| world.releases_of_run.get(&run));
                     releases.for_each(|release| self.agenda.touch(Subject::Release(release.clone())));
                 }
+            }
+            Input::Revisions(change) => {
+                world.revisions.apply(change).iter().for_each(|delta| self.revision_changed(&delta.key.name))
+            }
+            Input::Deployments(change) => {
+                world.deployments.apply(change).iter().for_each(|delta| self.follow_revisions(delta))
             }
             Input::Done(subject, result) => jobs.extend(self.ended(subject, result, now)),
         }
@@ -131,7 +147,13 @@ impl Controller for Keeper {
             }
             Subject::Schedule(name) => self.plan_schedule(name, now),
             Subject::Calendar(key) => (None, self.plan_calendar(key, now)),
-            Subject::Release(key) => (self.plan_release(key), None),
+            Subject::Release(key) => {
+                (self.plan_release(key, now), self.incomplete.get(key).copied().filter(|deadline| *deadline > now))
+            }
+            Subject::Revisions => {
+                let (unused, wake_at) = self.revision_use.plan(&self.world, now);
+                ((!unused.is_empty()).then_some(Chore::Sweep(unused)), wake_at)
+            }
         };
         wake_at.into_iter().for_each(|time| self.agenda.touch_at(subject.clone(), time));
         match &chore {
@@ -159,7 +181,8 @@ impl Keeper {
         let (home, default_bucket) =
             (config.namespace.0.clone(), config.backup.default_bucket.clone().map(|name| name.0));
         let shard = config.shard.clone().map(|key| key.0);
-        Self { world: World { home, default_bucket, shard, ..World::default() }, ..Self::default() }
+        let revision_use = RevisionUse::new(config.backup.revision_grace_period);
+        Self { world: World { home, default_bucket, shard, ..World::default() }, revision_use, ..Self::default() }
     }
 
     fn plan_bucket(&mut self, name: &String, now: Timestamp) -> (Option<Chore>, Option<Timestamp>) {
@@ -211,26 +234,27 @@ impl Keeper {
         wake_at
     }
 
-    fn plan_release(&mut self, key: &Key) -> Option<Chore> {
+    fn plan_release(&mut self, key: &Key, now: Timestamp) -> Option<Chore> {
         self.queues.retain(|_, queue| !(queue.remove(key) && queue.is_empty()));
-        let world = &self.world;
-        let release = world.releases.get(key).filter(|release| release.is_settled())?;
-        let calendar = world.calendars.get(&calendar_of(release)).filter(|it| world.serves(archive_of(it)))?;
-        let (calendar, bucket) = (calendar.key(), archive_of(calendar));
-        let is_due = self.due.get(&calendar).and_then(|due| due.get(key)) == Some(&release.version())
-            && world.actions_on(release).all(|action| action.status.is_some());
-        let target = bucket.and_then(|bucket| self.target(bucket));
+        let (world, deadline) = (&self.world, self.incomplete.remove(key));
+        let release = world.releases.get(key).filter(|it| it.is_settled() && !it.ledger().is_from_a_later_version())?;
+        let bucket = Some(world.archive_for(release)).filter(|bucket| world.serves(*bucket))?;
+        let is_decided = world.actions_on(release).all(|action| action.status.is_some());
+        let version = self.due.get(&calendar_of(release)).and_then(|due| due.get(key));
+        let is_due = is_decided && version == Some(&release.version());
         let record = (is_due || bucket.is_some()).then(|| world.record(release))?;
-        // Reports trail their release.
-        let mut claimed = release.ledger().pipeline_runs.iter().filter_map(|record| record.claimed_uid());
-        let has_ended = |uid: &String| {
-            world
-                .report_of(&key.sibling(uid))
-                .and_then(|report| report.status.as_ref())
-                .is_some_and(|it| it.phase.has_ended())
-        };
-        let may_go = is_due && (bucket.is_none() || claimed.all(has_ended));
-        if !may_go && target.as_ref().is_some_and(|target| self.archived.get(key) == Some(&stamp(target, &record))) {
+        let (target, is_owed) =
+            (bucket.and_then(|bucket| self.target(bucket)), release.has_finalizer(ARCHIVE_FINALIZER));
+
+        let has_reports = bucket.is_none() || world.has_final_reports(release);
+        let is_whole = bucket.is_none() || has_reports && world.revisions_of(release).all(|found| found.is_some());
+        let deadline = (!is_whole && (is_owed || is_due)).then(|| deadline.unwrap_or(backoff::after(now, PATIENCE)));
+        self.incomplete.extend(deadline.map(|deadline| (key.clone(), deadline)));
+        let is_final = is_decided && deadline.is_none_or(|deadline| deadline <= now);
+        let (may_let_go, may_go) = (is_final && is_owed, is_final && is_due && has_reports && !is_owed);
+
+        let is_archived = |target: &Target| self.archived.get(key) == Some(&stamp(target, &record));
+        if !may_let_go && !may_go && target.as_ref().is_some_and(is_archived) {
             return None;
         }
         let lane = bucket.cloned().unwrap_or_default();
@@ -238,7 +262,11 @@ impl Keeper {
             self.queues.entry(lane).or_default().insert(key.clone());
             return None;
         }
-        if may_go { Some(Chore::Retire(target, record)) } else { Some(Chore::Archive(target?, record)) }
+        Some(match (may_go, may_let_go) {
+            (true, _) => Chore::Retire(target, record),
+            (_, true) => Chore::LetGo(target?, record),
+            _ => Chore::Archive(target?, record),
+        })
     }
 
     fn target(&self, bucket: &str) -> Option<Target> {
@@ -274,6 +302,7 @@ impl Errand {
                 (Some(target), Purpose::Job { task: *task, slot: *slot, began: now })
             }
             Chore::Archive(target, record) => (Some(target), Purpose::Archive(stamp(target, record))),
+            Chore::LetGo(target, _) => (Some(target), Purpose::Write),
             Chore::Retire(target, _) => (target.as_ref(), Purpose::Write),
             _ => (None, Purpose::Write),
         };
@@ -281,7 +310,8 @@ impl Errand {
     }
 }
 
-fn stamp(target: &Target, Record { release, reports, actions, .. }: &Record) -> Stamp {
+fn stamp(target: &Target, Record { release, reports, actions, revisions, .. }: &Record) -> Stamp {
     let versions = reports.iter().map(|report| report.version()).chain(actions.iter().map(|action| action.version()));
+    let versions = versions.chain(revisions.iter().map(|revision| revision.version()));
     (target.access.provider.place(), versions.chain([release.version()]).collect())
 }

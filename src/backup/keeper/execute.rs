@@ -12,8 +12,10 @@ use serde_json::json;
 use tracing::{debug, info, warn};
 
 use super::jobs::{Task, Work};
+use super::sweep::sweep;
 use super::{Chore, Done, Input, Job, Keeper, Subject, Target};
-use crate::api::{BackupBucket, BackupSchedule, StorageFault};
+use crate::api::labels::ARCHIVE_FINALIZER;
+use crate::api::{BackupBucket, BackupSchedule, ReleaseEvent, StorageFault};
 use crate::backup::archive::Record;
 use crate::backup::snapshot::{self, Backup};
 use crate::backup::{Access, Error, Store, StoreError};
@@ -96,6 +98,8 @@ impl Shared {
                 self.run(&self.open(&target).await?, schedule, work).await.map(Done::Verdict)
             }
             Chore::Archive(target, record) => self.archive(&target, &record).await.map(|()| Done::Nothing),
+            Chore::LetGo(target, record) => self.let_go(&target, &record).await.map(|()| Done::Nothing),
+            Chore::Sweep(unused) => sweep(client, unused).await.map(|()| Done::Nothing),
             Chore::Retire(target, record) => self.retire(target.as_ref(), &record).await.map(|()| Done::Nothing),
         }
     }
@@ -147,6 +151,17 @@ impl Shared {
         let was_written = record.store(&self.open(target).await?, &self.hub).await?;
         self.metrics.upkeep.history.with_label_values(&["archive"]).inc_by(was_written.into());
         Ok(())
+    }
+
+    async fn let_go(&self, target: &Target, record: &Record) -> Result<(), Error> {
+        self.archive(target, record).await?;
+        let release = &*record.release;
+        let others: Vec<_> = release.finalizers().iter().filter(|name| *name != ARCHIVE_FINALIZER).collect();
+        let patch = json!({"metadata": {"resourceVersion": release.resource_version(), "finalizers": others}});
+        match self.client.beside(release).merge_patch::<ReleaseEvent>(&release.name_any(), patch).await {
+            Err(error) if error.missing().is_none() => Err(Error::Cluster("remove a finalizer".to_owned(), error)),
+            _ => Ok(()),
+        }
     }
 
     /// The release goes before its actions: one that a GitOps tool put back would otherwise be applied

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::world::World;
+use crate::api::labels::RELEASE_FINALIZER;
 use crate::api::{Phase, ReleaseCalendar, ReleaseEvent};
 use crate::calendar::Offset;
 use crate::release::overview::finished_at;
@@ -35,7 +36,13 @@ pub fn due<'a>(world: &'a World, calendar: &ReleaseCalendar, now: Timestamp) -> 
     if history.keep.is_none() && history.ttl.is_none() && !world.scheduled.contains(&key) {
         return (Vec::new(), None);
     }
-    let all: Vec<_> = world.releases_of_calendar.get(&key).filter_map(|key| world.releases.get(key)).collect();
+    let mut all: Vec<_> = world.releases_of_calendar.get(&key).filter_map(|key| world.releases.get(key)).collect();
+    // There is no telling which of the others it needs.
+    if all.iter().any(|release| release.ledger().is_from_a_later_version()) {
+        return (Vec::new(), None);
+    }
+    // One that is on its way out cannot stand in for those before it.
+    all.retain(|release| release.metadata.deletion_timestamp.is_none() || !release.is_settled());
     let mut finished: Vec<_> =
         all.iter().copied().filter_map(|release| Some((finished_at(release)?, release))).collect();
     finished.sort_by_key(|(time, release)| Reverse((*time, release.created(), sequence(release))));
@@ -54,7 +61,8 @@ pub fn due<'a>(world: &'a World, calendar: &ReleaseCalendar, now: Timestamp) -> 
             || history.keep.is_some_and(|keep| position >= keep)
             || expiry.is_some_and(|expiry| expiry <= now)
         {
-            due.extend((!needed.contains(release.run_key()) && !is_tracked(release)).then_some(release));
+            let stays = needed.contains(release.run_key()) || release.has_finalizer(RELEASE_FINALIZER);
+            due.extend((!stays && !is_tracked(release)).then_some(release));
         } else {
             alarms.extend(expiry);
         }
@@ -94,7 +102,9 @@ fn needed<'a>(world: &World, calendar: &ReleaseCalendar, all: &[Release<'a>]) ->
         release.group_name().is_some_and(|name| {
             let group = world.groups.get(&release.key().sibling(name));
             busy_groups.contains(name)
-                || group.is_some_and(|group| !group.phase().is_finished() || group.ledger().is_busy())
+                || group.is_some_and(|group| {
+                    !group.phase().is_finished() || group.ledger().is_busy() || group.ledger().is_from_a_later_version()
+                })
         })
     };
 

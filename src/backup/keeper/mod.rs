@@ -1,13 +1,15 @@
 //! The controller that keeps buckets working, history bounded and snapshots taken.
 //!
-//! [`bucket`], [`jobs`] and [`history`] decide, from a [`world`]; [`execute`] acts. It shares no task, client
-//! or lock with releases, so a bucket that hangs delays none.
+//! [`bucket`], [`jobs`], [`history`] and [`revisions`] decide, from a [`world`]; [`execute`] and [`sweep`] act. It
+//! shares no task, client or lock with releases, so a bucket that hangs delays none.
 
 mod bucket;
 mod controller;
 mod execute;
 mod history;
 mod jobs;
+mod revisions;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -20,11 +22,12 @@ use k8s_openapi::api::core::v1::Secret;
 pub use self::controller::Keeper;
 pub use self::execute::KeeperExecutor;
 use self::jobs::{Task, Work};
+use self::revisions::Unused;
 use super::archive::Record;
 use super::{Access, Error};
 use crate::api::{
-    BackupBucket, BackupBucketStatus, BackupSchedule, BackupScheduleStatus, PipelineRunReport, ReleaseAction,
-    ReleaseCalendar, ReleaseEvent, ReleaseGroup, ReleaseSchedule,
+    BackupBucket, BackupBucketStatus, BackupSchedule, BackupScheduleStatus, DeploymentRecord, PipelineRunReport,
+    ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseGroup, ReleaseRevision, ReleaseSchedule,
 };
 use crate::runtime::cache::Delta;
 use crate::runtime::object::Key;
@@ -40,6 +43,8 @@ pub enum Input {
     Groups(Change<ReleaseGroup>),
     Actions(Change<ReleaseAction>),
     Reports(Change<PipelineRunReport>),
+    Revisions(Change<ReleaseRevision>),
+    Deployments(Change<DeploymentRecord>),
     Done(Subject, Result<Done, Error>),
 }
 
@@ -52,6 +57,8 @@ pub enum Subject {
     /// Which of its releases are due to go.
     Calendar(Key),
     Release(Key),
+    /// Which of them are due to go.
+    Revisions,
 }
 
 /// A bucket, as it was when a job was decided on.
@@ -88,8 +95,12 @@ pub enum Chore {
         slot: Timestamp,
     },
     Archive(Target, Record),
+    /// Remove the archive's finalizer if the release is unchanged, and only once the target is seen to hold the record.
+    LetGo(Target, Record),
     /// Delete the release if it is unchanged, and only once the target, if any, is seen to hold the record.
     Retire(Option<Target>, Record),
+    /// Delete those of them that live lists show to be named by nothing.
+    Sweep(Vec<Unused>),
 }
 
 pub enum Done {

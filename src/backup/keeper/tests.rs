@@ -1,5 +1,7 @@
 //! What history keeps, and how work on one bucket is paced.
 
+mod sealed;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -49,7 +51,7 @@ fn keeper(mut calendar: Value, releases: &[Value], others: &[(&str, Value)]) -> 
     let mut keeper = Keeper::default();
     let inputs = [
         Input::Buckets(listed(&of("bucket"))),
-        Input::Secrets(listed(&[])),
+        Input::Secrets(listed(&of("secret"))),
         Input::BackupSchedules(listed(&of("backups"))),
         Input::ReleaseSchedules(listed(&of("schedule"))),
         Input::Calendars(listed(&[object("shop", calendar)])),
@@ -57,6 +59,8 @@ fn keeper(mut calendar: Value, releases: &[Value], others: &[(&str, Value)]) -> 
         Input::Groups(listed(&of("group"))),
         Input::Actions(listed(&of("action"))),
         Input::Reports(listed(&[])),
+        Input::Revisions(listed(&of("revision"))),
+        Input::Deployments(listed(&of("deployment"))),
     ];
     inputs.into_iter().for_each(|input| drop(keeper.observe(input, at(0))));
     keeper

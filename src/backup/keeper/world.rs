@@ -2,18 +2,28 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
+use super::revisions::NamesRevisions;
+use crate::api::labels::ARCHIVE_FINALIZER;
 use crate::api::{
-    BackupBucket, BackupSchedule, PipelineRunReport, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseGroup,
-    ReleaseSchedule,
+    BackupBucket, BackupSchedule, DeploymentRecord, PipelineRunReport, ReleaseAction, ReleaseCalendar, ReleaseEvent,
+    ReleaseGroup, ReleaseRevision, ReleaseSchedule,
 };
 use crate::backup::archive::Record;
 use crate::backup::{Access, Credentials, StoreError};
+use crate::release::calendar_of;
 use crate::runtime::cache::Cache;
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
+
+/// About how much of a record the actions that its release no longer lists may take. Anyone who may act can add to
+/// them without end, and a record that is too large to read back would fail the bucket for everyone.
+const UNLISTED_ACTION_BYTES: usize = 8 << 20;
+/// About what an action takes, less an Amend's params.
+const ACTION_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct World {
@@ -31,10 +41,14 @@ pub struct World {
     pub groups: Cache<ReleaseGroup>,
     pub actions: Cache<ReleaseAction>,
     pub reports: Cache<PipelineRunReport>,
+    pub revisions: Cache<ReleaseRevision>,
+    pub deployments: Cache<DeploymentRecord>,
     pub releases_of_calendar: Index<Key, Key>,
     /// By calendar, the releases that a schedule created.
     pub scheduled: Index<Key, Key>,
     pub calendars_of_bucket: Index<String, Key>,
+    /// By the bucket that their calendars last named, the releases that have the archive's finalizer.
+    pub owed_to_bucket: Index<String, Key>,
     pub actions_of_release: Index<Key, Key>,
     /// By namespace and the run's UID. A shared stage's run is every member's.
     pub reports_of_run: Index<Key, Key>,
@@ -53,6 +67,8 @@ impl World {
             self.groups.is_synced(),
             self.actions.is_synced(),
             self.reports.is_synced(),
+            self.revisions.is_synced(),
+            self.deployments.is_synced(),
         ];
         !caches.contains(&false)
     }
@@ -89,7 +105,15 @@ impl World {
     pub fn users_of(&self, bucket: &String) -> Vec<String> {
         let schedules = self.backup_schedules.objects().filter(|schedule| self.bucket_of(schedule) == Some(bucket));
         let calendars = self.calendars_of_bucket.get(bucket).map(|calendar| format!("ReleaseCalendar {calendar}"));
-        schedules.map(|schedule| format!("BackupSchedule {}", schedule.name_any())).chain(calendars).collect()
+        let owed = self.owed_to_bucket.get(bucket).filter_map(|key| self.releases.get(key));
+        let strays = owed.filter(|release| self.calendars.get(&calendar_of(release)).is_none());
+        let schedules = schedules.map(|schedule| format!("BackupSchedule {}", schedule.name_any()));
+        schedules.chain(calendars).chain(strays.map(|release| format!("ReleaseEvent {}", release.key()))).collect()
+    }
+
+    /// Its calendar's bucket or, if that calendar is gone, the one that it still owes a record.
+    pub fn archive_for<'a>(&'a self, release: &'a ReleaseEvent) -> Option<&'a String> {
+        self.calendars.get(&calendar_of(release)).map_or_else(|| owed_to(release), |calendar| archive_of(calendar))
     }
 
     pub fn actions_on(&self, release: &ReleaseEvent) -> impl Iterator<Item = &Arc<ReleaseAction>> {
@@ -100,12 +124,55 @@ impl World {
         self.reports_of_run.get(run).find_map(|key| self.reports.get(key))
     }
 
-    /// An action on an earlier release of the same object name is not this one's.
     pub fn record(&self, release: &Arc<ReleaseEvent>) -> Record {
-        let actions = self.actions_on(release).filter(|action| release.ledger().action(action.first_uid()).is_some());
         let reports = runs_of(release).filter_map(|run| self.report_of(&run));
-        Record::new(release.clone(), reports.cloned().collect(), actions.cloned().collect())
+        let revisions = self.revisions_of(release).flatten().cloned().collect();
+        Record { revisions, ..Record::new(release.clone(), reports.cloned().collect(), self.own_actions(release)) }
     }
+
+    /// Reports trail their release.
+    pub fn has_final_reports(&self, release: &ReleaseEvent) -> bool {
+        let mut claimed = release.ledger().pipeline_runs.iter().filter_map(|record| record.claimed_uid());
+        claimed.all(|uid| {
+            let report = self.report_of(&release.key().sibling(uid));
+            report.and_then(|report| report.status.as_ref()).is_some_and(|status| status.phase.has_ended())
+        })
+    }
+
+    /// Each revision that it names, or `None` for one that is not there.
+    pub fn revisions_of(&self, release: &ReleaseEvent) -> impl Iterator<Item = Option<&Arc<ReleaseRevision>>> {
+        release.named_revisions().into_iter().flatten().map(|name| self.revisions.get(&Key::new(&self.home, name)))
+    }
+
+    /// Those that its status lists, and then the oldest of those that it has dropped.
+    fn own_actions(&self, release: &ReleaseEvent) -> Vec<Arc<ReleaseAction>> {
+        let (listed, mut unlisted): (Vec<_>, Vec<_>) =
+            self.actions_on(release).partition(|action| release.ledger().action(action.first_uid()).is_some());
+        unlisted.retain(|action| was_decided_for(action, release));
+        unlisted.sort_by_key(|action| decided_at(action));
+        let mut bytes = 0;
+        let that_fit = unlisted.into_iter().take_while(|action| {
+            let params = action.spec.params.iter().map(|param| param.name.len() + param.value.len());
+            bytes += ACTION_BYTES + params.chain(action.spec.unset.iter().map(String::len)).sum::<usize>();
+            bytes <= UNLISTED_ACTION_BYTES
+        });
+        listed.into_iter().chain(that_fit).cloned().collect()
+    }
+}
+
+/// And not for an earlier release of the same object name. A restore changes a release's UID.
+fn was_decided_for(action: &ReleaseAction, release: &ReleaseEvent) -> bool {
+    let is_its_uid = |uid: &String| release.metadata.uid.as_ref() == Some(uid) || release.ledger().restored.is_some();
+    decided_at(action).is_some_and(|time| Some(time) >= release.created())
+        && action.spec.release_uid.as_ref().is_none_or(is_its_uid)
+}
+
+fn decided_at(action: &ReleaseAction) -> Option<Timestamp> {
+    Some(action.status.as_ref()?.conditions.first()?.last_transition_time.0)
+}
+
+pub fn owed_to(release: &ReleaseEvent) -> Option<&String> {
+    release.status.as_ref()?.report_to.as_ref()?.bucket.as_ref().filter(|_| release.has_finalizer(ARCHIVE_FINALIZER))
 }
 
 pub fn secret_of(bucket: &BackupBucket) -> Option<&String> {

@@ -16,7 +16,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::revive::{Relations, revive};
+use super::revive::{Relations, is_being_deleted, revive};
 use super::{Identities, Kind, Manifest, Snapshot, text};
 use crate::api::{self, ReleaseEvent, ReleaseGroup, labels};
 use crate::backup::{Error, Store};
@@ -186,14 +186,19 @@ impl Restore<'_> {
         if kind.name == "PipelineRunReport" && relations.owners.is_empty() {
             return Ok(Tally::default());
         }
+        let is_to_be_deleted = is_being_deleted(&object);
         let revived = revive(&kind.name, object, &relations, &self.manifest.name, Timestamp::now());
-        let stored = match present {
+        let mut stored = match present {
             Some(present) => present,
             None => objects.create(&revived).await.map_err(Error::cluster(&step))?,
         };
         if let Some(status) = revived.get("status").filter(|_| kind.has_status) {
             let whole = DynamicObject { data: json!({"status": status}), ..Arc::unwrap_or_clone(stored) };
-            objects.replace_status_with(&whole).await.map_err(Error::cluster(step))?;
+            stored = objects.replace_status_with(&whole).await.map_err(Error::cluster(&step))?;
+        }
+        // Its finalizers keep it, for the hub to finish.
+        if is_to_be_deleted {
+            objects.delete(&*stored).await.map_err(Error::cluster(step))?;
         }
         Ok(Tally { restored: 1, present: 0 })
     }

@@ -35,6 +35,14 @@ pub fn revive(kind: &str, mut object: Value, relations: &Relations, snapshot: &s
     let is_held = match kind {
         "ReleaseEvent" => {
             revive_owner(&mut object, &old, now);
+            let finalizers = release_finalizers(&old);
+            if !finalizers.is_empty() {
+                set(&mut object, &["metadata", "finalizers"], json!(finalizers));
+            }
+            // The hub tells that by the lack of a status, and this gives it one.
+            if serde_json::from_value::<ReleaseEvent>(old.clone()).is_ok_and(|release| release.is_recreated()) {
+                fill(&mut object, "recreated", json!(true));
+            }
             // Its place in line, if the hub had yet to see it.
             fill(&mut object, "firstSeen", json!(text(&old, "/metadata/creationTimestamp")));
             fill(&mut object, "arrival", json!(text(&old, "/metadata/resourceVersion").parse::<i64>().ok()));
@@ -70,6 +78,17 @@ pub fn revive(kind: &str, mut object: Value, relations: &Relations, snapshot: &s
         set(&mut object, &["metadata", "labels", labels::HELD], json!(snapshot));
     }
     object
+}
+
+/// Whether it is a release that was deleted, and that the hub had yet to finish.
+pub fn is_being_deleted(object: &Value) -> bool {
+    object.pointer("/metadata/deletionTimestamp").is_some() && !release_finalizers(object).is_empty()
+}
+
+/// Other controllers' finalizers are left out, since the new cluster may not have those controllers.
+fn release_finalizers(object: &Value) -> Vec<&str> {
+    let all = object.pointer("/metadata/finalizers").and_then(Value::as_array).into_iter().flatten();
+    all.filter_map(Value::as_str).filter(|name| labels::RELEASE_FINALIZERS.contains(name)).collect()
 }
 
 /// Its runs are named after its first UID, even if the hub had yet to store that.

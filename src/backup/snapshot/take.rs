@@ -20,6 +20,8 @@ use crate::runtime::object::Key;
 /// Each kind is one consistent list, and no two are of the same moment. In this order, whatever an
 /// action's answer or a member's record says is also in the ledger that it was copied from.
 const FIRST: [&str; 3] = ["ReleaseAction", "ReleaseEvent", "ReleaseGroup"];
+/// A revision is stored before anything names it, and outlasts that by the grace period.
+const LAST: &str = "ReleaseRevision";
 
 pub struct Backup<'a> {
     pub client: &'a Client,
@@ -69,7 +71,8 @@ impl Backup<'_> {
         needs.add("ConfigMap", Key::new(self.home, follower::REGISTER), true);
 
         let mut kinds = Kind::ours();
-        kinds.sort_by_key(|kind| FIRST.iter().position(|first| *first == kind.name).unwrap_or(FIRST.len()));
+        let position = |kind: &Kind| FIRST.iter().position(|first| *first == kind.name).unwrap_or(FIRST.len());
+        kinds.sort_by_key(|kind| (position(kind), kind.name == LAST));
         for kind in kinds {
             let mut pages = kind.objects(self.client, "").pages::<Box<RawValue>>(Selector::default());
             let failed = || Error::cluster(format!("list {}", kind.plural));
@@ -139,6 +142,9 @@ impl Needs {
                 self.add(if is_secret == "Secret" { "Secret" } else { "ConfigMap" }, key, is_own);
             }
             "WorkerCluster" | "BackupBucket" => self.add("Secret", reference("/spec/secretRef", home), true),
+            "ReleaseRevision" if object.pointer("/spec/calendar/secretTemplates").is_some() => {
+                self.add("Secret", Key::new(home, text(object, "/metadata/name")), true);
+            }
             "SchedulerWebhook" => self.add("Secret", Key::new(home, text(object, "/spec/tlsConfig/secretName")), true),
             _ => {}
         }
@@ -161,8 +167,10 @@ fn label<'a>(object: &'a Value, key: &str) -> &'a str {
 fn worth_keeping(mut object: Value) -> Option<Value> {
     let metadata = object.get_mut("metadata")?.as_object_mut()?;
     metadata.remove("managedFields");
-    // What waits only for a finalizer has been deleted, but a bucket or a Secret is in use until that goes.
+    // What waits only for a finalizer has been deleted. But until ours go, a bucket or a Secret is in use, and a
+    // release may have a run to follow or a rollback to make.
     let finalizers = metadata.get("finalizers").and_then(Value::as_array);
-    let is_in_use = finalizers.is_some_and(|all| all.iter().any(|finalizer| finalizer == labels::BUCKET_FINALIZER));
+    let is_ours = |name: &str| name == labels::BUCKET_FINALIZER || labels::RELEASE_FINALIZERS.contains(&name);
+    let is_in_use = finalizers.into_iter().flatten().filter_map(Value::as_str).any(is_ours);
     (is_in_use || !metadata.contains_key("deletionTimestamp")).then_some(object)
 }

@@ -159,6 +159,19 @@ fn a_release_that_the_hub_had_yet_to_see_keeps_its_runs_names_and_its_place() {
 }
 
 #[test]
+fn a_sealed_release_keeps_its_mark_and_our_finalizers_and_counts_as_recreated_only_if_it_had_no_status() {
+    for (status, recreated) in [(json!({"phase": "Running"}), Value::Null), (Value::Null, json!(true))] {
+        let mut release = stored(json!({"calendar": "c"}), status);
+        release["metadata"]["annotations"] = json!({labels::SEALED: "a"});
+        release["metadata"]["finalizers"] = json!(["x/y", labels::RELEASE_FINALIZER, labels::ARCHIVE_FINALIZER]);
+        let revived = revive("ReleaseEvent", release, &Relations::default(), "s", at(2));
+        assert_eq!(revived["metadata"]["annotations"][labels::SEALED], "a");
+        assert_eq!(revived["metadata"]["finalizers"], json!(labels::RELEASE_FINALIZERS));
+        assert_eq!(revived["status"]["recreated"], recreated);
+    }
+}
+
+#[test]
 fn an_unanswered_action_gets_the_answer_that_its_release_has_or_is_refused() {
     for (uid, phase) in [("old", "Applied"), ("another", "Refused")] {
         let record = json!({"name": "a", "uid": uid, "action": "Cancel", "by": "ann", "time": at(1)});

@@ -22,9 +22,14 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// An owner that is being deleted has none: its reports are on their way out.
+    /// A deleted owner has none once the hub has let go of it: its reports are on their way out. The reports of one
+    /// that a later version wrote stay as they are.
     pub fn all_of(owner: &Owner) -> impl Iterator<Item = (RunKey, Self)> {
-        let positions = (0..owner.ledger().pipeline_runs.len()).filter(|_| owner.meta().deletion_timestamp.is_none());
+        let is_kept =
+            owner.meta().finalizers.iter().flatten().any(|name| labels::RELEASE_FINALIZERS.contains(&&**name));
+        let has_claims =
+            (is_kept || owner.meta().deletion_timestamp.is_none()) && !owner.ledger().is_from_a_later_version();
+        let positions = (0..owner.ledger().pipeline_runs.len()).filter(move |_| has_claims);
         positions
             .map(|position| Self { owner: owner.clone(), position })
             .filter_map(|claim| Some((claim.run()?, claim)))

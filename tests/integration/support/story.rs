@@ -216,6 +216,10 @@ impl Story {
 
     pub async fn release_with(&self, name: &str, values: &[(&str, &str)], mut spec: Value) {
         (spec["calendar"], spec["params"]) = (json!("shop"), params(values));
+        // The admission policy makes whoever edits a release one of its authors.
+        if spec["authors"].is_null() && self.releases.get(name).await.is_object() {
+            spec["authors"] = json!([self.user]);
+        }
         self.releases.apply(name, json!({"spec": spec})).await;
     }
 

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::{Errand, Keeper, Purpose};
 use crate::api::{BackupBucket, BackupSchedule, ReleaseCalendar, ReleaseEvent};
 use crate::backup::Error;
 use crate::backup::keeper::jobs::Outcome;
-use crate::backup::keeper::world::{archive_of, runs_of, secret_of};
+use crate::backup::keeper::revisions::{NamesRevisions, is_of_a_revision};
+use crate::backup::keeper::world::{archive_of, owed_to, runs_of, secret_of};
 use crate::backup::keeper::{Done, Job, Subject, Target};
 use crate::release::calendar_of;
 use crate::runtime::backoff;
@@ -27,16 +29,34 @@ impl Keeper {
                 self.touch_releases_of(&calendar);
                 self.look_again(calendar);
             }
+            let owed = self.world.owed_to_bucket.get(&delta.key.name);
+            owed.for_each(|release| self.agenda.touch(Subject::Release(release.clone())));
         }
         delta.sides().filter_map(secret_of).for_each(|secret| self.agenda.touch(Subject::Secret(secret.clone())));
         self.touch_buckets_and_schedules();
         Job::MeasureBucket(delta)
     }
 
-    pub(super) fn secret_changed(&mut self, name: &String) {
+    pub(super) fn secret_changed(&mut self, delta: &Delta<Secret>) {
+        let name = &delta.key.name;
+        if delta.sides().any(is_of_a_revision) {
+            self.revision_changed(name);
+        }
         self.agenda.touch(Subject::Secret(name.clone()));
         let users = self.world.buckets.objects().filter(|bucket| secret_of(bucket) == Some(name));
         users.for_each(|bucket| self.agenda.touch(Subject::Bucket(bucket.name_any())));
+    }
+
+    pub(super) fn revision_changed(&mut self, name: &str) {
+        self.revision_use.note(name);
+        self.agenda.touch(Subject::Revisions);
+        self.incomplete.keys().for_each(|release| self.agenda.touch(Subject::Release(release.clone())));
+    }
+
+    pub(super) fn follow_revisions(&mut self, delta: &Delta<impl NamesRevisions>) {
+        if self.revision_use.follow(delta) {
+            self.agenda.touch(Subject::Revisions);
+        }
     }
 
     pub(super) fn schedule_changed(&mut self, delta: Delta<BackupSchedule>) -> Job {
@@ -55,6 +75,7 @@ impl Keeper {
     }
 
     pub(super) fn calendar_changed(&mut self, delta: &Delta<ReleaseCalendar>) {
+        self.follow_revisions(delta);
         self.world
             .calendars_of_bucket
             .follow(delta, |calendar| archive_of(calendar).cloned().zip(Some(calendar.key())));
@@ -73,7 +94,13 @@ impl Keeper {
     }
 
     pub(super) fn release_changed(&mut self, delta: &Delta<ReleaseEvent>, now: Timestamp) {
+        self.follow_revisions(delta);
         let world = &mut self.world;
+        world.owed_to_bucket.follow(delta, |release| owed_to(release).cloned().zip(Some(delta.key.clone())));
+        if delta.changes(|release| owed_to(release).cloned()) {
+            let strays = delta.sides().filter(|release| world.calendars.get(&calendar_of(release)).is_none());
+            strays.filter_map(owed_to).for_each(|bucket| self.agenda.touch(Subject::Bucket(bucket.clone())));
+        }
         world.releases_of_calendar.follow(delta, |release| [(calendar_of(release), delta.key.clone())]);
         world.scheduled.follow(delta, |release| release.schedule().map(|_| (calendar_of(release), release.key())));
         world.releases_of_run.follow(delta, |release| {

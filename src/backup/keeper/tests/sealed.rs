@@ -1,0 +1,154 @@
+//! Finalizers, revisions, and what a later version wrote.
+
+use super::*;
+use crate::api::FORMAT;
+use crate::api::labels::{ARCHIVE_FINALIZER, RELEASE_FINALIZER, REVISION};
+
+const HOUR: i64 = 3600;
+
+fn at_home(name: &str) -> Value {
+    json!({"metadata": {"name": name, "resourceVersion": "1", "labels": {REVISION: "true"}}, "spec": {}})
+}
+
+/// The release `a1`, with the archive's finalizer.
+fn owing(status: Value) -> Value {
+    release("a1", "Completed", json!({"metadata": {"finalizers": [ARCHIVE_FINALIZER]}, "status": status}))
+}
+
+/// Does the chores that are due, and names those that concern releases or revisions.
+fn chores(keeper: &mut Keeper, second: i64) -> Vec<String> {
+    let mut all = Vec::new();
+    work(keeper, second, |chore| {
+        let parts = |it: &Record| format!("{} reports, {} revisions", it.reports.len(), it.revisions.len());
+        all.extend(match chore {
+            Chore::Archive(..) => Some("archive".to_owned()),
+            Chore::LetGo(_, record) => Some(format!("let go with {}", parts(record))),
+            Chore::Retire(..) => Some("retire".to_owned()),
+            Chore::Sweep(unused) => Some(unused.iter().fold("sweep".to_owned(), |line, it| line + " " + &it.name)),
+            _ => None,
+        });
+        false
+    });
+    all
+}
+
+#[test]
+fn the_finalizer_waits_for_reports_and_revisions_but_not_for_ever() {
+    let run = json!({"pipeline": "s", "attempt": 1, "uid": "run", "status": "Completed"});
+    let releases = [owing(json!({"revision": "r", "pipelineRuns": [run]}))];
+    let begin = || {
+        let mut keeper = keeper(json!({"history": {"bucket": "disk"}}), &releases, &[disk()]);
+        assert_eq!(chores(&mut keeper, 10), ["archive"]);
+        keeper
+    };
+    let mut report = object("report", json!({"cluster": "eu", "namespace": "team", "name": "run", "uid": "run"}));
+    report["status"] = json!({"phase": "Succeeded"});
+
+    let mut keeper = begin();
+    keeper.observe(Input::Reports(listed(&[report])), at(11));
+    assert_eq!(chores(&mut keeper, 11), ["archive"]);
+    keeper.observe(Input::Revisions(listed(&[at_home("r")])), at(12));
+    assert_eq!(chores(&mut keeper, 12), ["let go with 1 reports, 1 revisions"]);
+
+    let mut keeper = begin();
+    assert_eq!(chores(&mut keeper, 39), [""; 0]);
+    assert_eq!(chores(&mut keeper, 40), ["let go with 0 reports, 0 revisions"]);
+}
+
+#[test]
+fn the_finalizer_stays_while_an_action_may_reopen_the_release() {
+    let retry = ("action", object("x", json!({"release": "a1", "action": "Retry", "by": "ann"})));
+    let mut keeper = keeper(json!({"history": {"bucket": "disk"}}), &[owing(json!({}))], &[disk(), retry]);
+    assert_eq!(chores(&mut keeper, HOUR), ["archive"]);
+}
+
+#[test]
+fn without_its_calendar_a_release_goes_to_the_last_bucket_which_waits_for_it() {
+    let (mut release, (kind, mut bucket)) = (owing(json!({"reportTo": {"bucket": "disk"}})), disk());
+    release["spec"]["calendar"] = json!("gone");
+    bucket["metadata"]["deletionTimestamp"] = json!(at(5));
+    let mut keeper = keeper(json!({}), &[release], &[(kind, bucket)]);
+    let is_an_end = |chore: &Chore| matches!(chore, Chore::LetGo(..) | Chore::ReplaceBucket(_));
+
+    let [(subject, Chore::LetGo(..))] = &work(&mut keeper, 10, is_an_end)[..] else { panic!("it is not let go") };
+
+    keeper.observe(Input::Releases(listed(&[])), at(11));
+    keeper.observe(Input::Done(subject.clone(), Ok(Done::Nothing)), at(11));
+    assert!(matches!(work(&mut keeper, 11, is_an_end)[..], [(_, Chore::ReplaceBucket(_))]));
+}
+
+#[test]
+fn history_spares_what_the_hub_holds_and_what_a_deleted_release_would_leave_last() {
+    let cases = [
+        (0, json!({"metadata": {"finalizers": [RELEASE_FINALIZER]}}), "a2"),
+        (0, json!({"metadata": {"finalizers": [ARCHIVE_FINALIZER]}}), "a2"),
+        (2, json!({"metadata": {"deletionTimestamp": at(5)}}), "a1"),
+        (2, json!({"status": {"format": FORMAT + 1}}), ""),
+    ];
+    for (position, edit, expected) in cases {
+        let mut releases = completed("a1 a2 a3");
+        json_patch::merge(&mut releases[position], &edit);
+        assert_eq!(retired(keeper(json!({"history": {"keep": 0}}), &releases, &[]), 10), expected, "{edit}");
+    }
+}
+
+#[test]
+fn a_release_of_a_later_version_is_neither_archived_nor_let_go_and_keeps_every_revision() {
+    let (releases, others) = ([owing(json!({"format": FORMAT + 1}))], [disk(), ("revision", at_home("r"))]);
+    let mut keeper = keeper(json!({"history": {"bucket": "disk"}}), &releases, &others);
+    assert_eq!((chores(&mut keeper, 10), keeper.next_due()), (Vec::new(), None));
+
+    keeper.observe(Input::Releases(listed(&[])), at(2 * HOUR));
+    assert_eq!(chores(&mut keeper, 2 * HOUR), ["sweep r"]);
+}
+
+#[test]
+fn refusals_that_the_status_has_dropped_go_with_their_release_as_far_as_a_record_has_room() {
+    let refusal = |name: &str, second, uid: Option<&str>| {
+        let mut action = object(name, json!({"release": "a1", "releaseUID": uid, "action": "Retry", "by": "ann"}));
+        let decided =
+            json!({"type": "Decided", "status": "True", "reason": "", "message": "", "lastTransitionTime": at(second)});
+        action["status"] = json!({"phase": "Refused", "message": "", "conditions": [decided]});
+        ("action", action)
+    };
+    let taken = |actions: &[(&str, Value)]| {
+        let first = release("a1", "Completed", json!({"metadata": {"creationTimestamp": at(1)}}));
+        let mut keeper = keeper(json!({"history": {"keep": 0}}), &[first, completed("a2").remove(0)], actions);
+        let slow = work(&mut keeper, 10, |chore| matches!(chore, Chore::Retire(..)));
+        let [(_, Chore::Retire(_, record))] = &slow[..] else { panic!("it does not go") };
+        record.actions.iter().map(|action| action.name_any()).collect::<Vec<_>>()
+    };
+    let actions = [
+        refusal("earlier", 0, None),
+        refusal("other", 2, Some("x")),
+        refusal("b", 2, Some("a1")),
+        refusal("a", 3, None),
+    ];
+    assert_eq!(taken(&actions), ["b", "a"]);
+    let flood: Vec<_> = (0..3000).map(|number| refusal(&number.to_string(), 2, None)).collect();
+    assert_eq!(taken(&flood).len(), 2048);
+}
+
+#[test]
+fn one_sweep_takes_all_that_have_been_unnamed_for_the_grace_period_and_then_all_is_quiet() {
+    let amendment = json!({"action": "x", "by": "ann", "time": at(0), "revision": "amended"});
+    let releases = [release("a1", "Failed", json!({"status": {"revision": "named", "amendments": [amendment]}}))];
+    let mut others = Vec::from(["amended", "named", "one", "two"].map(|name| ("revision", at_home(name))));
+    others.extend([("secret", at_home("named")), ("secret", at_home("orphan"))]);
+    others.push(("secret", json!({"metadata": {"name": "unlabelled", "resourceVersion": "1"}})));
+    let mut keeper = keeper(json!({}), &releases, &others);
+    assert_eq!([chores(&mut keeper, 0), chores(&mut keeper, HOUR - 1)], [[""; 0]; 2]);
+    assert_eq!(chores(&mut keeper, HOUR), ["sweep one orphan two"]);
+
+    keeper.observe(Input::Revisions(listed(&[at_home("named")])), at(HOUR));
+    keeper.observe(Input::Secrets(listed(&[at_home("named")])), at(HOUR));
+    assert_eq!((chores(&mut keeper, HOUR), keeper.next_due()), (Vec::new(), None));
+
+    // Its grace begins only now, and anew after it has been named again.
+    for (second, releases) in [(2 * HOUR, &[][..]), (2 * HOUR + 10, &releases), (2 * HOUR + 20, &[])] {
+        keeper.observe(Input::Releases(listed(releases)), at(second));
+        assert_eq!(chores(&mut keeper, second), [""; 0]);
+    }
+    assert_eq!(chores(&mut keeper, 3 * HOUR + 19), [""; 0]);
+    assert_eq!(chores(&mut keeper, 3 * HOUR + 20), ["sweep named"]);
+}

@@ -1,0 +1,286 @@
+//! The admission policies, as tenants, the hub and restorers meet them.
+
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
+use serde_json::{Value, json};
+
+use crate::support::deploy::{render, until_may};
+use crate::support::*;
+
+const MARK: &str = "yardmaster.dev/sealed";
+const FINALIZERS: [&str; 2] = ["yardmaster.dev/release", "yardmaster.dev/archive"];
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+/// A ServiceAccount of the hub cluster. What it does, it does in the team's namespace.
+struct Caller {
+    name: String,
+    client: kube::Client,
+    team: String,
+}
+
+impl Caller {
+    async fn tenant(story: &Story, account: &str, role: &str) -> Self {
+        let (hub, team) = (story.hub_cluster(), &story.team);
+        Objects::new(hub, "v1", team, "ServiceAccount").apply(account, json!({})).await;
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": format!("yardmaster-{role}")},
+            "subjects": [{"kind": "ServiceAccount", "name": account}],
+        });
+        Objects::new(hub, RBAC, team, "RoleBinding").apply(account, binding).await;
+        until_may(hub, &format!("{team}:{account}"), team, "create releaseactions.yardmaster.dev").await;
+        Self::of(story, team, account).await
+    }
+
+    /// Returns once the policy is in force.
+    async fn of(story: &Story, namespace: &str, account: &str) -> Self {
+        let (hub, releases) = (story.hub_cluster(), &story.releases);
+        let probe = async || {
+            let name = format!("probe-{}", fastrand::u32(..));
+            releases.apply(&name, json!({"spec": {"calendar": "shop"}})).await;
+            let edit = releases.try_apply(&name, json!({"spec": {"calendar": "shop", "authors": ["another"]}})).await;
+            releases.erase(&name).await;
+            edit
+        };
+        until("the policy is in force", probe, Result::is_err).await.unwrap_err();
+        let kubeconfig = hub.kubeconfig().replace(hub.admin_token(), &token_for(hub, namespace, account).await);
+        let kubeconfig = serde_saphyr::from_str(&kubeconfig).unwrap();
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        config.proxy_url = None;
+        let name = format!("system:serviceaccount:{namespace}:{account}");
+        Self { name, client: config.try_into().unwrap(), team: story.team.clone() }
+    }
+
+    async fn create(&self, kind: &str, object: Value) -> Result<Value, String> {
+        Objects::through(self.client.clone(), "yardmaster.dev/v1alpha1", &self.team, kind).try_create(object).await
+    }
+
+    async fn release(&self, metadata: Value, mut spec: Value) -> Result<Value, String> {
+        spec["calendar"] = json!("shop");
+        self.create("ReleaseEvent", json!({"metadata": metadata, "spec": spec})).await
+    }
+
+    fn api(&self, kind: &str) -> Api<DynamicObject> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("yardmaster.dev", "v1alpha1", kind));
+        Api::namespaced_with(self.client.clone(), &self.team, &resource)
+    }
+
+    async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<(), String> {
+        let patched = self.api(kind).patch(name, &Default::default(), &Patch::Merge(patch)).await;
+        patched.map(drop).map_err(|error| error.to_string())
+    }
+
+    /// Of the release `cart`.
+    async fn edit(&self, patch: Value) -> Result<(), String> {
+        self.patch("ReleaseEvent", "cart", patch).await
+    }
+}
+
+fn named(name: &str) -> Value {
+    json!({"name": name})
+}
+
+fn schedule(name: &str, authors: &[&str]) -> Value {
+    let spec = json!({"schedule": "@yearly", "authors": authors, "eventTemplate": {"spec": {"calendar": "shop"}}});
+    json!({"metadata": named(name), "spec": spec})
+}
+
+fn seal() -> Value {
+    json!({"metadata": {"annotations": {MARK: "cart"}, "finalizers": FINALIZERS}})
+}
+
+#[tokio::test]
+async fn a_new_release_that_names_anyone_names_its_creator_unless_it_has_its_own_mark() {
+    let story = Story::begin().await;
+    let ann = Caller::tenant(&story, "ann", "release").await;
+    let allowed = [
+        json!({}),
+        json!({"authors": []}),
+        json!({"requestedBy": ann.name}),
+        json!({"requestedBy": ann.name, "authors": ["bob"]}),
+        json!({"authors": ["bob", ann.name]}),
+    ];
+    for spec in allowed {
+        ann.release(json!({"generateName": "cart-"}), spec).await.unwrap();
+    }
+
+    let marked = |name| json!({"name": name, "annotations": {MARK: "restored"}, "finalizers": FINALIZERS});
+    let refused = [
+        (named("cart"), json!({"requestedBy": "bob"})),
+        (named("cart"), json!({"requestedBy": "bob", "authors": [ann.name]})),
+        (named("cart"), json!({"authors": ["bob"]})),
+        (json!({"name": "cart", "labels": {"yardmaster.dev/restoring": "x"}}), json!({"requestedBy": "bob"})),
+        (marked("a-copy"), json!({"requestedBy": "bob"})),
+    ];
+    for (metadata, spec) in refused {
+        assert_contains(&ann.release(metadata, spec).await.unwrap_err(), &format!(" to {}", ann.name));
+    }
+
+    ann.release(marked("restored"), json!({"requestedBy": "bob"})).await.unwrap();
+    let unmark = json!({"metadata": {"annotations": null}});
+    assert_contains(&ann.patch("ReleaseEvent", "restored", unmark).await.unwrap_err(), "only the hub and restorers");
+}
+
+#[tokio::test]
+async fn whoever_changes_what_a_release_runs_with_becomes_its_author_for_good() {
+    let story = Story::begin().await;
+    let (ann, bob) = (Caller::tenant(&story, "ann", "release").await, Caller::tenant(&story, "bob", "release").await);
+    ann.release(named("cart"), json!({"requestedBy": ann.name, "params": params(&[("version", "1")])})).await.unwrap();
+    let version = |number| json!({"spec": {"params": params(&[("version", number)])}});
+
+    let edits = [
+        version("2"),
+        json!({"spec": {"params": null}}),
+        json!({"spec": {"params": params(&[("version", "2")]), "authors": ["cy"]}}),
+        json!({"spec": {"authors": ["cy"]}}),
+        json!({"spec": {"time": "2030-01-01T00:00:00Z"}}),
+        json!({"spec": {"runAfter": [{"name": "other", "timeOffset": "1h"}]}}),
+        json!({"metadata": {"annotations": {MARK: "cart"}}, "spec": {"params": null}}),
+    ];
+    for edit in edits {
+        assert_contains(&bob.edit(edit).await.unwrap_err(), &format!("add {} to spec.authors", bob.name));
+    }
+    assert_contains(&bob.edit(json!({"spec": {"requestedBy": bob.name}})).await.unwrap_err(), "cannot change");
+    bob.edit(json!({"metadata": {"labels": {"tier": "web"}}, "spec": {"paused": true, "note": "wait"}})).await.unwrap();
+    ann.edit(version("2")).await.unwrap();
+
+    bob.edit(json!({"spec": {"params": params(&[("version", "3")]), "authors": [bob.name]}})).await.unwrap();
+    assert_contains(&bob.edit(json!({"spec": {"authors": null}})).await.unwrap_err(), "only grows");
+}
+
+#[tokio::test]
+async fn the_hub_seals_a_release_and_cannot_change_its_spec_and_no_tenant_can_unseal_it() {
+    let story = Story::begin().await;
+    let ann = Caller::tenant(&story, "ann", "release").await;
+    let hub = Caller::of(&story, &story.system, "yardmaster").await;
+    // As for a schedule: being its creator gives the hub no say.
+    let spec = json!({"requestedBy": hub.name, "authors": [ann.name], "params": params(&[("version", "1")])});
+    let created = hub.release(named("cart"), spec).await.unwrap();
+    assert_contains(&ann.edit(seal()).await.unwrap_err(), "only the hub and restorers");
+
+    hub.edit(seal()).await.unwrap();
+
+    for spec in [json!({"params": null}), json!({"paused": true}), json!({"note": "x"})] {
+        assert_contains(&hub.edit(json!({"spec": spec})).await.unwrap_err(), "may not change a release's spec");
+    }
+    let mut whole = story.releases.get("cart").await;
+    (whole["spec"]["params"], whole["status"]) = (json!([]), json!({"phase": "Pending"}));
+    let whole = serde_json::from_value(whole).unwrap();
+    hub.api("ReleaseEvent").replace_status("cart", &Default::default(), &whole).await.unwrap();
+    assert_eq!(story.releases.get("cart").await["spec"], created["spec"]);
+
+    story.releases.delete("cart").await;
+    let refused = [
+        (json!({"annotations": {MARK: null}}), MARK),
+        (json!({"annotations": {MARK: "another"}}), MARK),
+        (json!({"finalizers": null}), "finalizers"),
+        (json!({"finalizers": [FINALIZERS[0]]}), "finalizers"),
+        (json!({"finalizers": [FINALIZERS[1]]}), "finalizers"),
+        (json!({"labels": {"yardmaster.dev/restoring": ""}}), "would hide"),
+    ];
+    for (metadata, why) in refused {
+        assert_contains(&ann.edit(json!({"metadata": metadata})).await.unwrap_err(), why);
+    }
+    ann.edit(json!({"metadata": {"annotations": {"ticket": "7"}}, "spec": {"paused": true}})).await.unwrap();
+    hub.edit(json!({"metadata": {"finalizers": null}})).await.unwrap();
+    assert_eq!(story.releases.get("cart").await, Value::Null);
+}
+
+#[tokio::test]
+async fn whoever_writes_a_schedule_is_its_author_unless_they_only_suspend_it() {
+    let story = Story::begin().await;
+    let (ann, bob) = (Caller::tenant(&story, "ann", "release").await, Caller::tenant(&story, "bob", "release").await);
+    for authors in [&[][..], &[&*bob.name]] {
+        let refusal = ann.create("ReleaseSchedule", schedule("nightly", authors)).await.unwrap_err();
+        assert_contains(&refusal, &format!("add {} to spec.authors", ann.name));
+    }
+    let mut nightly = schedule("nightly", &[&ann.name]);
+    nightly["spec"]["timeZone"] = json!("Europe/Berlin");
+    ann.create("ReleaseSchedule", nightly).await.unwrap();
+    let edit = async |spec: Value| bob.patch("ReleaseSchedule", "nightly", json!({"spec": spec})).await;
+
+    let edits = [
+        json!({"schedule": "@daily", "suspend": true}),
+        json!({"timeZone": null}),
+        json!({"startingDeadlineSeconds": 5}),
+        json!({"eventTemplate": {"spec": {"params": params(&[("version", "2")])}}}),
+        json!({"authors": [ann.name, "cy"]}),
+    ];
+    for spec in edits {
+        assert_contains(&edit(spec).await.unwrap_err(), &format!("add {} to spec.authors", bob.name));
+    }
+    for suspend in [true, false] {
+        edit(json!({"suspend": suspend})).await.unwrap();
+    }
+    edit(json!({"schedule": "@daily", "authors": [ann.name, bob.name]})).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_restorer_of_the_chart_puts_back_what_others_wrote_but_takes_no_action_in_their_names() {
+    let story = Story::begin().await;
+    let (cluster, team) = (story.hub_cluster(), &story.team);
+    let velero = Caller::tenant(&story, "velero", "release").await;
+    let restore = async || velero.release(named("cart"), json!({"requestedBy": "ann", "authors": ["bob"]})).await;
+    let chart = render(json!({"restorers": [{"kind": "ServiceAccount", "namespace": team, "name": "velero"}]})).await;
+    let binding = deploy::find(&chart.unwrap(), "ClusterRoleBinding", "yardmaster-restore").clone();
+
+    // Within one namespace the verb counts for nothing, since that namespace's administrator could be given it.
+    Objects::new(cluster, RBAC, team, "RoleBinding").apply("restore", binding.clone()).await;
+    until_may(cluster, &format!("{team}:velero"), team, "restore releaseevents.yardmaster.dev").await;
+    assert_contains(&restore().await.unwrap_err(), "your own user name");
+    Objects::new(cluster, RBAC, "", "ClusterRoleBinding").apply("yardmaster-restore", binding).await;
+    until_may(cluster, &format!("{team}:velero"), "", "restore releaseevents.yardmaster.dev").await;
+
+    restore().await.unwrap();
+    velero.create("ReleaseSchedule", schedule("nightly", &["ann"])).await.unwrap();
+    velero.edit(seal()).await.unwrap();
+    velero.edit(json!({"metadata": {"annotations": null, "finalizers": null}})).await.unwrap();
+    let edit = velero.edit(json!({"spec": {"params": params(&[("version", "2")])}})).await;
+    assert_contains(&edit.unwrap_err(), "to spec.authors");
+    let metadata = json!({"name": "forged", "labels": {"yardmaster.dev/restoring": "x"}});
+    let forged = json!({"metadata": metadata, "spec": {"release": "cart", "action": "Cancel", "by": "ann"}});
+    assert_contains(&velero.create("ReleaseAction", forged).await.unwrap_err(), "your own user name");
+}
+
+#[tokio::test]
+async fn reject_takes_the_verb_approve_and_amend_its_own() {
+    let story = Story::begin().await;
+    let roles =
+        [("release", false, false), ("approve", true, false), ("operate", false, true), ("configure", false, true)];
+    for (role, may_reject, may_amend) in roles {
+        let caller = Caller::tenant(&story, role, role).await;
+        let actions = [
+            (
+                json!({"action": "Reject"}),
+                may_reject,
+                "may not reject release cart: ask for a role with the verb approve",
+            ),
+            (json!({"action": "Amend", "latestCalendar": true}), may_amend, "the verb amend"),
+        ];
+        for (mut spec, is_allowed, why) in actions {
+            (spec["release"], spec["by"]) = (json!("cart"), json!(caller.name));
+            match caller.create("ReleaseAction", json!({"metadata": {"generateName": "a-"}, "spec": spec})).await {
+                Ok(action) => assert!(is_allowed, "{action}"),
+                Err(refusal) => assert!(!is_allowed && refusal.contains(why), "{role}: {refusal}"),
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn check_names_a_policy_that_is_missing_or_denies_nothing() {
+    let story = Story::begin().await;
+    let cluster = shared().await.bare_cluster("admission").await;
+    cluster.apply(&story.say("crds").await.out).await.unwrap();
+    cluster.apply(deploy::MANIFEST).await.unwrap();
+    let file = story.folder.path().join("other");
+    std::fs::write(&file, cluster.kubeconfig()).unwrap();
+    let check = async || terminal::Said::by(story.command("check --kubeconfig").arg(&file)).await;
+    let admission = |kind| Objects::new(&cluster, "admissionregistration.k8s.io/v1", "", kind);
+    check().await.is(1, &["admission Passed"]);
+
+    admission("ValidatingAdmissionPolicy").delete("yardmaster-releases").await;
+    let only_warns = json!({"spec": {"validationActions": ["Warn"]}});
+    admission("ValidatingAdmissionPolicyBinding").merge("yardmaster-release-actions", only_warns).await;
+
+    check().await.is(1, &["install the policy yardmaster-releases ", "of the binding yardmaster-release-actions"]);
+}
