@@ -47,8 +47,10 @@ spec:
                       description: Its `status.arrival`, which orders those of one second.
                       format: int64
                       type: integer
-                    endedRuns:
-                      description: How many of its runs had ended. An account of fewer never replaces this one.
+                    completedRuns:
+                      description: >-
+                        How many of its runs and rollbacks had completed. An account of fewer never
+                        replaces this one.
                       format: int64
                       type: integer
                     key:
@@ -116,7 +118,7 @@ spec:
                       type: string
                   required:
                   - arrival
-                  - endedRuns
+                  - completedRuns
                   - key
                   - release
                   - time

@@ -12,7 +12,7 @@ use super::rig::{Rig, TEAM, for_each, until};
 use super::workload::{self, OURS, STAGES};
 use super::{Error, Result, Setup};
 use crate::api::names::{Digest, unique};
-use crate::api::{ReleaseEvent, ReleaseEventStatus, ReportSource};
+use crate::api::{ReleaseEvent, ReleaseEventStatus, ReportSource, labels};
 
 const RELEASES: usize = 10_000;
 const RUNS_PER_RELEASE: usize = 2;
@@ -114,6 +114,7 @@ async fn grow(setup: &Setup, rig: &Rig, model: &ReleaseEventStatus, from: Size, 
     for_each(if from.stages == to.stages { from.releases } else { 0 }..to.releases, async |number| {
         let mut release: ReleaseEvent = serde_json::from_value(OURS.release(&format!("old{number}")))?;
         release.spec.release_name = Some(format!("service{}", number % NAMES));
+        release.annotations_mut().insert(labels::SEALED.to_owned(), format!("old{number}"));
         let release = match number < from.releases {
             true => releases.get(&release.name_any()).await?.ok_or("a release has gone")?,
             false => releases.create::<ReleaseEvent>(&release).await?,

@@ -50,6 +50,17 @@ struct Figures {
     events: f64,
     reads: f64,
     upkeep: f64,
+    /// Per release, without Events.
+    writes: f64,
+    /// Only the hub seals.
+    sealing: Option<Sealing>,
+}
+
+/// The writes of marks, finalizers, revisions and deployment records.
+#[derive(Clone, Copy)]
+struct Sealing {
+    per_release: f64,
+    during_hand_overs: f64,
 }
 
 pub async fn run(setup: &Setup, peer: Option<&Peer>, with_foreign_runs: bool) -> Result<Table> {
@@ -79,6 +90,9 @@ pub async fn run(setup: &Setup, peer: Option<&Peer>, with_foreign_runs: bool) ->
     add("  of which Events", |it| Some(it.events), None);
     add("  of which reads", |it| Some(it.reads), Some(Target::AtMost(0.0)));
     add("Other requests meanwhile, per stage", |it| Some(it.upkeep), None);
+    add("Writes per release, without Events", |it| Some(it.writes), None);
+    add("  of which for sealing", |it| Some(it.sealing?.per_release), Some(Target::AtMost(4.0)));
+    add("Sealing writes during hand-overs", |it| Some(it.sealing?.during_hand_overs), Some(Target::AtMost(0.0)));
     add("Peak memory (MiB)", |it| it.peak, None);
     if foreign > 0 {
         table.add(&format!("  with {foreign} unrelated runs"), crowded, Some(Target::AtMost(40.0)));
@@ -150,7 +164,12 @@ impl Trial<'_> {
 
         let stages = ((in_turn.len() + together.len()) * STAGES.len()) as f64;
         let per_stage = |counts: fn(&Call) -> bool| calls.iter().filter(|call| counts(call)).count() as f64 / stages;
+        let per_release = |counts| per_stage(counts) * STAGES.len() as f64;
         let cpu = program.map(Program::cpu).transpose()?.zip(cpu_before);
+        let sealing = Sealing {
+            per_release: per_release(is_for_sealing),
+            during_hand_overs: self.sealing_during_hand_overs(&calls, in_turn.iter().chain(&together)).await? as f64,
+        };
         Ok(Figures {
             hand_over: millis(workload::hand_over(&self.milestones, &in_turn).await?),
             stages_a_second: (together.len() * STAGES.len()) as f64 / (ended - began).as_secs_f64(),
@@ -161,7 +180,27 @@ impl Trial<'_> {
             events: per_stage(|call| is_about_a_release(call) && call.path.ends_with("/events")),
             reads: per_stage(|call| is_about_a_release(call) && !call.is_write()),
             upkeep: per_stage(|call| !is_about_a_release(call)),
+            writes: per_release(|call| {
+                is_for_sealing(call) || is_about_a_release(call) && call.is_write() && !call.path.ends_with("/events")
+            }),
+            sealing: matches!(self.contender, Contender::Hub(_)).then_some(sealing),
         })
+    }
+
+    async fn sealing_during_hand_overs(
+        &self,
+        calls: &[Call],
+        releases: impl Iterator<Item = &String>,
+    ) -> Result<usize> {
+        let (sealing, mut count): (Vec<_>, _) = (calls.iter().filter(|call| is_for_sealing(call)).collect(), 0);
+        for release in releases {
+            let (times, name) = (workload::hand_overs(&self.milestones, release).await?, format!("{release:?}"));
+            // A revision is every release's.
+            let is_its = |call: &Call| !is_about_a_release(call) || call.body.contains(&name);
+            count +=
+                sealing.iter().filter(|call| times.iter().any(|it| it.contains(&call.time)) && is_its(call)).count();
+        }
+        Ok(count)
     }
 
     async fn in_turn(&self, releases: &[String]) -> Result<()> {
@@ -199,4 +238,9 @@ impl Trial<'_> {
 /// The others come by the clock: watches, probes, the Lease and the workers' statuses.
 fn is_about_a_release(call: &Call) -> bool {
     call.path.contains(&format!("/namespaces/{TEAM}/")) && !call.is_watch()
+}
+
+fn is_for_sealing(call: &Call) -> bool {
+    let is_to = |kind| call.path.contains(kind) && !call.path.ends_with("/status");
+    call.is_write() && ["/releaseevents/", "/releaserevisions", "/deploymentrecords"].into_iter().any(is_to)
 }

@@ -1,7 +1,7 @@
 //! Three-stage releases, which the hub, the peer and the floor are all given.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::PartialObjectMeta;
@@ -119,14 +119,21 @@ pub fn stages(releases: &[String]) -> impl Iterator<Item = String> {
     releases.iter().flat_map(|release| STAGES.map(|stage| format!("{release}-{stage}")))
 }
 
-/// The median time from one stage's end to the next one's start.
+/// Each time from one stage's end to the next one's start.
+pub async fn hand_overs(milestones: &Milestones, release: &str) -> Result<Vec<Range<Instant>>> {
+    let mut times = Vec::new();
+    for (stage, next) in STAGES.iter().zip(STAGES.iter().skip(1)) {
+        let ended = milestones.when(Milestone::Ended, &format!("{release}-{stage}")).await?;
+        times.push(ended..milestones.when(Milestone::Started, &format!("{release}-{next}")).await?);
+    }
+    Ok(times)
+}
+
+/// The median of them.
 pub async fn hand_over(milestones: &Milestones, releases: &[String]) -> Result<Duration> {
     let mut times = Vec::new();
     for release in releases {
-        for (stage, next) in STAGES.iter().zip(STAGES.iter().skip(1)) {
-            let ended = milestones.when(Milestone::Ended, &format!("{release}-{stage}")).await?;
-            times.push(milestones.when(Milestone::Started, &format!("{release}-{next}")).await? - ended);
-        }
+        times.extend(hand_overs(milestones, release).await?.into_iter().map(|time| time.end - time.start));
     }
     Ok(percentile(times, 50))
 }

@@ -4,10 +4,10 @@
 mod support;
 
 mod actions;
+mod admission;
 mod amending;
 mod approvals;
 mod approved_followers;
-mod admission;
 mod backups;
 mod benchmarks;
 mod board;
@@ -42,8 +42,8 @@ mod previews;
 mod recovery;
 mod registering;
 mod releases;
-mod rollbacks;
 mod revisions;
+mod rollbacks;
 mod rollouts;
 mod routes;
 mod rush;

@@ -1,23 +1,40 @@
 //! Judging what ran, by the workers' own history and what people did. It reads nothing of the hub's.
 
+mod contents;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::editor::LAST_STAGE;
 use super::script::{Entry, Twist};
 use crate::api::Verb;
 use crate::sandbox::Start;
 
 /// A release, and what was done to it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Story {
     pub entry: Entry,
     /// Its time, or when it was resumed.
     pub not_before: Option<Timestamp>,
     /// Each with a time just before it was sent.
     pub actions: Vec<(Verb, Timestamp)>,
+    /// Its param of that name, as people have last set it.
+    pub version: String,
+    pub approvals: Vec<Approved>,
+    /// When it was created again without its status.
+    pub recreated: Option<Timestamp>,
+}
+
+/// What a person knew of an approval that was applied.
+#[derive(Clone, Debug)]
+pub struct Approved {
+    pub sent: Timestamp,
+    pub version: String,
+    /// No later edit of the calendar `changing` had been begun by the time it was applied.
+    pub last_edition: u32,
 }
 
 /// A run that began on a worker.
@@ -32,7 +49,8 @@ pub struct Ran {
     pub is_rollback: bool,
     pub replica: String,
     pub attempt: String,
-    /// The build's result as a later stage got it, or a shared stage's members.
+    /// Its first param: the build's result, a shared stage's members, what a rollback returns to, or what
+    /// [`super::editor`] puts there.
     pub input: String,
     pub began: Timestamp,
     /// With Tekton's reason.
@@ -48,7 +66,8 @@ impl Ran {
             uid,
             worker: worker.to_owned(),
             owner: note("release") + &note("group"),
-            stage: note("stage"),
+            // It is one stage, whichever name it had.
+            stage: if LAST_STAGE.contains(&note("stage").as_str()) { "ship".to_owned() } else { note("stage") },
             is_rollback: !note("rollback").is_empty(),
             replica: note("replica"),
             attempt: note("attempt"),
@@ -76,6 +95,7 @@ fn stages(calendar: &str) -> &'static [(&'static str, usize)] {
     match calendar {
         "shop" => &[("build", 1), ("test", 1), ("deploy", 1)],
         "gated" => &[("build", 1), ("deploy", 1)],
+        "changing" => &[("prepare", 1), ("ship", 1)],
         "train" => &[("open", 1), ("build", 1), ("close", 1)],
         "rollout" => &[("build", 1), ("test", 3), ("deploy", 2)],
         _ => &[("build", 1)],
@@ -143,7 +163,7 @@ impl<'a> History<'a> {
     }
 
     fn closed_gate(&self, story: &Story, run: &Ran) -> Option<&'static str> {
-        let (Story { entry, not_before, actions }, now) = (story, run.began);
+        let (Story { entry, not_before, actions, recreated, .. }, now) = (story, run.began);
         let was_sent = |wanted| actions.iter().any(|(verb, time)| *verb == wanted && *time <= now);
         let earlier = || stages(entry.calendar).iter().take_while(|(stage, _)| *stage != run.stage);
         let is_done = |&(stage, runs): &(&str, usize)| {
@@ -154,6 +174,7 @@ impl<'a> History<'a> {
         let predecessor = self.stories.iter().find(|other| entry.after.as_ref() == Some(&other.entry.name));
         let gates = [
             ("before its time, or paused", not_before.is_none_or(|time| time <= now)),
+            ("after it was created again", recreated.is_none_or(|time| now < time)),
             ("before the stages ahead of it", run.is_rollback || earlier().all(is_done)),
             ("unapproved", !is_gated || was_sent(Verb::Approve)),
             ("before its soak", !is_gated || self.successes(story, "build", now - SOAK) > 0),
@@ -197,13 +218,15 @@ impl<'a> History<'a> {
         let entry = &story.entry;
         let is_last_in_line = || self.stories.iter().rfind(|it| it.entry.line == entry.line).map(|it| &it.entry.name);
         let may_be_superseded = entry.calendar == "gated" || entry.line.starts_with("hot");
-        if matches!(entry.twist, Some(Twist::Delete | Twist::Act(Verb::Cancel)))
+        let was_undone = |stage| self.of(story).any(|run| run.is_rollback && run.stage == stage && run.end.is_some());
+        if entry.twist == Some(Twist::Delete) {
+            return entry.fails.filter(|stage| self.of(story).any(|run| run.runs(stage))).is_none_or(was_undone);
+        } else if matches!(entry.twist, Some(Twist::Act(Verb::Cancel | Verb::Reject)))
             || may_be_superseded && is_last_in_line() != Some(&entry.name)
         {
             return true;
         }
         let mut sound = stages(entry.calendar).iter().take_while(|(stage, _)| entry.fails != Some(stage));
-        let was_undone = |stage| self.of(story).any(|run| run.is_rollback && run.stage == stage && run.end.is_some());
         sound.all(|(stage, runs)| self.successes(story, stage, Timestamp::MAX) >= *runs)
             && entry.fails.is_none_or(was_undone)
     }

@@ -1,10 +1,11 @@
 //! The soak: two real hubs, many releases of every kind, and faults throughout.
 //!
-//! [`script`] makes the releases, [`people`] see them through and [`faults`] get in the way. Then
-//! [`check`] judges the workers' history, and [`books`] compares the hub's with it.
+//! [`script`] makes the releases, [`people`] see them through, and an [`editor`] and [`faults`] get in the
+//! way. Then [`check`] judges the workers' history, and [`books`] compares the hub's with it.
 
 mod books;
 mod check;
+mod editor;
 mod faults;
 mod people;
 mod replicas;
@@ -59,7 +60,8 @@ pub async fn run(setup: &Setup, seed: u64) -> Result<(Table, Result<()>)> {
 
     let (sink, notifications) = (tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::default());
     let url = format!("http://{}/", sink.local_addr()?);
-    let config = json!({"notifications": {"sinks": {"soak": {"type": "cloudevents", "url": url}}}});
+    let sinks = json!({"soak": {"type": "cloudevents", "url": url}});
+    let config = json!({"notifications": {"sinks": sinks}, "backup": {"revisionGracePeriod": "10s"}});
     let count: Arc<AtomicUsize> = Arc::clone(&notifications);
     let take = move || std::future::ready(_ = count.fetch_add(1, Ordering::Relaxed));
     let [first, second] = replicas.each_ref().map(|replica| replica.keep_running(setup, &rig, &config));
@@ -111,8 +113,12 @@ impl Soak<'_> {
 
     async fn perform(&self, notifications: &AtomicUsize) -> Result<(Table, Result<()>)> {
         let (began, people) = (Instant::now(), People::new(&self.rig.hub)?);
+        people.editor.edit().await?;
         let warm_up = Entry { name: "first".into(), line: "first".into(), calendar: "shop", ..Entry::default() };
-        people.see_through(people.submit(warm_up).await?).await?;
+        people.see_through(people.submit(warm_up.clone()).await?).await?;
+        // The first gate starts watches that stay.
+        let gated = Entry { name: "second".into(), calendar: "changing", ..warm_up };
+        people.see_through(people.submit(gated).await?).await?;
         let idle = Level::of(&leader(self.replicas).await?.hub).await?;
 
         let (froze, thaw) = (Timestamp::now(), whole_seconds(Timestamp::now() + FREEZE).0);
@@ -137,6 +143,8 @@ impl Soak<'_> {
             ("Repeated runs", history.repeated_runs()),
             ("Lost outcomes", history.lost_outcomes()),
             ("Starts out of turn", history.starts_out_of_turn()),
+            ("Runs that differ from what was approved", history.unapproved_contents()),
+            ("Rollbacks to the wrong release", history.wrong_rollbacks()),
             ("Records and reports that differ from their runs", untidy),
         ] {
             table.add(name, [Some(found.len() as f64)], Some(Target::AtMost(0.0)));
@@ -182,7 +190,8 @@ impl Soak<'_> {
         };
         let hubs_pause = (count as u64 / 50).max(2);
         let lanes = [deal(&OF_HUBS, hubs_pause, 2), deal(&OF_LINKS, hubs_pause / 3, 3), deal(&OF_WORKERS, 6, 3)];
-        Ok(tokio::try_join!(releases, futures::future::try_join_all(lanes))?.0)
+        let edits = people.editor.keep_editing(|| submitted.get() < count);
+        Ok(tokio::try_join!(releases, futures::future::try_join_all(lanes), edits)?.0)
     }
 
     /// Memory depends on what the hub must hold, so its idle level is that of a new leader with the same objects.
@@ -213,6 +222,8 @@ impl Soak<'_> {
         let counts = [
             ("Releases", stories.len()),
             ("Actions", stories.iter().map(|story| story.actions.len()).sum()),
+            ("  amendments", stories.iter().filter(|story| story.version == "amended").count()),
+            ("Created again", stories.iter().filter(|story| story.recreated.is_some()).count()),
             ("Runs", runs.len()),
             ("  later attempts", runs_that(|run| run.attempt != "1")),
             ("  rollbacks", runs_that(|run| run.is_rollback)),

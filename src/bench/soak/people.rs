@@ -7,14 +7,15 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use kube::core::PartialObjectMeta;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::check::Story;
+use super::check::{Approved, Story};
+use super::editor::Editor;
 use super::script::{Entry, Twist};
 use crate::api::{Phase, ReleaseAction, ReleaseEvent, Verb};
 use crate::bench::Result;
-use crate::bench::rig::{Site, TEAM, typed, watch, within};
+use crate::bench::rig::{Site, TEAM, typed, until, watch, within};
 use crate::runtime::cache::Cache;
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::conditions::whole_seconds;
@@ -26,6 +27,7 @@ const GLANCE: Duration = Duration::from_millis(100);
 const DELAY: SignedDuration = SignedDuration::from_secs(3);
 
 pub struct People {
+    pub editor: Editor,
     hub: Client,
     releases: Arc<Mutex<Cache<ReleaseEvent>>>,
     _watch: AbortOnDropHandle<()>,
@@ -39,14 +41,15 @@ impl People {
             change.into_iter().for_each(|change| drop(cache.lock().apply(change)));
             std::future::ready(())
         });
-        Ok(Self { hub: hub.client.clone(), releases, _watch: AbortOnDropHandle::new(tokio::spawn(watch)) })
+        let (editor, hub) = (Editor::new(hub.client.clone()), hub.client.clone());
+        Ok(Self { editor, hub, releases, _watch: AbortOnDropHandle::new(tokio::spawn(watch)) })
     }
 
     pub async fn submit(&self, entry: Entry) -> Result<Story> {
         let time = (entry.twist == Some(Twist::Later)).then(|| whole_seconds(Timestamp::now() + DELAY).0);
         let (releases, release) = (self.hub.objects::<ReleaseEvent>(TEAM), typed::<ReleaseEvent>(entry.manifest(time)));
         insist(async || releases.create::<PartialObjectMeta>(&release).await).await?;
-        Ok(Story { entry, not_before: time, actions: Vec::new() })
+        Ok(Story { version: entry.name.clone(), entry, not_before: time, ..Story::default() })
     }
 
     /// Returns once nothing more will run for it.
@@ -62,44 +65,102 @@ impl People {
             }
             Some(Twist::Delete) => {
                 self.until(&name, has_begun).await?;
-                let delete = async || match releases.get::<ReleaseEvent>(&name).await? {
-                    Some(release) => releases.delete(&*release).await.and(Err(ApiError::Unanswered(String::new()))),
-                    None => Ok(()),
-                };
-                while delete().await.is_err() {
-                    tokio::time::sleep(GLANCE).await;
+                return self.delete(&name).await.map(|()| story);
+            }
+            Some(Twist::Recreate) => return self.recreate(story).await,
+            Some(Twist::Edit) => {
+                self.until(&name, |release| digest_of(release).is_some()).await?;
+                story.version = "edited".to_owned();
+                self.set_version(&story.entry, &story.version).await?;
+                self.approve_all(&mut story, |story| !story.approvals.is_empty()).await?;
+                if self.set_version(&story.entry, "unapproved").await.is_ok() {
+                    return Err(format!("the params of release {name} could be edited after its approval").into());
                 }
-                return Ok(story);
+            }
+            Some(Twist::Act(Verb::Amend)) => {
+                self.approve_all(&mut story, |story| !story.approvals.is_empty()).await?;
+                self.until(&name, has_begun).await?;
+                let change = json!({"params": [{"name": "version", "value": "amended"}], "latestCalendar": true});
+                if self.act(&mut story, Verb::Amend, change).await? {
+                    story.version = "amended".to_owned();
+                }
             }
             Some(Twist::Act(verb)) => {
                 match verb {
-                    Verb::Expedite | Verb::Amend | Verb::Reject => {}
+                    Verb::Expedite => {}
+                    Verb::Reject => drop(self.until(&name, |release| digest_of(release).is_some()).await?),
                     Verb::Cancel => drop(self.until(&name, has_begun).await?),
                     _ => drop(self.until(&name, ReleaseEvent::is_settled).await?),
                 }
-                self.act(&mut story, verb, None).await?;
+                self.act(&mut story, verb, json!({})).await?;
             }
             Some(Twist::Later) | None => {}
         }
-        let mut approved = BTreeSet::new();
-        loop {
-            let digest = |release: &ReleaseEvent| release.waiting()?.digest.clone().filter(|it| !approved.contains(it));
-            let release = self.until(&name, |release| release.is_settled() || digest(release).is_some()).await?;
-            let Some(digest) = digest(&release) else { return Ok(story) };
-            self.act(&mut story, Verb::Approve, Some(&digest)).await?;
-            approved.insert(digest);
-        }
+        self.approve_all(&mut story, |_| false).await.map(|()| story)
     }
 
-    /// Returns once the release's status has the action.
-    async fn act(&self, story: &mut Story, verb: Verb, digest: Option<&String>) -> Result<()> {
+    /// Approves each digest that it shows, until nothing more will run for it or that `is_enough`.
+    async fn approve_all(&self, story: &mut Story, is_enough: fn(&Story) -> bool) -> Result<()> {
+        let mut tried = BTreeSet::new();
+        while !is_enough(story) {
+            let digest = |release: &ReleaseEvent| digest_of(release).filter(|it| !tried.contains(it));
+            let release = self.until(&story.entry.name, |it| it.is_settled() || digest(it).is_some()).await?;
+            let Some(digest) = digest(&release) else { break };
+            let sent = Timestamp::now();
+            if self.act(story, Verb::Approve, json!({"digest": digest})).await? {
+                let (version, last_edition) = (story.version.clone(), self.editor.edition.get());
+                story.approvals.push(Approved { sent, version, last_edition });
+            }
+            tried.insert(digest);
+        }
+        Ok(())
+    }
+
+    /// Returns whether it was applied, once the release's status has it.
+    async fn act(&self, story: &mut Story, verb: Verb, mut spec: Value) -> Result<bool> {
         let (release, actions) = (&story.entry.name, self.hub.objects::<ReleaseAction>(TEAM));
         let name = format!("{release}-{}", story.actions.len());
-        let spec = json!({"release": release, "action": verb, "digest": digest, "by": "admin"});
+        let common = [("release", json!(release)), ("action", json!(verb)), ("by", json!("admin"))];
+        spec.as_object_mut().into_iter().for_each(|it| it.extend(common.clone().map(|(key, it)| (key.to_owned(), it))));
         let action = typed::<ReleaseAction>(json!({"metadata": {"name": name}, "spec": spec}));
         story.actions.push((verb, Timestamp::now()));
         insist(async || actions.create::<PartialObjectMeta>(&action).await).await?;
-        self.until(release, |it| it.ledger().actions.iter().any(|action| action.name == name)).await.map(drop)
+        let is_applied = |it: &ReleaseEvent| {
+            it.ledger().actions.iter().find(|action| action.name == name).map(|action| action.refused.is_none())
+        };
+        Ok(is_applied(&*self.until(release, |it| is_applied(it).is_some()).await?) == Some(true))
+    }
+
+    async fn set_version(&self, entry: &Entry, version: &str) -> Result<()> {
+        let (releases, patch) =
+            (self.hub.objects::<ReleaseEvent>(TEAM), json!({"spec": {"params": entry.params(version)}}));
+        insist(async || releases.merge_patch::<ReleaseEvent>(&entry.name, patch.clone()).await).await.map(drop)
+    }
+
+    /// The copy is deleted too, once the hub has had time to run it by mistake.
+    async fn recreate(&self, mut story: Story) -> Result<Story> {
+        let name = story.entry.name.clone();
+        let release = self.until(&name, |release| release.is_settled() && release.is_marked()).await?;
+        let metadata = json!({"name": name, "annotations": release.metadata.annotations});
+        let copy = typed::<ReleaseEvent>(json!({"metadata": metadata, "spec": release.spec}));
+        self.delete(&name).await?;
+        story.recreated = Some(Timestamp::now());
+        insist(async || self.hub.objects::<ReleaseEvent>(TEAM).create::<PartialObjectMeta>(&copy).await).await?;
+        self.until(&name, |it| it.metadata.uid != release.metadata.uid && it.status.is_some()).await?;
+        tokio::time::sleep(DELAY.unsigned_abs()).await;
+        self.delete(&name).await.map(|()| story)
+    }
+
+    /// Returns once it is gone.
+    async fn delete(&self, name: &str) -> Result<()> {
+        let releases = self.hub.objects::<ReleaseEvent>(TEAM);
+        let is_gone = async || match releases.get::<ReleaseEvent>(name).await? {
+            Some(release) if release.metadata.deletion_timestamp.is_some() => Ok(false),
+            Some(release) => releases.delete(&*release).await.map(|()| false),
+            None => Ok::<_, ApiError>(true),
+        };
+        let look = async || Ok(matches!(is_gone().await, Ok(true)).then_some(()));
+        until(&format!("release {name} to go"), GLANCE * 3, look).await
     }
 
     async fn until(&self, name: &str, test: impl Fn(&ReleaseEvent) -> bool) -> Result<Arc<ReleaseEvent>> {
@@ -114,6 +175,10 @@ impl People {
         });
         found.await.map_err(|error| format!("{error}: {:?}", look().and_then(|it| it.status.clone())).into())
     }
+}
+
+fn digest_of(release: &ReleaseEvent) -> Option<String> {
+    release.waiting()?.digest.clone()
 }
 
 /// Tries until a server takes it. `None` means that an earlier try, whose reply was lost, had made the object.

@@ -1,4 +1,5 @@
-# What the soak's releases pass through. `check.rs` states the same rules in its own words.
+# What the soak's releases pass through. `check.rs` states the same rules in its own words, and `editor.rs`
+# makes one more calendar.
 apiVersion: yardmaster.dev/v1alpha1
 kind: ReleaseCalendar
 metadata: {name: shop, namespace: team}
@@ -162,7 +163,9 @@ data:
   undo: |
     apiVersion: tekton.dev/v1
     kind: PipelineRun
-    spec: {pipelineSpec: {tasks: [{name: work}]}}
+    spec:
+      params: [{name: version, value: {{ ._previous.version | default "nothing" }}}]
+      pipelineSpec: {tasks: [{name: work}]}
   open: &shared |
     apiVersion: tekton.dev/v1
     kind: PipelineRun

@@ -33,10 +33,14 @@ pub enum Twist {
     Later,
     Pause,
     Delete,
+    /// Its params are edited before it is approved, and again afterwards.
+    Edit,
+    /// Once it has finished, it is exported, deleted and created again without its status.
+    Recreate,
 }
 
 /// Each round of this many has every kind of release, in an order of its own.
-const ROUND: usize = 20;
+const ROUND: usize = 26;
 
 pub fn entries(random: &mut Rng, count: usize) -> Vec<Entry> {
     let mut entries = Vec::new();
@@ -84,27 +88,39 @@ fn of_kind(kind: usize, number: usize, random: &mut Rng) -> Vec<Entry> {
             };
             return (0..3).map(member).collect();
         }
-        14 => entry("rollout"),
-        15 => Entry { fails: Some("deploy"), ..entry("rollout") },
+        14 => Entry { line: format!("fleet{few}"), ..entry("rollout") },
+        15 => Entry { fails: Some("deploy"), line: format!("fleet{few}"), ..entry("rollout") },
         16 => Entry { is_stuck: true, ..entry("mobile") },
         17 => Entry { run_time: run_time * 20, ..entry("mobile") },
+        18 => shop(Some("deploy"), Some(Twist::Delete)),
+        19 => shop(None, Some(Twist::Recreate)),
+        20 => entry("changing"),
+        21 => Entry { twist: Some(Twist::Edit), ..entry("changing") },
+        22 => Entry { twist: act(Verb::Amend), ..entry("changing") },
+        23 => Entry { twist: act(Verb::Reject), ..entry("changing") },
         _ => shop(None, None),
     }]
 }
 
 impl Entry {
-    pub fn manifest(&self, time: Option<Timestamp>) -> Value {
+    /// As it is created, its `version` is its name.
+    pub fn params(&self, version: &str) -> Value {
         let params = [
+            Some(("version".to_owned(), version.to_owned())),
             Some(("duration".to_owned(), format!("{}ms", self.run_time.as_millis()))),
             self.fails.map(|stage| (format!("outcome_{stage}"), "Failed".to_owned())),
             self.is_stuck.then(|| ("stuck".to_owned(), "true".to_owned())),
         ];
+        params.iter().flatten().map(|(name, value)| json!({"name": name, "value": value})).collect()
+    }
+
+    pub fn manifest(&self, time: Option<Timestamp>) -> Value {
         let spec = json!({
             "calendar": self.calendar,
             "releaseName": self.line,
             "group": self.group,
             "runAfter": Value::from_iter(self.after.iter().map(|name| json!({"name": name}))),
-            "params": Value::from_iter(params.iter().flatten().map(|(name, it)| json!({"name": name, "value": it}))),
+            "params": self.params(&self.name),
             "time": time,
             "paused": self.twist == Some(Twist::Pause),
         });

@@ -14,6 +14,7 @@ pub struct Call {
     /// As sent, without the question mark.
     pub query: String,
     pub body: String,
+    pub time: std::time::Instant,
 }
 
 impl Call {
@@ -23,6 +24,7 @@ impl Call {
             path: head.uri.path().to_owned(),
             query: head.uri.query().unwrap_or_default().to_owned(),
             body: String::from_utf8_lossy(body).into_owned(),
+            time: std::time::Instant::now(),
         }
     }
 

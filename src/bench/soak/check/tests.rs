@@ -12,6 +12,7 @@ fn sound() -> (Vec<Story>, Vec<Ran>) {
         entry: Entry { name: name.to_owned(), calendar, line: "cart".to_owned(), ..Entry::default() },
         not_before: Some(at(2)),
         actions,
+        ..Story::default()
     };
     let run = |(owner, stage, second): (&str, &str, i64)| Ran {
         owner: owner.to_owned(),
@@ -48,5 +49,54 @@ fn each_kind_of_breach_is_found_and_a_sound_history_has_none() {
         let history = History::new(&stories, runs, at(0)..at(1));
         let found = [history.repeated_runs(), history.starts_out_of_turn(), history.lost_outcomes()].concat().concat();
         assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{expected}: {found}");
+    }
+}
+
+#[test]
+fn a_run_must_have_the_version_and_the_editions_that_were_approved() {
+    let cases = [
+        ("one 3 2", 7, ""),
+        ("two 5 5", 7, ""),
+        ("two 5 5", 5, "not what was approved"),
+        ("two 5 6", 7, "not what was approved"),
+        ("other 3 2", 7, "not what was approved"),
+        ("one 3 3", 7, "another revision"),
+    ];
+    for (input, second, expected) in cases {
+        let approved =
+            |second, version: &str, last_edition| Approved { sent: at(second), version: version.into(), last_edition };
+        let entry = Entry { name: "a".into(), calendar: "changing", ..Entry::default() };
+        let stories =
+            [Story { entry, approvals: vec![approved(1, "one", 3), approved(6, "two", 5)], ..Story::default() }];
+        let run =
+            |input: &str, second| Ran { owner: "a".into(), input: input.into(), began: at(second), ..Ran::default() };
+        let found = History::new(&stories, vec![run("one 3 2", 2), run(input, second)], at(0)..at(1))
+            .unapproved_contents()
+            .concat();
+        assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{input}: {found}");
+    }
+}
+
+#[test]
+fn a_rollback_must_name_the_last_deployment_on_its_worker_that_was_not_undone() {
+    let stories = ["a", "b", "c", "d"]
+        .map(|name| Story { entry: Entry { name: name.into(), ..Entry::default() }, ..Story::default() });
+    let run = |second, owner: &str, worker: &str, returns_to: Option<&str>| Ran {
+        owner: owner.into(),
+        worker: worker.into(),
+        is_rollback: returns_to.is_some(),
+        input: returns_to.unwrap_or_default().into(),
+        began: at(second),
+        end: Some(("Succeeded", at(second))),
+        ..Ran::default()
+    };
+    let before =
+        [run(1, "a", "eu", None), run(2, "b", "us", None), run(3, "c", "eu", None), run(4, "c", "eu", Some("a"))];
+    for (worker, right) in [("eu", "a"), ("us", "b"), ("ap", "nothing")] {
+        for named in ["a", "b", "c", "d", "nothing"] {
+            let runs = [&before[..], &[run(5, "d", worker, None), run(6, "d", worker, Some(named))]].concat();
+            let found = History::new(&stories, runs, at(0)..at(1)).wrong_rollbacks();
+            assert_eq!(found.is_empty(), named == right, "{worker} {named}: {found:?}");
+        }
     }
 }
