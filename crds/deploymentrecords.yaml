@@ -105,6 +105,13 @@ spec:
                             type: object
                           stage:
                             type: string
+                          time:
+                            description: >-
+                              For a shared stage, when the hub saw the run end. It counts in place of the
+                              deployment's `time`.
+                            format: date-time
+                            nullable: true
+                            type: string
                         required:
                         - cluster
                         - stage

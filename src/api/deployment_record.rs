@@ -67,6 +67,9 @@ pub struct Deployment {
 pub struct DeploymentTarget {
     pub stage: String,
     pub cluster: String,
+    /// For a shared stage, when the hub saw the run end. It counts in place of the deployment's `time`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
     /// Those results of this worker's run that differ from the deployment's.
     #[serde(default, skip_serializing_if = "Results::is_empty")]
     pub results: Results,

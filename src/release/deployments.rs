@@ -19,7 +19,7 @@ use crate::api::{
 const MAX_BYTES: usize = 1 << 20;
 
 /// What a deployment or a target takes besides its texts.
-const OVERHEAD: usize = 64;
+const OVERHEAD: usize = 96;
 
 /// This many of the newest deployments stay even once they are undone everywhere. Otherwise a leader that has yet to
 /// hear of the rollback could enter one again.
@@ -84,7 +84,9 @@ impl<'a> Account<'a> {
             let mut own = record.results.clone();
             own.retain(|name, value| from_stage.get(name) == Some(&record.stage()) && results.get(name) != Some(value));
             let (stage, cluster) = (record.pipeline.clone(), record.cluster.clone());
-            deployment.targets.push(DeploymentTarget { stage, cluster, results: own });
+            // Groups take no turns, so one may complete a stage before another does, and still end after it.
+            let time = record.seen_to_end().filter(|_| self.group.is_some()).cloned();
+            deployment.targets.push(DeploymentTarget { stage, cluster, time, results: own });
         }
         match deployments.is_empty() {
             true => vec![self.deployment(last, last, Results::new())],
@@ -175,9 +177,14 @@ pub fn previous(
         let account = accounts.iter().find(|account| account.release.run_key() == it.key);
         !undone.contains(it.key.as_str()) && !account.is_some_and(is_news)
     };
-    let recorded = known.iter().filter(|it| is_there(it)).find(stands).cloned();
+    let age_there = |it: &Deployment| {
+        it.targets.iter().filter(|target| place.covers(target)).map(|target| age_at(it, target)).max()
+    };
+    let recorded =
+        known.iter().filter(|it| is_there(it)).filter(stands).min_by_key(|it| Reverse(age_there(it))).cloned();
     let others = accounts.iter().filter(|account| !undone.contains(account.release.run_key()) && is_news(account));
-    others.flat_map(Account::deployments).find(is_there).into_iter().chain(recorded).max_by_key(age)
+    let candidates = if accounts.first().is_some_and(|account| account.group.is_some()) { usize::MAX } else { 1 };
+    others.flat_map(Account::deployments).filter(is_there).take(candidates).chain(recorded).max_by_key(age_there)
 }
 
 impl Place<'_> {
@@ -190,15 +197,25 @@ fn age(deployment: &Deployment) -> (jiff::Timestamp, i64) {
     (deployment.time.0, deployment.arrival)
 }
 
+fn age_at(deployment: &Deployment, target: &DeploymentTarget) -> (jiff::Timestamp, i64) {
+    (target.time.as_ref().unwrap_or(&deployment.time).0, deployment.arrival)
+}
+
 /// Only the newest release of a name can be rolled back, so each place needs its current deployment and one more.
 fn forget_the_past(deployments: &mut Vec<Deployment>) {
-    let mut counts = BTreeMap::<_, usize>::new();
+    let mut newest = BTreeMap::<_, BTreeSet<_>>::new();
+    for (position, deployment) in deployments.iter().enumerate() {
+        for target in &deployment.targets {
+            let place = (target.stage.clone(), target.cluster.clone());
+            newest.entry(place).or_default().insert((Reverse(age_at(deployment, target)), position));
+        }
+    }
     let mut position = 0;
     deployments.retain_mut(|deployment| {
         let is_undone = deployment.targets.is_empty();
         deployment.targets.retain(|target| {
-            *counts.entry((target.stage.clone(), target.cluster.clone())).and_modify(|count| *count += 1).or_insert(1)
-                <= 2
+            let newest = newest.get(&(target.stage.clone(), target.cluster.clone()));
+            newest.into_iter().flatten().take(2).any(|(_, kept)| *kept == position)
         });
         if is_undone {
             (deployment.params, deployment.results, deployment.omitted, deployment.revision) = Default::default();

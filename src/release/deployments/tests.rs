@@ -89,3 +89,28 @@ fn a_record_stays_within_its_bound_and_names_what_it_left_out() {
     let omitted: Vec<_> = stored.spec.deployments.iter().map(|it| it.omitted.join("")).collect();
     assert_eq!(omitted, ["", "", "", "", "version", "version", "version", "version"]);
 }
+
+#[test]
+fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_last() {
+    let group = |leader: &str, [deploy, close]: [u32; 2]| {
+        let record = |(stage, second)| {
+            let end = format!("2027-01-01T00:00:0{second}Z");
+            json!({"pipeline": stage, "attempt": 1, "cluster": "eu", "status": "Completed", "leader": leader, "observedTime": end})
+        };
+        let (spec, records) = (
+            json!({"calendar": "shop", "group": "g", "number": 1}),
+            [("deploy", deploy), ("close", close)].map(record),
+        );
+        serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": {"pipelineRuns": records}})).unwrap()
+    };
+    let leaders = [1, 2, 3].map(|version| release(version, ""));
+    let groups: [ReleaseGroup; 3] = [group("v1", [1, 9]), group("v2", [2, 8]), group("v3", [3, 7])];
+    let accounts: Vec<_> = leaders.iter().zip(&groups).map(|(leader, group)| Account::shared(leader, group)).collect();
+    let stored = accounts.iter().fold(None, |stored, account| entered(stored.as_ref(), account).or(stored));
+
+    for (stored, accounts) in [(None, &accounts[..]), (stored.as_ref(), &[])] {
+        let last =
+            |stage| previous(stored, accounts, &BTreeSet::new(), Place { stage, cluster: Some("eu") }).unwrap().release;
+        assert_eq!([last("deploy"), last("close")], ["v3", "v1"]);
+    }
+}
