@@ -6,6 +6,7 @@ use super::Planner;
 use crate::api::names::abridge;
 use crate::api::{Phase, ReleaseGroup, RunRecord, Stage};
 use crate::release::approval_rules::GateRule;
+use crate::release::gates::is_not_held;
 use crate::release::track::Progress;
 use crate::release::view::Calendar;
 use crate::release::wait::{Blocked, Reason};
@@ -86,7 +87,11 @@ impl Planner<'_> {
 
     fn without_a_group(&self) -> Blocked {
         let name = self.status.group.as_ref().map_or("", |group| &group.name);
-        if self.has_shared_history() {
+        if let Err(held) = is_not_held(self.release)
+            && self.release.is_recreated()
+        {
+            held
+        } else if self.has_shared_history() {
             Reason::GroupNotFound.because(format!(
                 "ReleaseGroup {name} was deleted with its shared stages: cancel this release, and create a new one"
             ))
