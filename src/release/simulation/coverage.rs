@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 /// What the quick set must reach. The checker notes features as it meets them in a history.
-const REQUIRED: [&str; 7] = [
+const REQUIRED: [&str; 13] = [
     "Crash SecondLeader StaleCache Relist WorkerOutage HubOutage RunDeleted RunErased Pruning StragglingTask \
      LostRequest LostReply LateRequest RepeatedRequest ServerError StrayNotFound InvalidRun",
     "start:hours start:weekdays start:skipDays start:freezes start:timeOffset start:soakBefore start:approved \
@@ -19,6 +19,16 @@ const REQUIRED: [&str; 7] = [
      claim:afterFailure claim:retriedByName start:lastSlot record:tolerated record:skippedByName owed:several",
     "move:noNode move:NoExecute move:evicted move:outage record:Unschedulable record:FailedOver \
      wait:Unschedulable wait:ClusterPaused wait:PolicyNotFound",
+    "edit:params edit:paramsRefused edit:addStage edit:removeStage edit:renameStage edit:reorderStages \
+     edit:redefineStage edit:addGate edit:removeGate edit:calendarParams edit:openingTimes edit:templates",
+    "seal:secret start:calendarChanged rollback:calendarChanged applied:Amend refused:Amend amend:unsealed amend:sealed \
+     amend:latestCalendar start:amended wait:InvalidParams refusalDropped",
+    "start:covered start:addedGate start:approvedByTwo start:approvedAfterAmend start:approvedAfterRollback \
+     applied:Reject refused:Reject record:Rejected record:ApprovalTimedOut wait:NoAuthor",
+    "previous:nothing previous:own previous:shared previous:deleted previous:unfinished previous:elsewhere \
+     record:NothingToRestore",
+    "deleted:afterRun deleted:afterRollback",
+    "recreated wait:Held start:recreated",
 ];
 
 #[derive(Default)]

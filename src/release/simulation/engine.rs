@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
 use super::check::{self, Checker, Verdict};
 use super::coverage::Coverage;
@@ -51,6 +52,8 @@ pub struct Simulation {
     /// Which server is cut off, and until when.
     pub outages: Vec<(Server, Timestamp)>,
     pub detained: Vec<Call>,
+    /// Releases that were exported and deleted, and are to be created again.
+    pub exports: Vec<Value>,
     pub requests: i64,
     pub coverage: Coverage,
     /// Set it to keep a trace.
@@ -76,6 +79,7 @@ impl Simulation {
             hubs: BTreeMap::new(),
             outages: Vec::new(),
             detained: Vec::new(),
+            exports: Vec::new(),
             requests: 0,
             coverage: Coverage::default(),
             lines: None,
@@ -123,6 +127,7 @@ impl Simulation {
                 self.meddle()
             }
             self.unsettle_a_run();
+            self.restore_exports();
             self.publish()?;
         }
         Ok(())
@@ -237,9 +242,12 @@ impl Simulation {
     /// Does what a hub has asked for since it was last looked at.
     pub fn attend(&mut self, id: usize) {
         let hub = self.hubs.get_mut(&id).unwrap();
-        let requests = hub.take_requests().into_iter().map(|(server, request, caller)| {
+        let requests = hub.take_requests().into_iter().map(|(server, request, caller, grounds)| {
             let is_a_repeat = request.method == Method::POST && !hub.asked_for.insert(request.target().to_owned());
-            (server, request, Sent { hub: id, at: self.now, told: hub.told.clone(), is_a_repeat }, caller)
+            // Such a write may wait for live reads, and what the hub is told meanwhile has no part in it.
+            let is_planned = matches!(request.kind, Kind::Release | Kind::Group);
+            let (at, told) = if is_planned { grounds } else { (self.now, hub.told.clone()) };
+            (server, request, Sent { hub: id, at, told, is_a_repeat }, caller)
         });
         let requests: Vec<_> = requests.collect();
         if hub.wants_templates() && !hub.watches.contains_key(&Kind::Templates) {

@@ -84,7 +84,7 @@ impl Simulation {
 
     fn stall_a_watch(&mut self) {
         let hub = self.any_hub();
-        let busiest = [Kind::Release, Kind::Release, Kind::Group, Kind::Run(WORKERS[0])];
+        let busiest = [Kind::Release, Kind::Release, Kind::Group, Kind::Deployments, Kind::Run(WORKERS[0])];
         let kind = self.dice.any(self.hubs[&hub].watches.keys().copied().chain(busiest)).unwrap();
         let delay = self.dice.seconds(1..=30);
         self.stall(hub, kind, delay);

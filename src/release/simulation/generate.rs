@@ -1,4 +1,4 @@
-//! Calendars, templates, releases and freezes, made from dice.
+//! Calendars, releases and freezes, made from dice.
 
 use jiff::{SignedDuration, Timestamp, ToSpan};
 use serde_json::{Value, json};
@@ -9,7 +9,9 @@ use super::history::{CALENDAR, POLICIES, TEMPLATES, WORKERS};
 use super::json::Json;
 use super::store::whole_seconds;
 
-pub const STAGES: [&str; 5] = ["open", "build", "deploy", "verify", "close"];
+pub const STAGES: [&str; 6] = ["open", "build", "deploy", "verify", "close", "audit"];
+/// The last is no person.
+pub const USERS: [&str; 4] = ["ada", "bob", "cy", "system:serviceaccount:ci:bot"];
 const NAMES: [&str; 3] = ["api", "web", "db"];
 const OFFSETS: [&str; 9] = ["10s", "90m", "6h", "24h", "30h", "1d", "1d,09:30", "-1d,10:00", "-2h30m"];
 
@@ -22,8 +24,16 @@ pub struct Theme {
     pub placement: u32,
     /// Of pods that find no node at first.
     pub crowding: u32,
+    /// Of gates that have an `approvalPolicy`.
+    pub approval_policies: u32,
+    /// Of moves that edit, amend, delete or restore.
+    pub edits: u32,
+    pub has_secret_templates: bool,
+    /// Whether the rollback's template fails without a `_previous`.
+    pub needs_previous: bool,
     time: u32,
     approvals: u32,
+    rollbacks: u32,
     groups: u32,
     run_after: u32,
     /// How many release names there are.
@@ -39,7 +49,12 @@ impl Theme {
             crowding: if placement > 0 { dice.pick(&[0, 20, 50]) } else { 0 },
             failures: dice.pick(&[0, 15, 30, 50]),
             time: dice.pick(&[0, 0, 25, 50]),
-            approvals: dice.pick(&[0, 0, 30]),
+            approvals: dice.pick(&[0, 0, 30, 50]),
+            approval_policies: dice.pick(&[0, 0, 60]),
+            rollbacks: dice.pick(&[45, 45, 100]),
+            edits: dice.pick(&[10, 10, 50]),
+            has_secret_templates: dice.percent(20),
+            needs_previous: dice.percent(25),
             groups: dice.pick(&[0, 0, 0, 70, 100]),
             run_after: if names == 1 { 0 } else { dice.pick(&[0, 30, 70]) },
             names,
@@ -58,8 +73,8 @@ pub fn calendar(dice: &mut Dice, theme: &Theme, now: Timestamp) -> Value {
     let count = dice.within(1..=3) as usize + usize::from(theme.groups > 0);
     let stages: Vec<_> = STAGES[..count].iter().map(|name| stage(dice, theme, name)).collect();
     let mut calendar = json!({"metadata": {"name": CALENDAR}, "spec": {
-        "templateRef": {"name": TEMPLATES},
-        "params": [{"name": "_cluster", "value": WORKERS[0]}],
+        "templateRef": {"name": TEMPLATES, "kind": if theme.has_secret_templates { "Secret" } else { "ConfigMap" }},
+        "params": calendar_params(0),
         "timeZone": dice.pick(&[json!("UTC"), json!("Europe/Berlin"), json!("America/New_York"), json!(-8)]),
         "groupPolicy": dice.pick(&["All", "All", "Daily"]),
         "concurrentPolicy": dice.pick(&["Wait", "Wait", "Delete"]),
@@ -69,6 +84,11 @@ pub fn calendar(dice: &mut Dice, theme: &Theme, now: Timestamp) -> Value {
     }});
     set_opening_times(dice, theme, now, &mut calendar);
     calendar
+}
+
+/// Every run shows which edition of these it was made from.
+pub fn calendar_params(edition: usize) -> Value {
+    json!([{"name": "_cluster", "value": WORKERS[0]}, {"name": "flavour", "value": format!("flavour-{edition}")}])
 }
 
 /// The limits lie close to `now`, so that a short history meets them.
@@ -104,13 +124,25 @@ pub fn stage(dice: &mut Dice, theme: &Theme, name: &str) -> Value {
         (theme.time / 2, "timeOffset", json!(dice.pick(&OFFSETS))),
         (theme.time / 2, "soakBefore", json!(dice.pick(&["5s", "30m"]))),
         (15, "afterPolicy", json!("Ignore")),
-        (theme.approvals, "approval", json!("Required")),
         (35, "retries", json!(dice.within(1..=2))),
-        (45, "rollback", json!("undo")),
+        (theme.rollbacks, "rollback", json!("undo")),
         (if theme.placement > 0 { 50 } else { 0 }, "idempotent", json!(true)),
         (15, "rollbackPolicy", json!("None")),
     ];
-    with_some(dice, json!({"name": name}), options)
+    let mut stage = with_some(dice, json!({"name": name}), options);
+    if dice.percent(theme.approvals) {
+        add_a_gate(dice, theme, &mut stage);
+    }
+    stage
+}
+
+pub fn add_a_gate(dice: &mut Dice, theme: &Theme, stage: &mut Value) {
+    stage["approval"] = json!("Required");
+    if dice.percent(theme.approval_policies) {
+        let policy = json!({"count": dice.within(1..=2)});
+        let options = [(30, "allowAuthor", json!(true)), (20, "timeout", json!(dice.pick(&["20s", "3h"])))];
+        stage["approvalPolicy"] = with_some(dice, policy, options);
+    }
 }
 
 /// Adds each field by its chance.
@@ -123,16 +155,6 @@ pub fn with_some<const N: usize>(dice: &mut Dice, mut object: Value, options: [(
     object
 }
 
-/// Every run shows which revision of the templates, and which version of its release, it was made from.
-pub fn templates(revision: usize) -> Value {
-    let text = format!(
-        "apiVersion: tekton.dev/v1\nkind: PipelineRun\nspec:\n  pipelineRef: {{name: revision-{revision}}}\n  \
-         params:\n  - name: version\n    value: {{{{ .version }}}}\n"
-    );
-    let data: Value = STAGES.into_iter().chain(["undo"]).map(|key| (key, text.clone())).collect();
-    json!({"metadata": {"name": TEMPLATES}, "data": data, "spec": {"revision": format!("revision-{revision}")}})
-}
-
 pub fn release(dice: &mut Dice, theme: &Theme, calendar: &Value, now: Timestamp) -> Value {
     let name = dice.pick(&NAMES[..theme.names]);
     let mut run_after = Vec::new();
@@ -142,7 +164,10 @@ pub fn release(dice: &mut Dice, theme: &Theme, calendar: &Value, now: Timestamp)
             run_after.push(predecessor(dice, theme, calendar, other));
         }
     }
-    let spec = json!({"calendar": CALENDAR, "releaseName": name, "params": params(dice, theme), "runAfter": run_after});
+    let (params, creator) = (params(dice, theme, calendar), dice.weighted(&[(9, USERS[0]), (1, USERS[3])]));
+    let spec = json!({
+        "calendar": CALENDAR, "releaseName": name, "params": params, "runAfter": run_after, "requestedBy": creator,
+    });
     let time = now + SignedDuration::from_secs(dice.pick(&[-3600, 10, 7200, 90_000]));
     let options = [
         (theme.groups, "group", json!(dice.pick(&["monday", "monday", "monday", "Monday", "other"]))),
@@ -152,12 +177,18 @@ pub fn release(dice: &mut Dice, theme: &Theme, calendar: &Value, now: Timestamp)
     json!({"metadata": {"name": format!("{name}-{}", dice.within(1..=6))}, "spec": with_some(dice, spec, options)})
 }
 
-pub fn params(dice: &mut Dice, theme: &Theme) -> Value {
-    let mut params = vec![
-        json!({"name": "version", "value": format!("1.{}", dice.within(0..=999))}),
-        json!({"name": "_cluster", "value": dice.weighted(&[(3, WORKERS[0]), (1, WORKERS[1])])}),
-    ];
-    for stage in STAGES {
+pub fn version(dice: &mut Dice) -> Value {
+    json!({"name": "version", "value": format!("1.{}", dice.within(0..=999))})
+}
+
+/// Now and then, one of them names a stage that the calendar lacks.
+pub fn params(dice: &mut Dice, theme: &Theme, calendar: &Value) -> Value {
+    let mut params =
+        vec![version(dice), json!({"name": "_cluster", "value": dice.weighted(&[(3, WORKERS[0]), (1, WORKERS[1])])})];
+    if dice.percent(2) {
+        params.push(json!({"name": "_cluster_deplyo", "value": WORKERS[1]}));
+    }
+    for stage in calendar.list("spec.pipelines").iter().map(|stage| stage.text("name")) {
         if dice.percent(theme.placement) {
             params.push(json!({"name": format!("_placement_{stage}"), "value": dice.pick(&POLICIES)}));
         } else if stage == "build" {

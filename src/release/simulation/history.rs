@@ -8,12 +8,15 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::json::Json;
+use super::templates::pipelines_in;
 
 pub type Worker = &'static str;
 
 pub const WORKERS: [Worker; 3] = ["east", "west", "north"];
 pub const POLICIES: [&str; 2] = ["near", "far"];
 pub const NAMESPACE: &str = "team";
+/// The hub's own namespace.
+pub const HOME: &str = "yardmaster-system";
 pub const CALENDAR: &str = "shop";
 pub const TEMPLATES: &str = "stages";
 
@@ -28,12 +31,27 @@ pub enum Kind {
     Release,
     Group,
     Action,
+    Revision,
+    /// The Secret that has a revision's templates.
+    RevisionSecret,
+    Deployments,
     Run(Worker),
     Task(Worker),
     /// A note that a worker called the run of this name invalid.
     Refusal,
     /// Only among what a hub was told: the worker of this name is ready.
     Connection,
+}
+
+impl Kind {
+    /// Empty if it has none.
+    pub fn namespace(self) -> &'static str {
+        match self {
+            Self::Namespace | Self::Cluster | Self::Freeze => "",
+            Self::Revision | Self::RevisionSecret => HOME,
+            _ => NAMESPACE,
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -95,12 +113,12 @@ pub enum Author {
     Hub(Sent),
 }
 
-/// The circumstances in which a hub sent a request.
+/// The circumstances in which a hub sent a request or, for a release or a group, decided on it.
 #[derive(Clone)]
 pub struct Sent {
     pub hub: usize,
     pub at: Timestamp,
-    /// What its watches and replies had brought it by then.
+    /// What its watches and replies had brought it by then. It also has every revision, since those never change.
     pub told: Arc<Objects>,
     /// This process has asked to create that object before.
     pub is_a_repeat: bool,
@@ -127,11 +145,22 @@ impl fmt::Display for Write {
         let Some(new) = &self.new else { return f.write_str("gone") };
         match (self.kind, &self.author) {
             (Kind::Run(_) | Kind::Task(_), _) => f.write_str(&describe_run(new)),
+            (Kind::Release, _) if self.old.as_ref().is_some_and(|old| marks(old) != marks(new)) => {
+                f.write_str(&marks(new))
+            }
+            (Kind::Release, Author::Outsider) => write!(f, "{} {} {}", new.uid(), new["spec"], marks(new)),
+            (Kind::Templates, _) => write!(f, "{}", pipelines_in(new)),
             (_, Author::Hub(_)) if new.has("status") => write!(f, "{}", without_detail(&new["status"])),
             (Kind::Cluster, _) => write!(f, "{} {} {}", new.at("metadata.labels"), new["spec"], new["status"]),
-            _ => write!(f, "{} {} {}", new.uid(), new["spec"], new.mark("evict")),
+            _ => write!(f, "{} {}", new.uid(), new["spec"]),
         }
     }
+}
+
+fn marks(release: &Value) -> String {
+    let [sealed, held, evict] = ["sealed", "held", "evict"].map(|key| release.mark(key));
+    let (finalizers, is_deleting) = (release.list("metadata.finalizers").len(), release.is_deleting());
+    format!("sealed={sealed:?} held={held:?} evict={evict:?} finalizers={finalizers} deleting={is_deleting}")
 }
 
 fn describe_run(run: &Value) -> String {
@@ -140,13 +169,19 @@ fn describe_run(run: &Value) -> String {
     for key in ["key", "stage", "rollback", "replica", "attempt"].into_iter().filter(|key| !run.mark(key).is_empty()) {
         write!(text, " {key}={}", run.mark(key)).unwrap();
     }
+    write!(text, " {}", run.text("spec.pipelineRef.name")).unwrap();
+    for name in ["version", "flavour", "previous"].into_iter().filter(|name| run.param(name).is_some()) {
+        write!(text, " {name}={}", run.param(name).unwrap_or_default()).unwrap();
+    }
     let flags = [(run.is_deleting(), " deleting"), (!run.list("metadata.finalizers").is_empty(), " finalizer")];
     text.extend(flags.into_iter().filter_map(|(holds, word)| holds.then_some(word)));
     text
 }
 
 fn without_detail(status: &Value) -> Value {
-    const DETAIL: [&str; 10] = [
+    const DETAIL: [&str; 12] = [
+        "calendarChanged",
+        "changes",
         "conditions",
         "observedGeneration",
         "firstSeen",

@@ -8,14 +8,16 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::history::{Kind, NAMESPACE, Objects, Worker};
+use super::history::{HOME, Kind, NAMESPACE, Objects, Worker};
 use super::json::Json;
 use super::rest::{Request, Server};
+use super::templates::is_secret;
 use super::watches::{News, Watch};
 use crate::fleet::{self, Health, Links, Update};
 use crate::placement::Webhooks;
@@ -23,6 +25,7 @@ use crate::release::controller::Job;
 use crate::release::templates::{Source, Templates};
 use crate::release::{Input, ReleaseExecutor, Releases};
 use crate::runtime::client::{ApiError, Client};
+use crate::runtime::config::Config;
 use crate::runtime::controller::{Controller, Executor, inbox};
 use crate::runtime::events::Recorder;
 use crate::runtime::metrics::Metrics;
@@ -36,12 +39,16 @@ static METRICS: LazyLock<Arc<Metrics>> = LazyLock::new(|| Arc::new(Metrics::new(
 pub type Caller = oneshot::Sender<Result<String, ApiError>>;
 type Outbox = Arc<Mutex<Vec<(Server, Request, Caller)>>>;
 
+/// When a job was decided on, and what the hub had been told by then.
+pub type Grounds = (Timestamp, Arc<Objects>);
+
 pub struct Hub {
     controller: Releases,
     executor: ReleaseExecutor,
     links: Links,
-    jobs: Vec<BoxFuture<'static, Input>>,
+    jobs: Vec<(BoxFuture<'static, Input>, Grounds)>,
     outbox: Outbox,
+    requests: Vec<(Server, Request, Caller, Grounds)>,
     /// The templates that the controller has asked to watch.
     source: Option<Source>,
     /// How far each watch has come.
@@ -63,12 +70,14 @@ impl Hub {
         let watcher = Watcher { client: client.clone(), period: Duration::MAX, restarts };
         let (recorder, _) = Recorder::new(client.clone(), Default::default(), Default::default());
         let webhooks = Webhooks::new(client.clone(), String::new(), METRICS.clone());
-        let mut controller = Releases::new("simulated".to_owned(), None);
-        for input in [
+        let mut controller = Releases::new("simulated".to_owned(), None).with_config(&Config::default());
+        let is_watched =
+            |input: &Input| matches!(input, Input::Revisions(_) | Input::RevisionSecrets(_) | Input::Deployments(_));
+        for input in Input::of_a_new_install().filter(|input| !is_watched(input)).chain([
             Input::ClusterPolicies(Change::Listed(Vec::new(), Version(0))),
             Input::Profiles(Change::Listed(Vec::new(), Version(0))),
             Input::Webhooks(Change::Listed(Vec::new(), Version(0))),
-        ] {
+        ]) {
             controller.observe(input, Timestamp::MIN);
         }
         Self {
@@ -85,6 +94,7 @@ impl Hub {
             links,
             jobs: Vec::new(),
             outbox,
+            requests: Vec::new(),
             source: None,
             positions: BTreeMap::new(),
             told: Arc::default(),
@@ -102,13 +112,13 @@ impl Hub {
         self.source.is_some()
     }
 
-    pub fn take_requests(&mut self) -> Vec<(Server, Request, Caller)> {
-        std::mem::take(&mut self.outbox.lock())
+    pub fn take_requests(&mut self) -> Vec<(Server, Request, Caller, Grounds)> {
+        std::mem::take(&mut self.requests)
     }
 
     pub fn decide(&mut self, now: Timestamp) {
         let jobs = self.controller.decide(now).unwrap_or_default();
-        self.execute(jobs);
+        self.execute(jobs, now);
         self.poll(now);
     }
 
@@ -116,9 +126,12 @@ impl Hub {
     pub fn poll(&mut self, now: Timestamp) {
         let mut context = Context::from_waker(Waker::noop());
         let mut next = 0;
-        while let Some(job) = self.jobs.get_mut(next) {
+        while let Some((job, grounds)) = self.jobs.get_mut(next) {
             next += 1;
-            if let Poll::Ready(input) = job.poll_unpin(&mut context) {
+            let poll = job.poll_unpin(&mut context);
+            let requests = std::mem::take(&mut *self.outbox.lock()).into_iter();
+            self.requests.extend(requests.map(|(server, request, caller)| (server, request, caller, grounds.clone())));
+            if let Poll::Ready(input) = poll {
                 drop(self.jobs.remove(next - 1));
                 self.observe(input, now);
                 // It may have held a permit that an earlier job waits for.
@@ -145,6 +158,9 @@ impl Hub {
             Kind::Release => Some(Input::Releases(change(news, NAMESPACE))),
             Kind::Group => Some(Input::Groups(change(news, NAMESPACE))),
             Kind::Action => Some(Input::Actions(change(news, NAMESPACE))),
+            Kind::Revision => Some(Input::Revisions(change(news, HOME))),
+            Kind::RevisionSecret => Some(Input::RevisionSecrets(change(news, HOME))),
+            Kind::Deployments => Some(Input::Deployments(change(news, NAMESPACE))),
             Kind::Templates => self.source.clone().map(|source| Input::Templates(source, templates(news))),
             Kind::Run(worker) => Some(self.worker_news(worker, news)),
             Kind::Task(_) | Kind::Refusal | Kind::Connection => None,
@@ -197,17 +213,17 @@ impl Hub {
 
     fn observe(&mut self, input: Input, now: Timestamp) {
         let jobs = self.controller.observe(input, now);
-        self.execute(jobs);
+        self.execute(jobs, now);
     }
 
-    /// Template watches and announcements need a runtime and the wall clock. All else is the executor's.
-    fn execute(&mut self, jobs: Vec<Job>) {
+    /// Watches and announcements need a runtime and the wall clock. All else is the executor's.
+    fn execute(&mut self, jobs: Vec<Job>, now: Timestamp) {
         for job in jobs {
             match job {
                 Job::WatchTemplates(source) => self.set_source(Some(source)),
                 Job::UnwatchTemplates(_) => self.set_source(None),
-                Job::Announce(..) | Job::Record(..) => {}
-                job => self.jobs.extend(self.executor.execute(job)),
+                Job::Announce(..) | Job::Record(..) | Job::WatchFollowed | Job::WatchAdmissionPolicies => {}
+                job => self.jobs.extend(self.executor.execute(job).map(|job| (job, (now, self.told.clone())))),
             }
         }
     }
@@ -240,10 +256,14 @@ fn change<T: Object>(news: &News, namespace: &str) -> Change<T> {
 }
 
 fn templates(news: &News) -> Lookup<Arc<Templates>> {
-    let found = match change::<ConfigMap>(news, NAMESPACE) {
-        Change::Listed(mut objects, _) => objects.pop(),
-        Change::Applied(object) => Some(object),
-        Change::Deleted(..) => None,
+    let found = match news {
+        News::Listed(objects, _) => objects.last(),
+        News::Changed(_, object, _) => object.as_ref(),
+        News::Health(_) | News::Removed => unreachable!("only a worker's connection reports these"),
     };
-    found.map_or(Lookup::Missing, |object| Lookup::Found(Arc::new(Templates::from_config_map(&object))))
+    let parse = |object: &Value| match is_secret(object) {
+        true => Templates::from_secret(&Secret::deserialize(object).unwrap()),
+        false => Templates::from_config_map(&ConfigMap::deserialize(object).unwrap()),
+    };
+    found.map_or(Lookup::Missing, |object| Lookup::Found(Arc::new(parse(object))))
 }

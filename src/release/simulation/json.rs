@@ -39,6 +39,11 @@ pub trait Json {
         self.list(path).iter().find(|item| item["name"] == name)
     }
 
+    /// Of a run or a release, as its spec has it.
+    fn param(&self, name: &str) -> Option<&str> {
+        self.named("spec.params", name).map(|param| param.text("value"))
+    }
+
     fn name(&self) -> &str {
         self.text("metadata.name")
     }

@@ -1,12 +1,14 @@
 //! A deterministic fault simulator around the real release controller and executor.
 //!
-//! Start at [`engine`]. From one seed, [`generate`], [`people`] and [`placing`] make and change the objects,
-//! [`hub`] runs the product, [`rest`] and [`tekton`] play the servers, and [`network`], [`watches`]
-//! and [`faults`] get in the way. [`check`] reads the servers' [`history`], and nothing of the hub's.
+//! Start at [`engine`]. From one seed, [`generate`] and [`templates`] make the objects, and [`people`], [`editing`],
+//! [`restoring`] and [`placing`] change them. [`hub`] runs the product, [`rest`] and [`tekton`] play the servers, and
+//! [`network`], [`watches`] and [`faults`] get in the way.
+//! [`check`] reads the servers' [`history`], and nothing of the hub's.
 
 mod check;
 mod coverage;
 mod dice;
+mod editing;
 mod engine;
 mod faults;
 mod generate;
@@ -17,8 +19,10 @@ mod network;
 mod people;
 mod placing;
 mod rest;
+mod restoring;
 mod store;
 mod tekton;
+mod templates;
 mod watches;
 
 use std::collections::BTreeMap;

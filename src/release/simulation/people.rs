@@ -1,30 +1,28 @@
-//! What people do: create, edit and delete things, and act on releases.
+//! What people do: create releases, act on them, and put obstacles in their way.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use super::engine::Simulation;
-use super::generate::{self, STAGES};
-use super::history::{Author, CALENDAR, Kind, NAMESPACE, TEMPLATES, WORKERS, Worker};
+use super::generate::{self, STAGES, USERS};
+use super::history::{Author, CALENDAR, Kind, NAMESPACE, WORKERS, Worker};
 use super::json::Json;
-use super::placing;
+use super::{editing, placing, templates};
 
 const MAX_RELEASES: usize = 5;
 
 pub type Move = fn(&mut Simulation);
 
-const MOVES: [(u32, Move); 14] = [
-    (16, Simulation::create_release),
+const MOVES: [(u32, Move); 12] = [
+    (20, Simulation::create_release),
     (24, Simulation::act_on_a_release),
     (12, Simulation::approve_all),
     (4, Simulation::toggle_a_release),
-    (5, Simulation::edit_params),
-    (5, Simulation::delete_release),
+    (2, Simulation::reject),
+    (1, Simulation::repeat_a_mistake),
     (3, Simulation::toggle_calendar),
-    (4, Simulation::edit_calendar),
     (1, Simulation::replace_calendar),
-    (3, Simulation::edit_templates),
     (6, Simulation::toggle_freeze),
     (2, Simulation::toggle_worker),
     (2, Simulation::cancel_on_the_worker),
@@ -34,7 +32,7 @@ const MOVES: [(u32, Move); 14] = [
 impl Simulation {
     pub fn set_the_scene(&mut self) {
         self.create(Kind::Namespace, json!({"metadata": {"name": NAMESPACE, "labels": {"tier": "gold"}}}));
-        self.create(Kind::Templates, generate::templates(0));
+        self.create(Kind::Templates, templates::all(&self.theme, 0));
         WORKERS.into_iter().for_each(|worker| self.register(worker));
         if self.theme.placement > 0 {
             self.clear_the_way();
@@ -45,16 +43,28 @@ impl Simulation {
     }
 
     pub fn meddle(&mut self) {
-        let is_about_placement = self.theme.placement > 0 && self.dice.percent(40);
-        self.dice.weighted(if is_about_placement { &placing::MOVES } else { &MOVES })(self);
+        let moves: &[_] = match () {
+            () if self.theme.placement > 0 && self.dice.percent(40) => &placing::MOVES,
+            () if self.dice.percent(self.theme.edits) => &editing::MOVES,
+            () => &MOVES,
+        };
+        self.dice.weighted(moves)(self);
     }
 
     /// What someone does who finds things at rest.
     pub fn help(&mut self) {
         self.lift_obstacles();
+        self.mend_mistakes();
+        if self.dice.percent(self.theme.edits) {
+            self.dice.weighted(&editing::MOVES)(self);
+        }
+        self.restore_exports();
         self.approve_all();
         if self.dice.percent(50) {
             self.act_on_a_release();
+        }
+        if self.dice.percent(20) {
+            self.create_release();
         }
     }
 
@@ -70,7 +80,7 @@ impl Simulation {
         self.session(Author::Outsider).delete(kind, name);
     }
 
-    fn all(&self, kind: Kind) -> Vec<Value> {
+    pub fn all(&self, kind: Kind) -> Vec<Value> {
         self.store.objects.all(kind).cloned().collect()
     }
 
@@ -79,7 +89,7 @@ impl Simulation {
     }
 
     /// The calendar as it is or, if it is deleted, as it last was.
-    fn last_calendar(&self) -> Value {
+    pub fn last_calendar(&self) -> Value {
         let mut writes = self.store.history.iter().rev().filter(|write| write.kind == Kind::Calendar);
         let spec = &writes.find_map(|write| write.new.as_ref()).unwrap()["spec"];
         json!({"metadata": {"name": CALENDAR}, "spec": spec})
@@ -107,19 +117,35 @@ impl Simulation {
         self.act(&release, verb);
     }
 
+    fn at_a_gate(&self) -> Vec<Value> {
+        self.store.objects.all(Kind::Release).filter(|release| release.has("status.waiting.digest")).cloned().collect()
+    }
+
     fn approve_all(&mut self) {
-        for release in self.all(Kind::Release).iter().filter(|release| release.has("status.waiting.digest")) {
-            self.act(release, "Approve");
+        for release in self.at_a_gate() {
+            let approvers = if self.theme.approval_policies > 0 { self.dice.within(1..=3) } else { 1 };
+            (0..approvers).for_each(|_| self.act(&release, "Approve"));
+        }
+    }
+
+    fn reject(&mut self) {
+        if let Some(release) = self.dice.any(self.at_a_gate().into_iter()).or_else(|| self.any_release()) {
+            self.act(&release, "Reject");
+        }
+    }
+
+    /// More refusals than a status keeps.
+    fn repeat_a_mistake(&mut self) {
+        if let Some(release) = self.any_release().filter(|_| self.dice.percent(30)) {
+            let spec = json!({"action": "Retry", "stage": "none"});
+            (0..20).for_each(|_| self.submit(&release, spec.clone()));
         }
     }
 
     fn act(&mut self, release: &Value, verb: &str) {
-        let mut spec = json!({"release": release.name(), "action": verb, "by": "ada"});
+        let mut spec = json!({"action": verb});
         if verb == "Approve" {
             spec["digest"] = json!(release.at("status.waiting.digest").as_str().unwrap_or("bad"));
-        }
-        if self.dice.percent(50) {
-            spec["releaseUID"] = json!(release.uid());
         }
         if !matches!(verb, "Cancel" | "Expedite") && self.dice.percent(15) {
             spec["stage"] = json!(self.dice.pick(&STAGES[..3]));
@@ -131,7 +157,17 @@ impl Simulation {
             let named = [self.dice.any(troubled.chain([any])), self.dice.percent(20).then_some(any)];
             spec["clusters"] = named.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect();
         }
-        let name = format!("{}-{}", verb.to_lowercase(), self.store.history.len());
+        self.submit(release, spec);
+    }
+
+    /// Creates the action, in somebody's name.
+    pub fn submit(&mut self, release: &Value, mut spec: Value) {
+        spec["release"] = json!(release.name());
+        spec["by"] = json!(self.dice.weighted(&[(2, USERS[0]), (4, USERS[1]), (4, USERS[2]), (1, USERS[3])]));
+        if self.dice.percent(50) {
+            spec["releaseUID"] = json!(release.uid());
+        }
+        let name = format!("{}-{}", spec.text("action").to_lowercase(), self.store.history.len());
         self.create(Kind::Action, json!({"metadata": {"name": name}, "spec": spec}));
     }
 
@@ -141,36 +177,8 @@ impl Simulation {
         }
     }
 
-    fn edit_params(&mut self) {
-        if let Some(release) = self.any_release().filter(|release| !release.is_finished()) {
-            let params = generate::params(&mut self.dice, &self.theme);
-            self.edit(Kind::Release, release.name(), |release| release["spec"]["params"] = params);
-        }
-    }
-
-    fn delete_release(&mut self) {
-        if let Some(release) = self.any_release() {
-            self.delete(Kind::Release, release.name());
-        }
-    }
-
     fn toggle_calendar(&mut self) {
         self.edit(Kind::Calendar, CALENDAR, toggle_pause);
-    }
-
-    fn edit_calendar(&mut self) {
-        let mut calendar = self.last_calendar();
-        let count = calendar.list("spec.pipelines").len();
-        let stage = self.dice.within(0..=count as i64 - 1) as usize;
-        match self.dice.within(0..=2) {
-            0 => generate::set_opening_times(&mut self.dice, &self.theme, self.now, &mut calendar),
-            1 if count < STAGES.len() => {
-                let added = generate::stage(&mut self.dice, &self.theme, STAGES[count]);
-                calendar["spec"]["pipelines"].as_array_mut().unwrap().push(added);
-            }
-            _ => calendar["spec"]["pipelines"][stage]["approval"] = json!(self.dice.pick(&["Required", "None"])),
-        }
-        self.edit(Kind::Calendar, CALENDAR, |stored| stored["spec"] = calendar["spec"].take());
     }
 
     /// Deletes the calendar, or brings it back.
@@ -178,17 +186,6 @@ impl Simulation {
         match self.store.objects.calendar() {
             Some(_) => self.delete(Kind::Calendar, CALENDAR),
             None => self.create(Kind::Calendar, self.last_calendar()),
-        }
-    }
-
-    fn edit_templates(&mut self) {
-        let templates = generate::templates(self.store.history.len());
-        if self.store.objects.get(Kind::Templates, TEMPLATES).is_none() {
-            self.create(Kind::Templates, templates);
-        } else if self.dice.percent(20) {
-            self.delete(Kind::Templates, TEMPLATES);
-        } else {
-            self.edit(Kind::Templates, TEMPLATES, |stored| json_patch::merge(stored, &templates));
         }
     }
 
@@ -227,8 +224,11 @@ impl Simulation {
             self.clear_the_way();
         }
         self.create(Kind::Calendar, self.last_calendar());
-        self.create(Kind::Templates, generate::templates(self.store.history.len()));
+        self.create(Kind::Templates, templates::all(&self.theme, self.store.history.len()));
         self.all(Kind::Freeze).iter().for_each(|freeze| self.delete(Kind::Freeze, freeze.name()));
+        if self.dice.percent(60) {
+            self.remove_holds();
+        }
         for kind in [Kind::Calendar, Kind::Release] {
             for paused in self.all(kind).iter().filter(|object| object.flag("spec.paused")) {
                 self.edit(kind, paused.name(), toggle_pause);

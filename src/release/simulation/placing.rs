@@ -149,7 +149,7 @@ impl Simulation {
         let until = whole_seconds(self.now + self.dice.seconds(2..=400));
         let eviction = json!({"cluster": self.busy_worker(), "validUntil": until}).to_string();
         self.edit(Kind::Release, release.name(), |release| {
-            release["metadata"]["annotations"] = json!({"yardmaster.dev/evict": eviction});
+            release["metadata"]["annotations"]["yardmaster.dev/evict"] = json!(eviction);
         });
     }
 }

@@ -34,17 +34,21 @@ impl Request {
     pub fn parse(server: Server, request: &http::Request<Vec<u8>>) -> Self {
         let path = request.uri().path();
         let (_, rest) = path.split_once("/namespaces/").unwrap_or_else(|| panic!("nothing is served at {path}"));
-        let mut segments = rest.split('/').skip(1);
-        let resource = segments.next().unwrap_or_default();
+        let mut segments = rest.split('/');
+        let (namespace, resource) = (segments.next().unwrap_or_default(), segments.next().unwrap_or_default());
         let kind = match (server, resource) {
             (Server::Hub, "releaseevents") => Kind::Release,
             (Server::Hub, "releasecalendars") => Kind::Calendar,
             (Server::Hub, "releasegroups") => Kind::Group,
             (Server::Hub, "releaseactions") => Kind::Action,
+            (Server::Hub, "releaserevisions") => Kind::Revision,
+            (Server::Hub, "secrets") => Kind::RevisionSecret,
+            (Server::Hub, "deploymentrecords") => Kind::Deployments,
             (Server::Worker(worker), "pipelineruns") => Kind::Run(worker),
             (Server::Worker(worker), "taskruns") => Kind::Task(worker),
             _ => panic!("{server:?} serves nothing at {path}"),
         };
+        assert_eq!(namespace, kind.namespace(), "{path} is in the wrong namespace");
         Self {
             method: request.method().clone(),
             kind,
@@ -83,13 +87,17 @@ impl Request {
         Arc::new(json!({"metadata": {"resourceVersion": session.store.history.len().to_string()}, "items": items}))
     }
 
-    /// The object after a write. The executor replaces only statuses, and patches all else.
+    /// The object after a write.
     fn changed(&self, current: &Value) -> Result<Value, ApiError> {
         if self.is_for_status {
             self.require(&self.body["metadata"], current)?;
             let fields = current.as_object().into_iter().flatten().filter(|(key, _)| *key != "status");
             let fields = fields.map(|(key, value)| (key.as_str(), value)).chain([("status", &self.body["status"])]);
             return Ok(fields.map(|(key, value)| (key, value.clone())).collect());
+        }
+        if self.method == Method::PUT {
+            assert!(self.body.has("metadata.resourceVersion"), "a custom resource is replaced only by its version");
+            return self.require(&self.body["metadata"], current).map(|()| self.body.clone());
         }
         let patched = self.patched(current)?;
         self.require(&patched["metadata"], current)?;

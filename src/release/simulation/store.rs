@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::history::{Author, Kind, NAMESPACE, Objects, Write};
+use super::history::{Author, Kind, Objects, Write};
 use super::json::Json;
 
 #[derive(Default)]
@@ -25,6 +25,11 @@ pub fn whole_seconds(time: Timestamp) -> String {
     Timestamp::from_second(time.as_second()).unwrap().to_string()
 }
 
+/// The rule in the `ReleaseEvent` CRD.
+fn params_may_change(release: &Value) -> bool {
+    !release.is_finished() && !release.has("status.revision") && !release.has("status.amendments")
+}
+
 impl Session<'_> {
     /// `None` if the name is taken.
     pub fn create(&mut self, kind: Kind, mut object: Value) -> Option<Arc<Value>> {
@@ -35,8 +40,8 @@ impl Session<'_> {
         metadata["uid"] = json!(format!("uid-{}", self.store.history.len() + 1));
         metadata["creationTimestamp"] = json!(whole_seconds(self.now));
         metadata["generation"] = json!(1);
-        if !matches!(kind, Kind::Namespace | Kind::Cluster | Kind::Freeze) {
-            metadata["namespace"] = json!(NAMESPACE);
+        if !kind.namespace().is_empty() {
+            metadata["namespace"] = json!(kind.namespace());
         }
         object.as_object_mut().unwrap().remove("status");
         Some(self.write(kind, object))
@@ -49,13 +54,16 @@ impl Session<'_> {
         self.replace(kind, name, new)
     }
 
-    /// As on a real server, a change that changes nothing is no write.
+    /// As on a real server, a change that changes nothing is no write. `None` if it is gone, or refused.
     pub fn replace(&mut self, kind: Kind, name: &str, mut new: Value) -> Option<Arc<Value>> {
         let old = self.store.objects.shared(kind, name)?.clone();
         if new == *old {
             return Some(old);
         }
-        if new["spec"] != old["spec"] {
+        if kind == Kind::Release && new.at("spec.params") != old.at("spec.params") && !params_may_change(&old) {
+            return None;
+        }
+        if new["spec"] != old["spec"] || new.is_deleting() != old.is_deleting() {
             new["metadata"]["generation"] = json!(old.number("metadata.generation") + 1);
         }
         if new.is_deleting() && new.list("metadata.finalizers").is_empty() {

@@ -11,7 +11,7 @@ use super::rest::Server;
 use crate::fleet::Health;
 use crate::runtime::client::ApiError;
 
-pub const HUB_KINDS: [Kind; 8] = [
+pub const HUB_KINDS: [Kind; 11] = [
     Kind::Namespace,
     Kind::Cluster,
     Kind::Freeze,
@@ -20,6 +20,9 @@ pub const HUB_KINDS: [Kind; 8] = [
     Kind::Release,
     Kind::Group,
     Kind::Action,
+    Kind::Revision,
+    Kind::RevisionSecret,
+    Kind::Deployments,
 ];
 
 pub enum News {
@@ -74,6 +77,9 @@ impl Simulation {
     pub fn broadcast(&mut self, write: &Write) {
         let comes_or_goes = write.kind == Kind::Cluster && write.old.is_some() != write.new.is_some();
         for hub in self.hub_ids() {
+            if let (Kind::Revision | Kind::RevisionSecret, Some(revision)) = (write.kind, &write.new) {
+                self.hubs.get_mut(&hub).unwrap().learn(write.kind, revision);
+            }
             if self.hubs[&hub].watches.get(&write.kind).is_some_and(|watch| watch.is_open) {
                 self.queue_news(hub, write.kind, News::Changed(write.name.clone(), write.new.clone(), write.version));
             }

@@ -21,9 +21,20 @@ impl Checker {
         records.any(|record| record["uid"] == action.uid())
     }
 
-    pub(super) fn actions_are_recorded_once(&self, Edit { old, new, .. }: &Edit) -> Verdict {
-        let added = new.list("status.actions").strip_prefix(old.list("status.actions"));
-        for record in added.ok_or("the record of an action was lost or changed")? {
+    /// Once an action has its answer, the record of a refusal may make room.
+    pub(super) fn actions_are_recorded_once(&self, Edit { old, new, .. }: &Edit, coverage: &mut Coverage) -> Verdict {
+        let mut added = new.list("status.actions");
+        for record in old.list("status.actions") {
+            match added.split_first() {
+                Some((first, rest)) if first == record => added = rest,
+                _ => {
+                    let is_refused = self.last[record.text("uid")].text("status.phase") == "Refused";
+                    ensure!(is_refused, "the record of an action was lost or changed");
+                    coverage.note("refusalDropped");
+                }
+            }
+        }
+        for record in added {
             let action = &self.last[record.text("uid")];
             ensure!(
                 record["action"] == *action.at("spec.action") && record["by"] == *action.at("spec.by"),
@@ -32,7 +43,12 @@ impl Checker {
             if record.has("refused") || record.has("group") {
                 continue;
             }
-            let effects = self.decisions(action.uid()).filter(|record| !record.has("refused")).count();
+            // Without a `releaseUID`, it is for whichever release has the name until it is answered.
+            let is_forgotten =
+                |owner: &Value| !action.has("spec.releaseUID") && self.truth.owner(owner.uid()).is_none();
+            let records = self.last.values().filter(|it| !is_forgotten(it)).flat_map(|it| it.list("status.actions"));
+            let effects =
+                records.filter(|it| it["uid"] == action.uid() && !it.has("refused") && !it.has("group")).count();
             ensure!(effects == 1, "{} was applied {effects} times", action.name());
             let was_refused = action.text("status.phase") == "Refused" && self.is_on_record(action);
             ensure!(!was_refused, "{} was applied after it was refused", action.name());
@@ -67,6 +83,7 @@ fn may_be_applied(record: &Value, action: &Value, old: &Value, new: &Value) -> V
         }
         verb @ ("Retry" | "Skip" | "Rollback") => {
             ensure!(!old.has("status.overtakenBy"), "a {verb} was applied to a release that was overtaken");
+            ensure!(verb == "Rollback" || !old.is_deleting(), "a {verb} was applied to a release that was deleted");
             let is_rolling_back = own_records(new)
                 .zip(own_records(old))
                 .any(|(record, _)| record.has("rollbackOf") && !super::progress::has_ended(record));

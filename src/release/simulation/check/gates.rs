@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
+use super::definitions::definition;
 use super::progress::{is_done, is_group, latest, stages_before, was_told_to};
 use super::starts::Start;
 use super::{Checker, Verdict, groups, predecessors, rollouts, time};
 use crate::release::simulation::coverage::Coverage;
-use crate::release::simulation::history::{Kind, TEMPLATES};
+use crate::release::simulation::history::Kind;
 use crate::release::simulation::json::Json;
 
 impl Checker {
@@ -15,20 +16,19 @@ impl Checker {
         ensure!(told.get(Kind::Cluster, start.worker).is_some(), "a run started on a worker that is not registered");
         ensure!(!start.seen.flag("status.cancelling"), "a run started after a Cancel");
         let is_for_a_group = is_group(start.seen);
-        let releases = if is_for_a_group { groups::members(start.seen, told) } else { vec![start.seen] };
-        let leader =
-            releases.iter().find(|release| !is_for_a_group || release.name() == start.seen.text("status.leader"));
+        let (releases, leader) = (start.releases(), start.leader());
         if start.is_rollback() {
             let is_requested =
                 start.seen.list("status.rollbacksOwed").first().is_some_and(|owed| owed.flag("requested"));
-            return if is_requested { Ok(()) } else { is_not_paused(start, leader.unwrap_or(&&Value::Null)) };
+            return if is_requested { Ok(()) } else { is_not_paused(start, leader.unwrap_or(&Value::Null)) };
         }
+        ensure!(!start.calendar.is_null(), "a stage started without a calendar");
         self.start_has_a_slot(start, coverage)?;
         rollouts::is_not_halted(start)?;
         if let Some(leader) = leader {
             is_not_paused(start, leader)?;
             is_due(start, leader, coverage)?;
-            is_up_to_date(start, leader)?;
+            ensure!(!leader.is_deleting(), "a stage started for a release that was deleted");
         }
         releases.iter().chain([&start.seen]).try_for_each(|owner| has_soaked(start, owner, coverage))?;
         let is_expedited = releases.iter().all(|release| release.is_finished() || was_told_to(release, "Expedite"));
@@ -54,7 +54,7 @@ fn is_due(start: &Start, release: &Value, coverage: &mut Coverage) -> Verdict {
 }
 
 fn has_soaked(start: &Start, owner: &Value, coverage: &mut Coverage) -> Verdict {
-    let previous = stages_before(start.calendar, start.stage_name()).last();
+    let previous = stages_before(definition(owner, &start.sent.told), start.stage_name()).last();
     let previous = previous.filter(|stage| is_done(owner, stage.text("name")));
     let runs = previous.into_iter().flat_map(|stage| latest(owner, stage.text("name"))).flatten();
     let completed = runs.map(|(record, _)| record).filter(|record| record["status"] == "Completed");
@@ -74,15 +74,5 @@ fn is_open(start: &Start, is_expedited: bool, coverage: &mut Coverage) -> Verdic
     ensure!(is_expedited || freezes.is_empty(), "a stage started in a freeze");
     ensure!(is_expedited || is_open, "a stage started while its calendar was closed");
     coverage.note_if(!is_open || !freezes.is_empty(), "start:expedited");
-    Ok(())
-}
-
-/// An edit of the params or the template voids a run that has not started, and its approval with it.
-fn is_up_to_date(start: &Start, release: &Value) -> Verdict {
-    let param = |object: &'_ Value, name: &str| object.named("spec.params", name).map(|param| param["value"].clone());
-    ensure!(param(start.run, "version") == param(release, "version"), "a run started with params that had changed");
-    let templates = start.sent.told.get(Kind::Templates, TEMPLATES).unwrap_or(&Value::Null);
-    let pipeline = start.stage.at("pipelineRef.name").as_str().unwrap_or(templates.text("spec.revision"));
-    ensure!(start.run.text("spec.pipelineRef.name") == pipeline, "a run started from a template that had changed");
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::definitions::definition;
 use super::progress::{self, is_busy, is_done, own_stages};
 use super::starts::Start;
 use super::{Checker, Edit, Verdict, predecessors, time};
@@ -12,6 +13,11 @@ use crate::release::simulation::json::Json;
 /// The members that still exist.
 pub fn members<'a>(group: &Value, objects: &'a Objects) -> Vec<&'a Value> {
     group.list("status.members").iter().filter_map(|member| objects.owner(member.text("key"))).collect()
+}
+
+/// Those that an owner's stages run for.
+pub fn releases<'a>(owner: &'a Value, objects: &'a Objects) -> Vec<&'a Value> {
+    if progress::is_group(owner) { members(owner, objects) } else { vec![owner] }
 }
 
 pub fn group_of<'a>(release: &Value, objects: &'a Objects) -> Option<&'a Value> {
@@ -45,13 +51,13 @@ pub fn is_ready(start: &Start, coverage: &mut Coverage) -> Verdict {
     let (group, told) = (start.seen, &start.sent.told);
     coverage.note_if(keys(group).len() > 1, "start:shared");
     coverage.note_if(group.has("spec.date"), "start:daily");
-    let before = progress::stages_before(start.calendar, start.stage_name());
     for member in members(group, told) {
+        let before = progress::stages_before(definition(member, told), start.stage_name());
         let is_through = own_stages(member, before).all(|stage| is_done(member, stage));
         if is_through || (member.text("status.phase") == "Completed" && !has_gone_wrong(member, told)) {
             continue;
         }
-        let has_ended = has_gone_wrong(member, told) && !is_busy(member);
+        let has_ended = (has_gone_wrong(member, told) || member.is_deleting()) && !is_busy(member);
         ensure!(has_ended, "a shared stage started before {} had ended the stages before it", member.name());
         ensure!(!start.stage.flag("requireAllSucceeded"), "a shared stage started though {} failed", member.name());
     }
@@ -77,8 +83,8 @@ impl Checker {
             let mut others = self.truth.all(Kind::Group).filter(|other| other.uid() != new.uid() && is_closed(other));
             ensure!(!others.any(|other| keys(other).contains(&member.uid())), "{} is in two groups", member.name());
         }
-        // A person may skip a shared stage before any member has reached it.
-        if new.records()[0]["status"] == "Skipped" {
+        // A person may skip or reject a shared stage before any member has reached it.
+        if new.records()[0]["status"] == "Skipped" || new.records()[0]["reason"] == "Rejected" {
             return Ok(());
         }
         let leader = members.iter().find(|member| member.name() == new.text("status.leader"));

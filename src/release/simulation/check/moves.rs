@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::policies::{self, placement, policy, was_moved};
 use super::progress::{applied, is_group};
-use super::{Checker, Edit, Verdict, time};
+use super::{Checker, Edit, Verdict, definitions, time};
 use crate::release::simulation::coverage::Coverage;
 use crate::release::simulation::history::{Kind, Worker};
 use crate::release::simulation::json::Json;
@@ -24,8 +24,9 @@ impl Checker {
         if reason.is_empty() {
             return Ok(());
         }
-        let stage = told.calendar().and_then(|calendar| calendar.named("spec.pipelines", record.text("pipeline")));
-        let is_idempotent = stage.is_none_or(|stage| stage.flag("idempotent"));
+        let stage =
+            definitions::definition_at(record.text("revision"), told).named("pipelines", record.text("pipeline"));
+        let is_idempotent = stage.is_some_and(|stage| stage.flag("idempotent"));
         ensure!(reason != "FailedOver" || is_idempotent, "a stage that is not idempotent failed over");
         if record["reason"] == "FailedOver" && is_out_of_reach {
             self.abandoned.insert(uid.to_owned());

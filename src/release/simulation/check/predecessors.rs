@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::definitions::{self, definition};
 use super::progress::{self, has_started, is_done, is_shared, own_stages};
 use super::starts::Start;
 use super::{Edit, Verdict, groups, time};
@@ -45,37 +46,36 @@ pub fn are_done(start: &Start, coverage: &mut Coverage) -> Verdict {
         };
         coverage.note(if entry.flag("lockstep") { "start:lockstep" } else { "start:runAfter" });
         ensure!(predecessor.text("spec.releaseName") == name, "{name} is bound to a release of another name");
-        let is_met = is_met(release, entry, start.stage_name(), start.calendar, told);
+        let is_met = is_met(release, entry, start.stage_name(), told);
         ensure!(is_met, "a stage started before its predecessor {} had got far enough", predecessor.name());
     }
     Ok(())
 }
 
 /// Whether the release that `entry` is bound to has got far enough for `stage`.
-pub fn is_met(release: &Value, entry: &Value, stage: &str, calendar: &Value, objects: &Objects) -> bool {
+pub fn is_met(release: &Value, entry: &Value, stage: &str, objects: &Objects) -> bool {
     let Some(predecessor) = bound(release, entry, objects) else { return false };
     let needed: Vec<_> = if entry.flag("lockstep") {
         vec![stage]
     } else if groups::are_fellows(release, predecessor) {
-        let block = block_of(release, stage, calendar);
+        let block = block_of(release, stage, definition(release, objects));
         block.iter().find(|name| entry["pipeline"] == **name).or(block.last()).into_iter().copied().collect()
     } else if entry.has("pipeline") {
         vec![entry.text("pipeline")]
     } else {
-        all_stages_of(predecessor, calendar)
+        all_stages_of(predecessor, definition(predecessor, objects))
     };
-    // A release that has completed never runs a stage that was added later, and leaves shared ones to its group.
+    // A release that has completed never runs a stage that it does not have, and leaves shared ones to its group.
     let is_excused =
         |stage| predecessor.text("status.phase") == "Completed" && !progress::has_passed(predecessor, stage);
     needed.into_iter().all(|stage| {
-        is_done(predecessor, stage)
-            || (is_excused(stage) && !is_owed_by_its_group(predecessor, stage, calendar, objects))
+        is_done(predecessor, stage) || (is_excused(stage) && !is_owed_by_its_group(predecessor, stage, objects))
     })
 }
 
-fn is_owed_by_its_group(release: &Value, stage: &str, calendar: &Value, objects: &Objects) -> bool {
+fn is_owed_by_its_group(release: &Value, stage: &str, objects: &Objects) -> bool {
     let is_pending = |group: &Value| group.text("status.phase") != "Completed" && !is_done(group, stage);
-    calendar.named("spec.pipelines", stage).is_some_and(|stage| is_shared(release, stage))
+    is_shared(release, definitions::stage(release, stage, objects))
         && groups::group_of(release, objects).is_some_and(is_pending)
 }
 
@@ -89,14 +89,14 @@ pub fn groups_left_behind<'a>(release: &'a Value, objects: &'a Objects) -> impl 
 }
 
 /// Its own stages or, if it has none, the shared ones.
-fn all_stages_of<'a>(release: &'a Value, calendar: &'a Value) -> Vec<&'a str> {
-    let own: Vec<_> = own_stages(release, progress::stages(calendar)).collect();
-    if own.is_empty() { progress::stages(calendar).iter().map(|stage| stage.text("name")).collect() } else { own }
+fn all_stages_of<'a>(release: &'a Value, definition: &'a Value) -> Vec<&'a str> {
+    let own: Vec<_> = own_stages(release, progress::stages(definition)).collect();
+    if own.is_empty() { progress::stages(definition).iter().map(|stage| stage.text("name")).collect() } else { own }
 }
 
 /// The consecutive ordinary stages around `stage`.
-fn block_of<'a>(release: &Value, stage: &str, calendar: &'a Value) -> Vec<&'a str> {
-    let mut blocks = progress::stages(calendar).split(|stage| is_shared(release, stage));
+fn block_of<'a>(release: &Value, stage: &str, definition: &'a Value) -> Vec<&'a str> {
+    let mut blocks = progress::stages(definition).split(|stage| is_shared(release, stage));
     let block = blocks.find(|block| block.iter().any(|other| other["name"] == stage)).unwrap_or_default();
     block.iter().map(|stage| stage.text("name")).collect()
 }

@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use crate::release::simulation::json::Json;
 
-pub fn stages(calendar: &Value) -> &[Value] {
-    calendar.list("spec.pipelines")
+pub fn stages(definition: &Value) -> &[Value] {
+    definition.list("pipelines")
 }
 
-pub fn stages_before<'a>(calendar: &'a Value, stage: &str) -> &'a [Value] {
-    let stages = stages(calendar);
+pub fn stages_before<'a>(definition: &'a Value, stage: &str) -> &'a [Value] {
+    let stages = stages(definition);
     &stages[..stages.iter().take_while(|other| other["name"] != stage).count()]
 }
 
@@ -93,6 +93,13 @@ pub fn claim<'a>(owner: &'a Value, run: &Value) -> Option<&'a Value> {
     own_records(owner).find(|record| record["uid"] == run.uid())
 }
 
+/// The attempt that a rollback's run undoes.
+pub fn undone_by<'a>(owner: &'a Value, run: &Value) -> Option<&'a Value> {
+    let ran_there =
+        |record: &&Value| record["pipeline"] == run.mark("stage") && record["cluster"] == run.mark("cluster");
+    own_records(owner).filter(ran_there).filter(|record| may_have_run(record)).last()
+}
+
 pub fn has_started(release: &Value) -> bool {
     own_records(release).any(|record| record.has("uid"))
 }
@@ -110,8 +117,4 @@ pub fn applied<'a>(owner: &'a Value, verb: &'a str) -> impl Iterator<Item = &'a 
 
 pub fn was_told_to(owner: &Value, verb: &str) -> bool {
     applied(owner, verb).next().is_some()
-}
-
-pub fn is_approved(owner: &Value, stage: &str, digest: &str) -> bool {
-    applied(owner, "Approve").any(|approval| approval["stage"] == stage && approval["digest"] == digest)
 }

@@ -2,10 +2,13 @@
 
 use serde_json::Value;
 
-use super::progress::{self, are_alike, ended_badly, has_ended, has_passed, own_records, own_stages, was_told_to};
-use super::{Checker, Edit, Verdict};
+use super::deletions::is_being_deleted;
+use super::progress::{
+    self, applied, are_alike, ended_badly, has_ended, has_passed, own_records, own_stages, was_told_to,
+};
+use super::{Checker, Edit, Verdict, definitions, time};
 use crate::release::simulation::coverage::Coverage;
-use crate::release::simulation::history::Kind;
+use crate::release::simulation::history::{Kind, Sent};
 use crate::release::simulation::json::Json;
 
 impl Checker {
@@ -44,8 +47,8 @@ impl Checker {
         }
         let is_cancelling =
             edit.old.flag("status.cancelling") || was_told_to(edit.new, "Cancel") || progress::is_group(edit.new);
-        if status == "Cancelled" && is_cancelling && edit.sent.told.get(Kind::Cluster, record.text("cluster")).is_none()
-        {
+        let is_given_up = is_cancelling || (reason == "Orphaned" && edit.new.is_deleting());
+        if status == "Cancelled" && is_given_up && edit.sent.told.get(Kind::Cluster, record.text("cluster")).is_none() {
             self.abandoned.insert(run.uid().to_owned());
             return Ok(());
         }
@@ -73,18 +76,27 @@ impl Checker {
                 coverage.note("record:skippedByName");
                 ensure!(skip.list("clusters").contains(&record["cluster"]), "a worker was skipped that nobody named");
             }
-            let stage = edit
-                .sent
-                .told
-                .calendar()
-                .and_then(|calendar| calendar.named("spec.pipelines", record.text("pipeline")));
-            let is_approved =
-                progress::applied(edit.new, "Approve").any(|approval| approval["stage"] == record["pipeline"]);
-            ensure!(is_approved || stage.is_none_or(|stage| stage["approval"] != "Required"), "a gate was skipped");
+            let stage = definitions::stage(edit.new, record.text("pipeline"), &edit.sent.told);
+            let is_approved = applied(edit.new, "Approve").any(|approval| approval["stage"] == record["pipeline"]);
+            ensure!(is_approved || !definitions::is_a_gate(stage, &edit.sent.told), "a gate was skipped");
             ensure!(!edit.old.has("status.overtakenBy"), "a release skipped a stage after it was overtaken");
         } else {
-            let was_refused = self.truth.get(Kind::Refusal, record.text("name")).is_some();
-            ensure!(ended_badly(record) && was_refused, "an attempt ended with no run and no refusal");
+            let (owner, Sent { told, at, .. }) = (edit.new, edit.sent);
+            let has_a_cause = match record.text("reason") {
+                "NothingToRestore" => return self.had_nothing_to_restore(owner, record, told),
+                "RollbackLost" => {
+                    is_being_deleted(owner, told) && told.get(Kind::Cluster, record.text("cluster")).is_none()
+                }
+                "Rejected" => applied(owner, "Reject").count() > applied(edit.old, "Reject").count(),
+                "ApprovalTimedOut" => edit.old.time("status.awaitingApprovalSince").is_some_and(|since| {
+                    let stages = [definitions::definition(owner, told), definitions::definition_at("", told)];
+                    let timeouts =
+                        stages.into_iter().flat_map(progress::stages).map(|it| it.text("approvalPolicy.timeout"));
+                    timeouts.filter(|text| !text.is_empty()).any(|text| *at >= since + time::duration(text))
+                }),
+                _ => self.truth.get(Kind::Refusal, record.text("name")).is_some(),
+            };
+            ensure!(ended_badly(record) && has_a_cause, "an attempt ended with no run and no cause");
         }
         Ok(())
     }
@@ -106,7 +118,7 @@ impl Checker {
             return Ok(());
         }
         coverage.note(format!("phase:{phase}"));
-        let was_acted_on = new.list("status.actions").len() > old.list("status.actions").len();
+        let was_acted_on = new.list("status.actions").last() != old.list("status.actions").last();
         let was_resumed_by_its_group = old.records().iter().any(|record| record.flag("shared") && ended_badly(record));
         ensure!(
             !old.is_finished() || was_acted_on || was_resumed_by_its_group,
@@ -114,11 +126,12 @@ impl Checker {
         );
         let has_a = |statuses: &[&str]| new.records().iter().any(|record| statuses.contains(&record.text("status")));
         let is_earned = match phase {
-            "Completed" => edit.sent.told.calendar().is_none_or(|calendar| {
-                own_stages(new, progress::stages(calendar)).all(|stage| has_passed(new, stage))
-                    || old.number("status.round") > 0
-            }),
+            "Completed" => {
+                let stages = progress::stages(definitions::definition(new, &edit.sent.told));
+                own_stages(new, stages).all(|stage| has_passed(new, stage))
+            }
             "Failed" => has_a(&["Failed", "Rollback"]) || was_told_to(new, "Rollback") || new.has("status.group"),
+            "Cancelled" if new.is_deleting() => true,
             "Cancelled" => {
                 // A member copies only the last bad end of its group's runs, which need not be the cancelled one.
                 let follows_its_group = new.records().iter().any(|record| record.flag("shared") && ended_badly(record));

@@ -1,11 +1,13 @@
 //! With no fault left and nothing under way, whatever has not ended must wait for a cause that is true.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::progress::{self, claim, has_ended, is_approved, is_busy, is_group};
+use super::progress::{self, claim, has_ended, is_busy, is_group};
 use super::runs::has_finalizer;
-use super::{Checker, Verdict, capacity, groups, policies, predecessors, time, turns};
+use super::{Checker, Verdict, capacity, definitions, deletions, groups, policies, predecessors, time, turns};
 use crate::release::simulation::coverage::Coverage;
 use crate::release::simulation::history::{Kind, Objects, POLICIES, TEMPLATES, WORKERS, Write};
 use crate::release::simulation::json::Json;
@@ -25,6 +27,7 @@ impl Checker {
         for action in self.truth.all(Kind::Action) {
             ensure!(action.has("status.phase"), "at rest, {} has no answer", action.name());
         }
+        self.finalizers_are_right()?;
         self.no_run_is_left_over()
     }
 
@@ -141,7 +144,16 @@ impl<'a> Wait<'a> {
             "Paused" => owner.flag("spec.paused") || self.principal().flag("spec.paused"),
             "CalendarPaused" => self.calendar.flag("spec.paused"),
             "CalendarNotFound" => self.calendar.is_null(),
-            "TemplateNotFound" => truth.get(Kind::Templates, TEMPLATES).is_none(),
+            "TemplateNotFound" => {
+                truth.get(Kind::Templates, TEMPLATES).is_none() && !self.runner().has("status.revision")
+            }
+            "Held" => groups::releases(self.runner(), truth).iter().any(|release| !release.mark("held").is_empty()),
+            "Deleting" => self.stays_for_a_cause(),
+            "InvalidParams" => self.has_a_stray_param(),
+            "InvalidRunAfter" => owner.list("spec.runAfter").iter().any(|entry| {
+                entry.has("pipeline") && definitions::stage(owner, entry.text("pipeline"), truth).is_null()
+            }),
+            "NoAuthor" => self.lacks_an_author(),
             "ClusterNotFound" => WORKERS.iter().any(|worker| truth.get(Kind::Cluster, worker).is_none()),
             "ClusterPaused" => truth.all(Kind::Cluster).any(|cluster| cluster.flag("spec.paused")),
             "PolicyNotFound" => POLICIES.iter().any(|name| truth.get(Kind::Policy, name).is_none()),
@@ -151,8 +163,11 @@ impl<'a> Wait<'a> {
             "Approval" => self.lacks_approval(),
             "NotDue" => self.until.is_some() && self.until == self.stage_time(),
             "Soaking" => {
+                // It counts from the whole second after the hub saw the end.
                 let soaks = [self.stage().text("soakBefore"), self.policy().text("rollout.soak")].map(time::duration);
-                self.until.is_some_and(|until| soaks.iter().any(|soak| until <= self.now + *soak))
+                self.until.is_some_and(|until| {
+                    soaks.iter().any(|soak| until <= self.now + *soak + SignedDuration::from_secs(1))
+                })
             }
             "CalendarClosed" => self.is_closed_until_then(),
             "Frozen" => self.is_frozen() || self.is_closed_until_then(),
@@ -176,7 +191,7 @@ impl<'a> Wait<'a> {
     }
 
     fn stage_of(&self, owner: &Value) -> &'a Value {
-        self.calendar.named("spec.pipelines", owner.text("status.stage")).unwrap_or(&Value::Null)
+        definitions::stage(owner, owner.text("status.stage"), self.truth)
     }
 
     /// The group, if the stage is a shared one.
@@ -195,8 +210,8 @@ impl<'a> Wait<'a> {
         let (runner, stage) = (self.runner(), self.stage().text("name"));
         let has_begun =
             progress::own_records(runner).any(|record| record["pipeline"] == stage && record.has("replica"));
-        let param = self.principal().named("spec.params", &format!("_placement_{stage}"));
-        let named = param.and_then(|param| Some(&self.truth.get(Kind::Policy, param.text("value"))?["spec"]));
+        let param = definitions::params(self.principal(), self.truth).remove(&format!("_placement_{stage}"));
+        let named = param.and_then(|name| Some(&self.truth.get(Kind::Policy, &name)?["spec"]));
         policies::policy(runner, stage, self.truth).filter(|_| has_begun).or(named).unwrap_or(&Value::Null)
     }
 
@@ -224,9 +239,52 @@ impl<'a> Wait<'a> {
                 .all(|worker| is_kept_off(worker) || policies::is_closed(worker, truth, now) || has_its_fill(worker))
     }
 
+    /// A gate up to its stage has no approval, a void one, or too few people for what it shows.
     fn lacks_approval(&self) -> bool {
-        let (stage, digest) = (self.stage(), self.owner.text("status.waiting.digest"));
-        stage["approval"] == "Required" && !digest.is_empty() && !is_approved(self.runner(), stage.text("name"), digest)
+        let (runner, stage, digest) = (self.runner(), self.stage(), self.owner.text("status.waiting.digest"));
+        let before = progress::stages_before(definitions::definition(runner, self.truth), stage.text("name"));
+        let gates: Vec<_> = before.iter().chain([stage]).filter(|it| definitions::is_a_gate(it, self.truth)).collect();
+        let approvals = progress::applied(runner, "Approve").filter(|approval| approval["digest"] == digest);
+        let people: BTreeSet<_> = approvals.map(|approval| approval.text("by")).filter(|by| self.counts(by)).collect();
+        let rules = gates.iter().flat_map(|gate| [gate, definitions::live_stage(gate.text("name"), self.truth)]);
+        let counts: Vec<_> = rules.filter_map(|rule| rule.at("approvalPolicy.count").as_u64()).collect();
+        let is_short = match counts.iter().max() {
+            Some(count) => (people.len() as u64) < *count,
+            None => !progress::applied(runner, "Approve").any(|approval| approval["digest"] == digest),
+        };
+        !gates.is_empty() && !digest.is_empty() && is_short
+    }
+
+    /// Whether every `approvalPolicy` counts that user.
+    fn counts(&self, user: &str) -> bool {
+        let is_an_author = |release: &&Value| definitions::authors(release, self.truth).any(|name| name == user);
+        definitions::is_a_person(user) && !groups::releases(self.runner(), self.truth).iter().any(is_an_author)
+    }
+
+    fn lacks_an_author(&self) -> bool {
+        let is_nameless = |release: &&Value| match release.flag("status.recreated") {
+            true => !definitions::amendments(release, self.truth).any(|it| definitions::is_a_person(it.text("by"))),
+            false => !definitions::authors(release, self.truth).any(definitions::is_a_person),
+        };
+        let both = [definitions::definition(self.runner(), self.truth), definitions::definition_at("", self.truth)];
+        both.into_iter().flat_map(progress::stages).any(|stage| stage.has("approvalPolicy"))
+            && groups::releases(self.runner(), self.truth).iter().any(is_nameless)
+    }
+
+    fn has_a_stray_param(&self) -> bool {
+        let definition = definitions::definition(self.runner(), self.truth);
+        !progress::has_started(self.runner())
+            && definitions::has_a_stray_param(self.principal(), definition, self.truth)
+    }
+
+    /// Nothing runs at rest, so what a deleted release waits for is a rollback that a pause holds.
+    fn stays_for_a_cause(&self) -> bool {
+        let (owner, group) = (self.owner, self.group.filter(|_| deletions::leads_a_busy_group(self.owner, self.truth)));
+        let is_paused = self.calendar.flag("spec.paused") || owner.flag("spec.paused");
+        match is_busy(owner) {
+            true => owner.is_deleting() && owner.has("status.rollbacksOwed") && is_paused,
+            false => owner.is_deleting() && group.is_some() || self.principal().is_deleting(),
+        }
     }
 
     fn stage_time(&self) -> Option<Timestamp> {
@@ -250,9 +308,7 @@ impl<'a> Wait<'a> {
         let (owner, stage) = (self.owner, self.owner.text("status.stage"));
         let entry = owner.named("spec.runAfter", other.text("spec.releaseName"));
 
-        let is_unmet = |entry| {
-            progress::was_undone(other) || !predecessors::is_met(owner, entry, stage, self.calendar, self.truth)
-        };
+        let is_unmet = |entry| progress::was_undone(other) || !predecessors::is_met(owner, entry, stage, self.truth);
         self.stage()["afterPolicy"] != "Ignore" && entry.is_some_and(is_unmet)
     }
 
@@ -277,6 +333,6 @@ impl<'a> Wait<'a> {
         let group = self.runner();
         let members = groups::members(group, self.truth);
         members.len() < group.list("status.members").len()
-            || members.iter().any(|member| groups::has_gone_wrong(member, self.truth))
+            || members.iter().any(|member| member.is_deleting() || groups::has_gone_wrong(member, self.truth))
     }
 }

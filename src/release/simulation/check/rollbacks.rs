@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::definitions::definition_at;
 use super::progress::{self, has_ended, is_failure, own_records};
 use super::{Checker, Edit, Verdict};
 use crate::release::simulation::coverage::Coverage;
@@ -17,10 +18,14 @@ impl Checker {
         let has_just_failed = new.text("status.phase") == "Failed" && !old.is_finished();
         let last = new.records().iter().rfind(|record| !record.has("rollbackOf"));
         let Some(last) = last.filter(|last| has_just_failed && !last.flag("shared")) else { return Ok(()) };
-        let stage = sent.told.calendar().and_then(|calendar| calendar.named("spec.pipelines", last.text("pipeline")));
-        if !stage.is_some_and(|stage| stage.has("rollback") && stage["rollbackPolicy"] != "None") {
-            return Ok(());
-        }
+        let is_to_be_undone = |worker: &Value| {
+            let ran_there = |it: &&Value| {
+                it["pipeline"] == last["pipeline"] && it["cluster"] == *worker && progress::may_have_run(it)
+            };
+            let revision = new.records().iter().rfind(ran_there).map_or("", |attempt| attempt.text("revision"));
+            let stage = definition_at(revision, &sent.told).named("pipelines", last.text("pipeline"));
+            stage.is_some_and(|stage| stage.has("rollback") && stage["rollbackPolicy"] != "None")
+        };
         let (name, owed) = (&last["pipeline"], new.list("status.rollbacksOwed"));
         coverage.note_if(owed.iter().filter(|owed| owed["stage"] == *name).count() > 1, "owed:several");
         for (index, record) in new.records().iter().enumerate().filter(|(_, record)| record["pipeline"] == *name) {
@@ -29,7 +34,11 @@ impl Checker {
                 || (record.flag("resumed") && !record.has("replica"))
                 // The worker may have refused the rollback before the failure was stored.
                 || new.records()[old.records().len()..].iter().any(|added| undoes(added, name, worker));
-            if record.has("uid") && !is_behind_it && self.got_a_node(record.worker(), record.text("uid")) {
+            if record.has("uid")
+                && !is_behind_it
+                && self.got_a_node(record.worker(), record.text("uid"))
+                && is_to_be_undone(worker)
+            {
                 let is_owed = owed.iter().any(|owed| owed["stage"] == *name && owed["cluster"] == *worker);
                 ensure!(is_owed, "a failed stage ran on {worker}, and owes no rollback there");
             }

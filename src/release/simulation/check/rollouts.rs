@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::policies::{self, placement, policy};
 use super::progress::{self, applied, has_ended, is_failure, is_group, own_records};
 use super::starts::Start;
-use super::{Edit, Verdict, time};
+use super::{Edit, Verdict, definitions, deletions, time};
 use crate::release::simulation::coverage::Coverage;
 use crate::release::simulation::history::{Kind, Sent, WORKERS};
 use crate::release::simulation::json::Json;
@@ -24,7 +24,8 @@ struct Rollout<'a> {
 
 impl<'a> Rollout<'a> {
     fn new(owner: &'a Value, stage: &str, records: &'a [Value], sent: &Sent) -> Option<Self> {
-        let retries = sent.told.calendar()?.named("spec.pipelines", stage)?.number("retries");
+        let retries = definitions::stage(owner, stage, &sent.told).number("retries");
+        let retries = if deletions::is_being_deleted(owner, &sent.told) { 0 } else { retries };
         Some(Self { owner, placement: placement(owner, stage)?, records, retries })
     }
 

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
+use super::definitions::definition_at;
 use super::progress::{self, applied, claim, ended_badly, has_ended, is_done, is_group, is_shared, was_told_to};
 use super::runs::has_finalizer;
-use super::{Checker, Verdict, policies};
+use super::{Checker, Verdict, groups, policies};
 use crate::release::simulation::coverage::Coverage;
 use crate::release::simulation::history::{Sent, Worker};
 use crate::release::simulation::json::Json;
@@ -17,12 +18,25 @@ pub struct Start<'a> {
     pub owner: &'a Value,
     /// The same, as the hub had been told.
     pub seen: &'a Value,
-    /// The calendar and its stage, as the hub had been told.
+    /// The calendar as the hub had been told, for the rules that stay live.
     pub calendar: &'a Value,
+    /// What the owner was sealed with or, for a rollback, the attempt that it undoes.
+    pub definition: &'a Value,
     pub stage: &'a Value,
 }
 
-impl Start<'_> {
+impl<'a> Start<'a> {
+    /// Those that it runs for, as the hub had been told.
+    pub fn releases(&self) -> Vec<&'a Value> {
+        groups::releases(self.seen, &self.sent.told)
+    }
+
+    /// The one whose params a stage gets.
+    pub fn leader(&self) -> Option<&'a Value> {
+        let leads = |release: &&Value| !is_group(self.seen) || release.name() == self.seen.text("status.leader");
+        self.releases().into_iter().find(leads)
+    }
+
     pub fn stage_name(&self) -> &str {
         self.run.mark("stage")
     }
@@ -54,14 +68,19 @@ impl Checker {
         ensure!(is_protected, "a run started without its finalizer");
         let seen = sent.told.owner(owner.uid()).ok_or("a run started for something that was known to be gone")?;
         let calendar = sent.told.calendar().unwrap_or(&Value::Null);
-        let stage = calendar.named("spec.pipelines", run.mark("stage")).unwrap_or(&Value::Null);
-        let start = Start { run, worker, sent, owner, seen, calendar, stage };
+        let undone = progress::undone_by(owner, run).filter(|_| is_rollback(run));
+        let definition = definition_at(undone.unwrap_or(&seen["status"]).text("revision"), &self.truth);
+        let stage =
+            definition.named("pipelines", run.mark("stage")).ok_or("a stage started that is not in its revision")?;
+        let start = Start { run, worker, sent, owner, seen, calendar, definition, stage };
 
         self.runs_alone(&start)?;
         if start.is_rollback() {
             self.rollback_is_owed(&start, coverage)?;
+            self.is_made_as_its_attempt(&start, coverage)?;
+            self.names_what_was_there(&start, coverage)?;
         } else {
-            ensure!(!stage.is_null(), "a stage started that is in no calendar");
+            self.is_made_as_sealed(&start, coverage)?;
             follows_the_stages_before(&start)?;
             self.repeat_is_justified(&start, coverage)?;
             self.approval_covers_it(&start, coverage)?;
@@ -72,7 +91,7 @@ impl Checker {
         self.gates_were_open(&start, coverage)
     }
 
-    fn started_for<'a>(&'a self, run: &'a Value) -> impl Iterator<Item = (Worker, &'a Value)> {
+    pub(super) fn started_for<'a>(&'a self, run: &'a Value) -> impl Iterator<Item = (Worker, &'a Value)> {
         let started = self.started.iter().map(|(worker, earlier)| (*worker, earlier.as_ref()));
         started.filter(|(_, earlier)| earlier.mark("key") == run.mark("key"))
     }
@@ -107,31 +126,15 @@ impl Checker {
         let remedies =
             members.chain([start.owner]).flat_map(|owner| applied(owner, "Retry").chain(applied(owner, "Skip")));
         let rounds = 1 + remedies.count() as i64;
-        ensure!(earlier < rounds * (1 + start.stage.number("retries")), "a stage ran more often than it may");
+        let retries = |record: &Value| {
+            let stage = definition_at(record.text("revision"), &self.truth).named("pipelines", start.stage_name());
+            stage.map_or(0, |stage| stage.number("retries"))
+        };
+        let retries = start.owner.records().iter().map(retries).fold(start.stage.number("retries"), i64::max);
+        ensure!(earlier < rounds * (1 + retries), "a stage ran more often than it may");
         let was_undone = start.owner.records().iter().any(|record| record["rollbackOf"] == start.stage_name());
         let was_abandoned = self.started_for(start.run).any(|(_, run)| self.abandoned.contains(run.uid()));
         ensure!(last_outcome != Some(true) || was_undone || was_abandoned, "a stage that had succeeded ran again");
-        Ok(())
-    }
-
-    fn approval_covers_it(&self, start: &Start, coverage: &mut Coverage) -> Verdict {
-        if start.stage["approval"] != "Required" {
-            return Ok(());
-        }
-        coverage.note("start:approved");
-        let digest = start.run.mark("digest");
-        ensure!(progress::is_approved(start.owner, start.stage_name(), digest), "a gated stage started unapproved");
-        // The approval of a placed stage covers its policy, and so whichever workers that chooses.
-        let is_placed = policies::placement(start.owner, start.stage_name()).is_some();
-        let essence = |worker: Worker, run: &Value| {
-            let is_its_own = |param: &&Value| ["tekton_id", "_replica", "_replicas"].contains(&param.text("name"));
-            let params: Vec<_> = run.list("spec.params").iter().filter(|param| !is_its_own(param)).cloned().collect();
-            ((!is_placed).then_some(worker), run.at("spec.pipelineRef").clone(), params)
-        };
-        let differs = |(worker, run): (Worker, &Value)| {
-            run.mark("digest") == digest && essence(worker, run) != essence(start.worker, start.run)
-        };
-        ensure!(!self.started_for(start.run).any(differs), "one approval covered two different runs");
         Ok(())
     }
 
@@ -154,10 +157,9 @@ impl Checker {
         let failure = failure.ok_or("a rollback started though nothing had failed and nobody had asked")?;
         let is_of_an_earlier_stage = failure["pipeline"] != start.stage_name();
         coverage.note_if(is_of_an_earlier_stage, "start:earlierRollback");
-        ensure!(
-            !is_of_an_earlier_stage || start.calendar.text("spec.rollbackScope") != "Stage",
-            "a rollback left its scope"
-        );
+        let revisions = [failure.text("revision"), start.seen.text("status.revision")];
+        let is_wide = revisions.iter().any(|name| definition_at(name, &self.truth)["rollbackScope"] == "Release");
+        ensure!(!is_of_an_earlier_stage || is_wide, "a rollback left its scope");
         ensure!(start.stage["rollbackPolicy"] != "None", "a rollback started against its policy");
         let chain =
             start.owner.records().iter().rev().take_while(|record| record.has("rollbackOf") && !record.flag("resumed"));
@@ -170,7 +172,7 @@ impl Checker {
 fn follows_the_stages_before(start: &Start) -> Verdict {
     let (owner, is_for_a_group) = (start.owner, is_group(start.owner));
     ensure!(is_shared(owner, start.stage) == is_for_a_group, "the wrong one of a release and its group ran a stage");
-    let mut before = progress::stages_before(start.calendar, start.stage_name()).iter();
+    let mut before = progress::stages_before(start.definition, start.stage_name()).iter();
     let is_missed =
         |stage: &&Value| (!is_for_a_group || is_shared(owner, stage)) && !is_done(owner, stage.text("name"));
     before.find(is_missed).map_or(Ok(()), |stage| Err(format!("a stage started before {} was done", stage["name"])))

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::definitions::{definition, is_a_gate};
 use super::progress::{self, has_started, is_busy, is_done, own_stages, was_told_to};
 use super::starts::Start;
 use super::{Checker, Edit, Verdict};
@@ -76,12 +77,17 @@ impl Checker {
             .any(|other| other.has("spec.calendar") && are_namesakes(new, other) && is_older(new, other));
         ensure!(has_a_successor, "it was superseded, and no release of its name is newer");
         let calendar = sent.told.calendar().unwrap_or(&Value::Null);
-        let next = progress::stages(calendar).iter().find(|stage| !is_done(new, stage.text("name")));
-        let is_at_a_gate = next.is_some_and(|stage| stage["approval"] == "Required");
+        let stages = progress::stages(definition(new, &sent.told));
+        let next = stages.iter().find(|stage| !is_done(new, stage.text("name")));
+        let is_at_a_gate = next.is_some_and(|stage| is_a_gate(stage, &sent.told))
+            || new
+                .list("status.approvals")
+                .iter()
+                .any(|approval| approval.has("voided") || approval["stage"] != approval["gate"]);
         let by_policy = calendar.text("spec.concurrentPolicy") == "Delete" && (!has_started(old) || is_at_a_gate);
         let by_a_hotfix = newer.iter().any(|newer| was_told_to(newer, "Expedite"));
         let is_stranded = !has_started(old) && !old.list("spec.runAfter").is_empty();
-        let holds_no_turn = own_stages(new, progress::stages(calendar)).all(|stage| is_done(new, stage));
+        let holds_no_turn = own_stages(new, stages).all(|stage| is_done(new, stage));
         let was_overtaken = old.has("status.overtakenBy");
         ensure!(
             by_policy || by_a_hotfix || is_stranded || holds_no_turn || was_overtaken,
