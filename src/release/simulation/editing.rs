@@ -140,6 +140,16 @@ impl Simulation {
     fn change_calendar(&mut self, edit: &str, change: impl FnOnce(&mut Value)) {
         let edited = self.session(Author::Outsider).edit(Kind::Calendar, CALENDAR, change);
         self.coverage.note_if(edited.is_some(), edit);
+        self.pass_the_edit_on();
+    }
+
+    /// Now and then an edit is meant for a release that is under way. The hub may hear of the Amend first.
+    fn pass_the_edit_on(&mut self) {
+        let is_open = |release: &&Value| release.has("status.revision") && release.text("status.phase") != "Completed";
+        let release = self.dice.any(self.store.objects.all(Kind::Release).filter(is_open)).cloned();
+        if let Some(release) = release.filter(|_| self.dice.percent(45)) {
+            self.submit(&release, json!({"action": "Amend", "latestCalendar": true}));
+        }
     }
 
     fn edit_templates(&mut self) {
@@ -156,6 +166,7 @@ impl Simulation {
                 templates["data"] = json!({key: templates::entry(&self.theme, key, edition)});
             }
             self.edit(Kind::Templates, TEMPLATES, |stored| json_patch::merge(&mut stored["data"], &templates["data"]));
+            self.pass_the_edit_on();
         }
     }
 }

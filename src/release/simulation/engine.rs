@@ -104,7 +104,7 @@ impl Simulation {
             self.run_until(self.now + EVICTIONS_END, i64::MAX)?;
             self.settle()?;
         }
-        for _ in 0..self.dice.within(0..=4) {
+        for _ in 0..self.dice.within(0..=5) {
             self.help();
             self.publish()?;
             self.settle()?;

@@ -14,8 +14,10 @@ const MAX_RELEASES: usize = 5;
 
 pub type Move = fn(&mut Simulation);
 
-const MOVES: [(u32, Move); 12] = [
-    (20, Simulation::create_release),
+const MOVES: [(u32, Move); 14] = [
+    (16, Simulation::create_release),
+    (6, Simulation::follow_up_a_release),
+    (5, Simulation::retry_a_failure),
     (24, Simulation::act_on_a_release),
     (12, Simulation::approve_all),
     (4, Simulation::toggle_a_release),
@@ -62,10 +64,25 @@ impl Simulation {
         self.approve_all();
         if self.dice.percent(50) {
             self.act_on_a_release();
+        } else if self.dice.percent(40) {
+            self.retry_a_failure();
         }
-        if self.dice.percent(20) {
-            self.create_release();
+        if self.dice.percent(30) {
+            self.follow_up_a_release();
         }
+    }
+
+    /// Creates the next of its name, and often prunes it.
+    fn follow_up_a_release(&mut self) {
+        let finished = self.store.objects.all(Kind::Release).filter(|release| release.is_finished());
+        let (Some(last), calendar) = (self.dice.any(finished).cloned(), self.last_calendar()) else { return };
+        let mut next = generate::release(&mut self.dice, &self.theme, &calendar, self.now);
+        next["spec"]["releaseName"] = last.at("spec.releaseName").clone();
+        next["spec"]["runAfter"] = json!([]);
+        if self.dice.percent(60) || self.store.objects.all(Kind::Release).count() >= MAX_RELEASES {
+            self.delete(Kind::Release, last.name());
+        }
+        self.create(Kind::Release, next);
     }
 
     pub fn create(&mut self, kind: Kind, object: Value) {
@@ -115,6 +132,14 @@ impl Simulation {
         };
         let verb = self.dice.pick(verbs);
         self.act(&release, verb);
+    }
+
+    fn retry_a_failure(&mut self) {
+        let has_failed =
+            |release: &&Value| release.text("status.phase") == "Failed" && !release.has("status.overtakenBy");
+        if let Some(release) = self.dice.any(self.store.objects.all(Kind::Release).filter(has_failed)).cloned() {
+            self.act(&release, "Retry");
+        }
     }
 
     fn at_a_gate(&self) -> Vec<Value> {
