@@ -35,10 +35,10 @@ impl GateRule {
         Some(Self { stage: stage.name.clone(), policy })
     }
 
-    /// The last gate up to and including `stage`.
-    pub fn covering(calendar: Calendar, stage: &Stage) -> Option<Self> {
+    /// The gates up to and including `stage`, nearest first.
+    pub fn up_to(calendar: Calendar, stage: &Stage) -> impl Iterator<Item = Self> {
         let earlier = calendar.spec.pipelines.iter().rev().skip_while(|it| it.name != stage.name);
-        earlier.into_iter().find_map(|it| Self::of(calendar, it))
+        earlier.filter_map(move |it| Self::of(calendar, it))
     }
 
     pub fn count(&self) -> usize {

@@ -72,7 +72,11 @@ impl<'a> Planner<'a> {
 
     /// A gate that the members have each passed on their own also covers the shared stages after it.
     pub(super) fn take_over_the_approval(&mut self, calendar: Calendar<'a>, stage: &Stage) {
-        let Some(gate) = GateRule::covering(calendar, stage) else { return };
+        let was_passed = |gate: &GateRule| {
+            let members = self.roll.all(stage, Standing::Well).map(|member| member.ledger());
+            members.chain([&self.track.ledger]).any(|ledger| ledger.approval(&gate.stage).is_some())
+        };
+        let Some(gate) = GateRule::up_to(calendar, stage).find(was_passed) else { return };
         if self.track.ledger.approval(&gate.stage).is_some() || self.roll.first(stage, Standing::Behind).is_some() {
             return;
         }

@@ -45,7 +45,10 @@ impl Planner<'_> {
 
     /// The group's approval also covers the members' own stages, up to the next gate.
     fn take_over_the_approval(&mut self, calendar: Calendar, stage: &Stage, group: &ReleaseGroup) {
-        let Some(gate) = GateRule::covering(calendar, stage) else { return };
+        let Some(gate) = GateRule::up_to(calendar, stage).find(|it| group.ledger().approval(&it.stage).is_some())
+        else {
+            return;
+        };
         let has_its_own = self.track.ledger.approval(&gate.stage).is_some_and(|own| own.voided.is_none());
         let Some(mut approval) = group.ledger().approval(&gate.stage).filter(|_| !has_its_own).cloned() else { return };
         let seen = group.status.as_ref().and_then(|status| status.member_amendments.get(&self.status.key));

@@ -86,10 +86,10 @@ impl fmt::Display for ApprovalRequest {
 }
 
 impl Track<'_> {
-    /// The gate whose approval the stage needs. A gate that the owner passed before the calendar had it asks nothing.
+    /// The gate whose approval the stage needs. A gate that the owner passed before the calendar had it asks nothing,
+    /// and the one before that still covers the stage.
     pub fn gate_over(&self, calendar: Calendar, stage: &Stage) -> Option<GateRule> {
-        GateRule::covering(calendar, stage)
-            .filter(|it| it.stage == stage.name || self.ledger.approval(&it.stage).is_some())
+        GateRule::up_to(calendar, stage).find(|it| it.stage == stage.name || self.ledger.approval(&it.stage).is_some())
     }
 
     /// Whether the stage still lacks an approval, as far as that shows without a look at its followers.
