@@ -133,7 +133,7 @@ impl Simulation {
         Ok(())
     }
 
-    fn run_until(&mut self, deadline: Timestamp, requests: i64) -> Verdict {
+    pub fn run_until(&mut self, deadline: Timestamp, requests: i64) -> Verdict {
         while self.requests < requests {
             if self.next_time().is_none_or(|time| time > deadline) {
                 self.now = deadline;
@@ -145,7 +145,7 @@ impl Simulation {
     }
 
     /// Runs until no wait is left that ends by itself, and checks every rest on the way.
-    fn settle(&mut self) -> Verdict {
+    pub fn settle(&mut self) -> Verdict {
         loop {
             while !self.events.is_empty() || self.next_time().is_some_and(|time| time < self.now + REST) {
                 self.step()?;
@@ -222,7 +222,7 @@ impl Simulation {
         }
     }
 
-    fn publish(&mut self) -> Verdict {
+    pub fn publish(&mut self) -> Verdict {
         while let Some(write) = self.store.history.get(self.published).cloned() {
             self.published += 1;
             self.trace(|| write.to_string());

@@ -17,7 +17,7 @@ const OFFSETS: [&str; 9] = ["10s", "90m", "6h", "24h", "30h", "1d", "1d,09:30", 
 
 /// How much of each feature one history has, in percent. Each leaves some out altogether, so that
 /// the rest meet each other often.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Theme {
     pub failures: u32,
     /// Of stages that have a policy. At 0, no worker has a limit, a taint or a pause either.

@@ -3,7 +3,7 @@
 //! Start at [`engine`]. From one seed, [`generate`] and [`templates`] make the objects, and [`people`], [`editing`],
 //! [`restoring`] and [`placing`] change them. [`hub`] runs the product, [`rest`] and [`tekton`] play the servers, and
 //! [`network`], [`watches`] and [`faults`] get in the way.
-//! [`check`] reads the servers' [`history`], and nothing of the hub's.
+//! [`check`] reads the servers' [`history`], and nothing of the hub's. [`stories`] play out what chance seldom does.
 
 mod check;
 mod coverage;
@@ -21,6 +21,7 @@ mod placing;
 mod rest;
 mod restoring;
 mod store;
+mod stories;
 mod tekton;
 mod templates;
 mod watches;
@@ -56,21 +57,6 @@ struct Report {
     failures: Vec<(u64, String)>,
     /// The seeds being run, and since when.
     under_way: BTreeMap<u64, Instant>,
-}
-
-/// Rare ones, far beyond the quick set. A change to the generator gives these seeds other histories.
-#[test]
-fn histories_that_once_broke_a_guarantee_keep_it() {
-    let cases = [
-        (54_999, "a claimed run of a later wave holds the only place"),
-        (59_959, "the same, once its worker is back"),
-        (82_151, "the same, after a Retry"),
-        (74_589, "a Skip fixes an outdated set of workers"),
-        (87_950, "a run fails while it is moved, and its worker is removed"),
-    ];
-    for (seed, what) in cases {
-        assert_eq!(replay(seed).1, Ok(()), "{what}");
-    }
 }
 
 #[test]

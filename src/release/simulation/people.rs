@@ -33,15 +33,20 @@ const MOVES: [(u32, Move); 14] = [
 
 impl Simulation {
     pub fn set_the_scene(&mut self) {
-        self.create(Kind::Namespace, json!({"metadata": {"name": NAMESPACE, "labels": {"tier": "gold"}}}));
-        self.create(Kind::Templates, templates::all(&self.theme, 0));
-        WORKERS.into_iter().for_each(|worker| self.register(worker));
+        self.install();
         if self.theme.placement > 0 {
             self.clear_the_way();
         }
         let calendar = generate::calendar(&mut self.dice, &self.theme, self.now);
         self.create(Kind::Calendar, calendar);
         (0..self.dice.within(1..=3)).for_each(|_| self.create_release());
+    }
+
+    /// The namespace, the templates and the workers.
+    pub fn install(&mut self) {
+        self.create(Kind::Namespace, json!({"metadata": {"name": NAMESPACE, "labels": {"tier": "gold"}}}));
+        self.create(Kind::Templates, templates::all(&self.theme, 0));
+        WORKERS.into_iter().for_each(|worker| self.register(worker));
     }
 
     pub fn meddle(&mut self) {

@@ -165,3 +165,48 @@ fn a_run_under_way_is_not_moved_by_a_policy_that_the_release_names_later() {
 
     assert_eq!((yard.live(), &yard.status("a")["waiting"]), (vec!["a build eu".to_owned()], &Value::Null));
 }
+
+#[test]
+fn a_claimed_run_of_a_later_wave_starts_if_it_holds_the_only_place() {
+    let rollout = json!({"maxParallel": 1, "maxFailures": 1});
+    let mut yard = placed(json!({"schedulingMode": "Duplicate", "placement": eu_before_us(), "rollout": rollout}), 0);
+    yard.settle();
+    yard.edit_run("a", "eu", |run| run.phase = RunPhase::Failed);
+    yard.settle_until(|yard| yard.get("a").ledger().pipeline_runs.len() == 2);
+    assert_eq!(yard.live(), ["a build us pending"]);
+
+    yard.act("a", "Retry", &["eu"]);
+    yard.settle();
+
+    assert_eq!(yard.live(), ["a build us"]);
+    yard.end("a", "us", RunPhase::Succeeded);
+    assert_eq!(yard.live(), ["a build eu"]);
+}
+
+#[test]
+fn a_skip_does_not_fix_a_set_of_workers_that_the_policy_has_outgrown() {
+    let mut yard = placed(json!({"schedulingMode": "Duplicate", "placement": [{"cluster": "eu"}]}), 0);
+    yard.worker("eu", json!({"paused": true}));
+    yard.settle();
+
+    yard.policy(json!({"schedulingMode": "Duplicate"}));
+    yard.act("a", "Skip", &["eu"]);
+    yard.settle();
+
+    assert_eq!(yard.live(), ["a build us"]);
+}
+
+#[test]
+fn a_run_that_fails_while_it_is_moved_waits_for_its_worker_if_that_is_removed() {
+    let mut yard = placed(json!({"placement": eu_before_us()}), 0);
+    yard.settle();
+    let mut release = yard.get("a");
+    release.status.as_mut().unwrap().ledger.pipeline_runs[0].moving = Some("Unschedulable".into());
+    yard.put(release);
+
+    yard.edit_run("a", "eu", |run| run.phase = RunPhase::Failed);
+    yard.controller.observe(Input::Clusters(Change::Deleted(Key::cluster_scoped("eu"), Version(99))), at(30));
+    yard.settle();
+
+    assert_eq!(yard.status("a")["waiting"]["reason"], "ClusterNotFound");
+}

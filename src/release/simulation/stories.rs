@@ -1,0 +1,96 @@
+//! Histories that are written out, for faults of the planner's that chance finds too seldom.
+//!
+//! A seed's history changes with the generator and with the planner. These stay, and the same checker judges them.
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::engine::Simulation;
+use super::faults::Weather;
+use super::generate::{self, Theme};
+use super::history::{CALENDAR, Kind, TEMPLATES};
+use super::json::Json;
+
+struct Story(Simulation);
+
+impl Story {
+    /// No request goes wrong, and every run succeeds.
+    fn new(stages: Value) -> Self {
+        let mut simulation = Simulation::new(0);
+        (simulation.theme, simulation.weather) = (Theme::default(), Weather::default());
+        simulation.install();
+        let (params, source) = (generate::calendar_params(0), json!({"name": TEMPLATES}));
+        let spec = json!({"templateRef": source, "params": params, "rollbackScope": "Stage", "batchWindow": "1s", "pipelines": stages});
+        simulation.create(Kind::Calendar, json!({"metadata": {"name": CALENDAR}, "spec": spec}));
+        simulation.publish().unwrap();
+        simulation.start_hub();
+        Self(simulation)
+    }
+
+    /// Its release name is its object name up to the dash, which is followed by its version.
+    fn create(&mut self, name: &str, mut spec: Value) {
+        let (release_name, version) = name.split_once('-').unwrap();
+        let params = json!([{"name": "version", "value": version}]);
+        json_patch::merge(&mut spec, &json!({"calendar": CALENDAR, "releaseName": release_name, "params": params}));
+        self.0.create(Kind::Release, json!({"metadata": {"name": name}, "spec": spec}));
+    }
+
+    fn release(&self, name: &str) -> &Value {
+        self.0.store.objects.get(Kind::Release, name).unwrap_or(&Value::Null)
+    }
+
+    fn act(&mut self, name: &str, spec: Value) {
+        self.0.submit(&self.release(name).clone(), spec);
+    }
+
+    fn approve(&mut self, name: &str) {
+        self.act(name, json!({"action": "Approve", "digest": self.release(name).text("status.waiting.digest")}));
+    }
+
+    /// Long enough for a few runs.
+    fn pass_hours(&mut self) {
+        self.0.publish().and_then(|()| self.0.run_until(self.0.now + SignedDuration::from_hours(5), i64::MAX)).unwrap();
+    }
+
+    fn settle(&mut self) {
+        self.0.publish().and_then(|()| self.0.settle()).unwrap();
+    }
+
+    fn wait_of(&self, name: &str) -> [&str; 2] {
+        ["status.stage", "status.waiting.reason"].map(|field| self.release(name).text(field))
+    }
+}
+
+#[test]
+fn a_gate_that_is_added_behind_a_release_does_not_hide_that_its_approval_is_void() {
+    for [gate, last] in [["Always", "Always"], ["Always", "LeaderOnly"], ["LeaderOnly", "Always"]] {
+        let mut story = Story::new(json!([
+            {"name": "open", "approval": "Required", "runPolicy": gate},
+            {"name": "build"},
+            {"name": "deploy", "timeOffset": "30h", "runPolicy": last},
+        ]));
+        story.create("api-1", json!({"group": "monday"}));
+        story.pass_hours();
+        story.approve("api-1");
+        story.pass_hours();
+
+        story.0.edit(Kind::Calendar, CALENDAR, |it| it["spec"]["pipelines"][1]["approval"] = json!("Required"));
+        story.act("api-1", json!({"action": "Amend", "params": [{"name": "version", "value": "2"}]}));
+        story.settle();
+
+        assert_eq!(story.wait_of("api-1"), ["deploy", "Approval"], "{gate} {last}");
+    }
+}
+
+#[test]
+fn a_copy_whose_first_stage_is_shared_says_that_it_is_held() {
+    let mut story = Story::new(json!([{"name": "open", "runPolicy": "LeaderOnly"}]));
+    story.create("api-1", json!({"group": "monday"}));
+    story.settle();
+
+    story.0.export_and_delete();
+    story.0.restore_exports();
+    story.settle();
+
+    assert_eq!(story.wait_of("api-1"), ["open", "Held"]);
+}
