@@ -4,6 +4,7 @@ use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 use yardmaster::sandbox::Fault;
 
+use crate::shipping::edit_calendar;
 use crate::support::*;
 
 /// The release `checkout`, built and waiting for the approval of `deploy`.
@@ -29,21 +30,21 @@ async fn running() -> (Story, Hub) {
 }
 
 #[tokio::test]
-async fn editing_params_the_template_or_the_worker_after_an_approval_voids_it() {
+async fn amending_params_the_template_or_the_worker_after_an_approval_voids_it() {
     let (story, hub) = gated().await;
-    let edits: [(&Objects, &str, Value); _] = [
-        (&story.releases, "checkout", json!({"spec": {"params": params(&[("version", "2")])}})),
-        (&story.templates, "stages", json!({"data": {"deploy": stage("deploy", "timeouts: {pipeline: 2h}")}})),
-        (&story.calendars, "shop", json!({"spec": {"params": params(&[("_cluster", "us")])}})),
-    ];
-    for (objects, name, edit) in edits {
+    for change in ["params", "template", "worker"] {
         // The freeze leaves time between the approval and the start.
         let digest = story.until_gated("checkout").await;
         story.freezes.apply("hold", json!({"spec": {}})).await;
         story.until_waiting("checkout", "Frozen").await;
         story.act("Approve", "checkout", json!({"digest": digest})).await.unwrap();
 
-        objects.merge(name, edit).await;
+        match change {
+            "template" => story.set_template("deploy", &stage("deploy", "timeouts: {pipeline: 2h}")).await,
+            "worker" => drop(edit_calendar(&story, json!({"params": params(&[("_cluster", "us")])})).await),
+            _ => {}
+        }
+        story.amend("checkout", &[("version", "2")]).await;
         story
             .releases
             .until("checkout", "needs another approval", |release| release["status"]["waiting"]["digest"].is_string())
@@ -53,7 +54,7 @@ async fn editing_params_the_template_or_the_worker_after_an_approval_voids_it() 
         assert_ne!(story.until_gated("checkout").await, digest);
         assert_contains(
             &story.act("Approve", "checkout", json!({"digest": digest})).await.unwrap_err(),
-            "not those of that digest",
+            "that digest is not of what",
         );
     }
     hub.let_passes_go_by("eu", 1).await;
@@ -71,7 +72,7 @@ async fn a_claimed_run_whose_approval_is_voided_never_starts() {
     story.approve("checkout").await;
     soon("the hub starts the run", start.sprung()).await;
     hub.kill().await;
-    story.release("checkout", &[("version", "2")]).await;
+    story.ask("Amend", "checkout", json!({"params": params(&[("version", "2")])})).await;
     let _hub = story.start_hub().await;
 
     story.until_gated("checkout").await;

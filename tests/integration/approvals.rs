@@ -130,7 +130,8 @@ async fn a_gate_with_a_policy_is_shut_while_nothing_checks_names_and_one_without
     };
     let install_it = async {
         bind("Deny").await;
-        hub.apply(deploy::MANIFEST).await.unwrap();
+        let name = "yardmaster-release-actions";
+        bindings.apply(name, json!({"spec": {"policyName": name, "validationActions": ["Deny"]}})).await;
     };
     mending_afterwards(while_it_is_missing, install_it).await;
 

@@ -21,7 +21,7 @@ async fn a_stage_takes_no_reads_and_with_only_warnings_no_events() {
     let config = folder.path().join("config.yaml");
     std::fs::write(&config, json!({"events": "warnings"}).to_string()).unwrap();
     let said = bench(&["releases", "--size", "1", "--quick", "--config", config.to_str().unwrap()]).await;
-    said.is(0, &["of which Events 0 0 -", "of which reads 0 0 -", "of which for sealing 3.0 - -"])
+    said.is(0, &["of which Events 0 0 -", "of which reads 0 0 -", "of which for sealing 3 - -"])
         .is(0, &["Sealing writes during hand-overs 0 - -"]);
 }
 

@@ -89,6 +89,7 @@ async fn a_whole_release_rolls_back_in_reverse_where_each_stage_ran_and_a_retry_
 
     let release = story.until_finished("checkout").await;
     assert_eq!(history(&release)[2..], ["verify@eu Failed", "undo-app@us Completed", "undo-db@eu Completed"]);
+    story.amend("checkout", &[]).await;
     story.act("Retry", "checkout", json!({})).await.unwrap();
     story.until_running("checkout", "verify").await;
     let release = story.releases.get("checkout").await;

@@ -100,6 +100,9 @@ async fn a_failed_shared_stage_fails_every_member_and_a_retry_through_one_resume
     }
 
     story.set_template("open", &good).await;
+    for name in ["a", "b"] {
+        story.amend(name, &[]).await;
+    }
     story.act("Retry", "b", json!({})).await.unwrap();
 
     story.until_phase("a", "Completed").await;
@@ -161,7 +164,7 @@ async fn the_approval_of_a_shared_stage_covers_every_members_params() {
 
     assert_contains(
         &story.act("Approve", "a", json!({"digest": first})).await.unwrap_err(),
-        "not those of that digest",
+        "that digest is not of what",
     );
     assert!(story.timeline().is_empty());
     story.act("Approve", "b", json!({"digest": story.until_gated("a").await})).await.unwrap();

@@ -274,15 +274,14 @@ async fn deleting_the_releases_first_leaves_no_finalizer_on_any_worker() {
     let story = Story::begin().await;
     let _hub = story.start_hub().await;
     story.calendar(&["deploy"]).await;
-    for name in ["eu", "us"] {
+    for (name, worker) in [("eu", &story.eu), ("us", &story.us)] {
         story.release(name, &[("_cluster", name), ("duration", FOREVER)]).await;
-        story.until_running(name, "deploy").await;
-    }
-
-    for name in ["eu", "us"] {
+        let run = story.until_running(name, "deploy").await;
         story.releases.delete(name).await;
+        worker.finish(&run).await;
     }
 
+    story.releases.until_list("are gone", <[_]>::is_empty).await;
     assert_eq!((story.eu.until_tidy().await.len(), story.us.until_tidy().await.len()), (1, 1));
 }
 

@@ -90,11 +90,10 @@ async fn a_run_that_loses_its_marks_is_neither_taken_for_deleted_nor_forgotten()
 }
 
 #[tokio::test]
-async fn editing_the_cluster_during_a_stage_moves_only_later_stages() {
+async fn amending_the_cluster_during_a_stage_moves_only_later_stages() {
     let (story, hub, run) = under_way().await;
 
-    story.release("checkout", &[("duration_build", FOREVER), ("_cluster", "us")]).await;
-    story.releases.until("checkout", "has seen the edit", |release| release["status"]["observedGeneration"] == 2).await;
+    story.amend("checkout", &[("_cluster", "us")]).await;
     hub.let_passes_go_by("us", 2).await;
     assert!(story.us.runs.list().await.is_empty());
 
@@ -106,7 +105,7 @@ async fn editing_the_cluster_during_a_stage_moves_only_later_stages() {
 #[tokio::test]
 async fn a_run_that_is_out_of_date_before_it_starts_is_replaced_and_can_never_start() {
     let (story, late_start) = claimed_but_not_started().await;
-    story.release("checkout", &[("_cluster", "us")]).await;
+    story.ask("Amend", "checkout", json!({"params": params(&[("_cluster", "us")])})).await;
     let _hub = story.start_hub().await;
 
     let release = story.until_phase("checkout", "Completed").await;
@@ -123,8 +122,8 @@ async fn a_stage_that_may_have_started_stays_on_its_worker_while_that_is_down() 
     let (story, late_start) = claimed_but_not_started().await;
     late_start.release().await;
     story.eu.relay.cut();
-    story.release("checkout", &[("_cluster", "us")]).await;
     let _hub = story.spawn_hub().await;
+    story.amend("checkout", &[("_cluster", "us")]).await;
     assert_contains(&story.until_waiting("checkout", "ClusterNotReady").await, "worker eu");
 
     story.eu.relay.restore();
@@ -146,11 +145,11 @@ async fn a_pause_between_claim_and_start_holds_the_run() {
 }
 
 #[tokio::test]
-async fn deleting_a_release_interrupts_no_run_and_takes_its_reports() {
+async fn removing_a_release_by_force_interrupts_no_run_and_takes_its_reports() {
     let (story, _hub, run) = under_way().await;
     story.reports.until_list("appear", |reports| reports.len() == 1).await;
 
-    story.releases.delete("checkout").await;
+    story.releases.erase("checkout").await;
 
     assert!(story.releases.get("checkout").await.is_null());
     let runs = story.eu.until_tidy().await;
@@ -164,9 +163,21 @@ async fn deleting_a_release_interrupts_no_run_and_takes_its_reports() {
 }
 
 #[tokio::test]
-async fn a_pending_run_of_a_deleted_release_is_deleted() {
-    let (story, _lost_start) = claimed_but_not_started().await;
+async fn a_pending_run_of_a_deleted_release_never_starts() {
+    let (story, late_start) = claimed_but_not_started().await;
     story.releases.delete("checkout").await;
+    let _hub = story.start_hub().await;
+
+    story.releases.until_list("are gone", <[_]>::is_empty).await;
+    late_start.release().await;
+    assert_eq!(story.eu.until_tidy().await[0]["spec"]["status"], "Cancelled");
+    assert!(story.starts("checkout").is_empty());
+}
+
+#[tokio::test]
+async fn a_pending_run_of_a_release_that_was_removed_by_force_is_deleted() {
+    let (story, _lost_start) = claimed_but_not_started().await;
+    story.releases.erase("checkout").await;
     let _hub = story.start_hub().await;
 
     story.eu.runs.until_list("are gone", <[_]>::is_empty).await;

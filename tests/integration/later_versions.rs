@@ -30,7 +30,7 @@ async fn a_release_whose_status_cannot_be_read_keeps_its_turn_its_run_and_its_re
     let hub = story.start_hub().await;
     story.release_with("cart-2", &[], json!({"releaseName": "cart"})).await;
 
-    assert_contains(&story.until_waiting("cart-2", "Turn").await, "cart-1");
+    assert_contains(&story.until_waiting("cart-2", "LaterVersion").await, "cart-1");
     hub.let_passes_go_by("eu", 3).await;
     assert_eq!((story.releases.get("cart-1").await, story.reports.list().await), (release, report));
     assert_eq!(story.eu.runs.get(&run).await["metadata"]["finalizers"], json!(["yardmaster.dev/outcome"]));

@@ -197,6 +197,10 @@ async fn approve_shows_where_the_next_run_goes_and_whose_params_it_gets() {
     story.release("alone", &[("outcome", "Failed")]).await;
     story.approve("alone").await;
     story.until_finished("alone").await;
+    story
+        .say("release amend alone -p outcome=Succeeded --yes")
+        .await
+        .is(0, &["voids its approvals", "until you retry"]);
     story.calendar_with(json!({"pipelines": stages, "params": params(&[("_cluster", "us")])})).await;
     story.releases.until("alone", "knows of it", |it| it["status"]["calendarChanged"].is_object()).await;
     story.say("release retry alone").await.is(0, &["calendar shop has changed since", "alone --latest-calendar"]);

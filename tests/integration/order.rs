@@ -124,7 +124,10 @@ async fn the_run_of_a_deleted_release_keeps_the_turn_until_it_ends() {
 
     cart(&story, "new", &[]).await;
 
-    assert_contains(&story.until_waiting("new", "Turn").await, &build);
+    assert_contains(&story.until_waiting("new", "Turn").await, "release old");
+    story.releases.erase("old").await;
+    let names_the_run = |it: &Value| it["status"]["waiting"]["message"].as_str().is_some_and(|it| it.contains(&build));
+    story.releases.until("new", "waits for the run", names_the_run).await;
     story.eu.finish(&build).await;
     story.until_phase("new", "Completed").await;
 }

@@ -123,10 +123,13 @@ async fn a_failed_stage_ends_the_release_and_no_edit_reopens_it() {
     assert_contains(text(&condition(&release, "Succeeded")["message"]), "stage build failed on eu: PipelineRunTimeout");
     story.calendar(&["other"]).await;
     hub.let_passes_go_by("eu", 2).await;
-    assert_eq!(story.releases.get("checkout").await, release);
+    let mut later =
+        story.releases.until("checkout", "knows of it", |it| it["status"]["calendarChanged"].is_object()).await;
+    later["status"].as_object_mut().unwrap().remove("calendarChanged");
+    assert_eq!(later["status"], release["status"]);
     assert_eq!(story.starts("checkout"), ["build@eu"]);
     let refusal = story.releases.try_apply("checkout", json!({"spec": {"calendar": "shop"}})).await.unwrap_err();
-    assert_contains(&refusal, "a finished release's params");
+    assert_contains(&refusal, "sealed, amended or finished cannot change");
 }
 
 #[tokio::test]

@@ -36,7 +36,7 @@ async fn add_unseen(story: &Story, kind: &str, spec: Value, status: Value) -> Ob
 
 fn record(format: u32, revision: &str) -> Value {
     let deployment = json!({
-        "release": "cart", "key": "k", "time": "2020-01-01T00:00:00Z", "arrival": 1, "endedRuns": 1, "revision": revision,
+        "release": "cart", "key": "k", "time": "2020-01-01T00:00:00Z", "arrival": 1, "completedRuns": 1, "revision": revision,
     });
     json!({"format": format, "calendar": "shop", "releaseName": "cart", "deployments": [deployment]})
 }

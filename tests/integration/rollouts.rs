@@ -108,6 +108,7 @@ async fn past_max_failures_a_rollout_stops_and_rolls_back_exactly_the_workers_th
     assert!(za.runs.list().await.is_empty());
 
     story.set_template("deploy", &stage("deploy", "")).await;
+    story.amend("shop", &[]).await;
     story.act("Retry", "shop", json!({})).await.unwrap();
     let done = story.until_phase("shop", "Completed").await;
     assert_eq!(history(&done)[5..], ["deploy@eu Completed", "deploy@us Completed", "deploy@za Completed"]);
@@ -130,6 +131,7 @@ async fn failures_within_the_budget_are_recorded_and_a_retry_repeats_only_those_
     story.release("two", &[("outcome_us", "Failed"), ("outcome_za", "Failed")]).await;
     story.until_phase("two", "Failed").await;
     story.set_template("deploy", &stage("deploy", "")).await;
+    story.amend("two", &[]).await;
     assert_contains(&story.act("Retry", "two", json!({"clusters": ["eu"]})).await.unwrap_err(), "no run that failed");
     story.act("Retry", "two", json!({"clusters": ["us"]})).await.unwrap();
     story.until_phase("two", "Completed").await;
@@ -166,7 +168,7 @@ async fn divided_runs_that_fit_nowhere_wait_and_take_the_slots_that_free() {
     let both = until_records(&story, "shop", &["deploy@eu Running", "deploy@us Running"]).await;
     assert_contains(&story.until_waiting("shop", "Queued").await, "3 of 5 runs have no place");
 
-    story.release("shop", &[("duration_eu", FOREVER)]).await;
+    story.amend("shop", &[("duration", "0s"), ("duration_eu", FOREVER)]).await;
     story.us.finish(run_on(&both, "us")).await;
     let done = "deploy@us Completed";
     until_records(&story, "shop", &["deploy@eu Running", done, done, done, done]).await;

@@ -122,8 +122,12 @@ async fn a_list_that_fails_half_way_prunes_nothing_and_neither_does_an_outage_or
     let second_page = || story.eu.relay.trap(Fault::DropReply, |call| call.query.contains("continue="));
     let traps: Vec<_> = (0..100).map(|_| second_page()).collect();
     let hub = story.start_hub().await;
-    let source = until_ready(&sources, "WorkerFailing").await;
-    assert_contains(text(&source["status"]["workers"][0]["lastError"]), "cannot list and watch");
+    // Before that, a probe may have taken too long.
+    let has_failed = |source: &Value| {
+        let error = source["status"]["workers"][0]["lastError"].as_str().unwrap_or_default();
+        condition(source, "Ready")["reason"] == "WorkerFailing" && error.contains("cannot list and watch")
+    };
+    sources.until("ci", "cannot be listed", has_failed).await;
     story.eu.relay.cut();
     story.until_cluster("eu", "Unreachable").await;
     story.clusters.merge("eu", json!({"spec": {"paused": true}})).await;

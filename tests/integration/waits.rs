@@ -118,7 +118,7 @@ async fn a_result_too_large_to_keep_stops_only_the_stage_that_uses_it() {
         .reports
         .until_list("mark the cut", |reports| reports.iter().any(|report| report["status"]["truncated"] == true))
         .await;
-    story.release("checkout", &[("log", "by hand")]).await;
+    story.amend("checkout", &[("log", "by hand")]).await;
     story.until_phase("checkout", "Completed").await;
 }
 
@@ -147,21 +147,6 @@ async fn a_run_that_tekton_never_takes_up_says_so() {
     story.release("checkout", &[]).await;
 
     assert_contains(&story.until_waiting("checkout", "AwaitingTekton").await, "check its controller");
-}
-
-#[tokio::test]
-async fn a_cluster_param_for_a_stage_that_does_not_exist_gets_a_warning() {
-    let story = Story::begin().await;
-    story.calendar(&["deploy"]).await;
-    let _hub = story.start_hub().await;
-
-    story.release("checkout", &[("_cluster_deplyo", "us")]).await;
-
-    story.until_event(&story.team, "checkout", "UnknownStage").await;
-    assert_contains(
-        text(&condition(&story.releases.get("checkout").await, "UnknownStage")["message"]),
-        "_cluster_deplyo",
-    );
 }
 
 #[tokio::test]

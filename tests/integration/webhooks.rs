@@ -209,7 +209,7 @@ async fn a_webhook_that_fails_unplaces_nothing() {
     );
 
     *plugin.behaviour.lock() = likes_us;
-    story.release("shop", &[]).await;
+    story.amend("shop", &[("duration", "0s")]).await;
     story.us.finish(&run).await;
     assert_eq!(history(&story.until_finished("shop").await), ["deploy@us Completed"; 2]);
 }

@@ -10,7 +10,7 @@ use super::act::{Whole, is_confirmed};
 use super::current::Current;
 use super::difference::differences;
 use super::templates::TemplateTexts;
-use crate::api::{Difference, Param, Phase, ReleaseActionSpec, ReleaseEvent, Verb, amended};
+use crate::api::{Difference, Param, ReleaseActionSpec, ReleaseEvent, Verb, amended};
 use crate::cli::output::{facts, inert};
 use crate::cli::{Error, lookup, note, refused, values};
 use crate::release::overview::{calendar_change, latest_revision, summary};
@@ -51,7 +51,7 @@ impl Args {
     pub async fn run(&self, place: &Place<'_>) -> Result<(), Error> {
         let name = &self.whole.name;
         let (release, draft) = self.draft(place).await?;
-        if draft.changes.is_empty() {
+        if draft.changes.is_empty() && !release.gains_by_any_amend() {
             note(&self.why_nothing_changes(&release));
             return Ok(());
         }
@@ -83,7 +83,8 @@ impl Args {
             false => Current { release: place.release(name).await?, calendar: None },
         };
         let release = &current.release;
-        if !can_be_amended(release) {
+        // The hub has the last word. This only spares a question whose answer cannot matter.
+        if !release.can_be_amended() {
             return Err(refused(format!(
                 "{name} can no longer be amended, so create a new release: {}",
                 summary(release)
@@ -92,11 +93,14 @@ impl Args {
         let (params, unset) = self.params(release)?;
         let mut changes = Difference::of_params(&release.params(), &amended(release.params(), &params, &unset));
         let mut spec = ReleaseActionSpec { params, unset, ..ReleaseActionSpec::on(release, Verb::Amend, "") };
-        if let Some(change) = calendar_change(release).filter(|_| self.latest_calendar) {
-            let latest = change.revision.as_deref().ok_or_else(|| unusable_calendar(&current))?;
+        let change = calendar_change(release);
+        if self.latest_calendar && (change.is_some() || release.has_lost_a_revision()) {
+            let latest =
+                change.map_or(current.calendar.as_deref().and_then(latest_revision), |it| it.revision.as_ref());
+            let latest = latest.ok_or_else(|| unusable_calendar(&current))?;
             changes.extend(Difference::between("revision".into(), release.ledger().revision.as_deref(), Some(latest)));
-            changes.extend(change.changes.iter().cloned());
-            (spec.latest_calendar, spec.revision) = (true, Some(latest.to_owned()));
+            changes.extend(change.iter().flat_map(|change| &change.changes).cloned());
+            (spec.latest_calendar, spec.revision) = (true, Some(latest.clone()));
         }
         Ok((current.release, Draft { spec, changes }))
     }
@@ -132,14 +136,10 @@ impl Args {
     }
 }
 
-/// The hub has the last word. This only spares a question whose answer cannot matter.
-fn can_be_amended(release: &ReleaseEvent) -> bool {
-    calendar_change(release).is_some() || release.phase() != Phase::Completed && release.overtaken_by().is_none()
-}
-
 /// Whether the difference in the release's status leads to the calendar and the templates as they are now.
 async fn knows_the_latest(place: &Place<'_>, Current { release, calendar }: &Current) -> bool {
-    let Some(sealed) = release.ledger().revision.as_ref().filter(|_| can_be_amended(release)) else { return true };
+    let is_comparable = release.can_be_amended() && !release.has_lost_a_revision();
+    let Some(sealed) = release.ledger().revision.as_ref().filter(|_| is_comparable) else { return true };
     let known = calendar_change(release).map_or(Some(sealed), |change| change.revision.as_ref());
     let Some(calendar) = calendar else { return known.is_none() };
     let used = calendar.status.as_ref().and_then(|status| status.template_version.clone());

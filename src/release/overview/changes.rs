@@ -34,7 +34,7 @@ pub fn calendar_news(release: &ReleaseEvent) -> Option<(String, Option<String>)>
         }
         None => "is gone or cannot be used".to_owned(),
     };
-    let amend = change.revision.as_ref().and_then(|_| command(release, "amend"));
+    let amend = change.revision.as_ref().filter(|_| release.can_be_amended()).and_then(|_| command(release, "amend"));
     Some((
         format!("the release keeps what it was sealed with, and calendar {calendar} {what}"),
         amend.map(|amend| amend + " --latest-calendar"),

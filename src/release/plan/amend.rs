@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use super::Planner;
 use crate::api::names::{abridge, suggestion};
 use crate::api::{
-    ActionRecord, Amendment, CalendarDefinition, Difference, Ledger, Param, Phase, ReleaseActionSpec, amended,
-    stored_size,
+    ActionRecord, Amendment, CalendarDefinition, Difference, Ledger, Param, Phase, ReleaseActionSpec, ReleaseEvent,
+    amended, stored_size,
 };
 use crate::release::definition::Definition;
 use crate::release::difference;
@@ -31,6 +31,21 @@ const ABOUT_PARAMS: [Reason; 6] = [
     Reason::ClusterNotFound,
     Reason::PolicyNotFound,
 ];
+
+impl ReleaseEvent {
+    pub fn can_be_amended(&self) -> bool {
+        !matches!(self.phase(), Phase::Completed | Phase::Superseded) && self.overtaken_by().is_none()
+    }
+
+    /// Even one that changes nothing gives it a creator, or a new approval in place of one whose definitions are lost.
+    pub fn gains_by_any_amend(&self) -> bool {
+        self.is_recreated() || self.has_lost_a_revision() || self.waiting().is_some_and(|it| Reason::Followers.is(it))
+    }
+
+    pub fn has_lost_a_revision(&self) -> bool {
+        self.waiting().is_some_and(|wait| Reason::RevisionNotFound.is(wait))
+    }
+}
 
 impl<'a> Planner<'a> {
     pub(super) fn amend(&mut self, action: &ActionRecord, spec: &ReleaseActionSpec) -> Result<(), Refusal> {
@@ -62,12 +77,7 @@ impl<'a> Planner<'a> {
             changes.extend(revision);
             changes.extend(current.iter().flat_map(|current| difference::between(&current.spec, &latest.spec)));
         }
-        // These two gain by an Amend that changes nothing: a creator, and a new approval.
-        let has_lost_a_revision = self.release.waiting().is_some_and(|wait| Reason::RevisionNotFound.is(wait));
-        Refusal::unless(
-            !changes.is_empty() || self.status.recreated || has_lost_a_revision,
-            "that would change nothing",
-        )?;
+        Refusal::unless(!changes.is_empty() || self.release.gains_by_any_amend(), "that would change nothing")?;
 
         let amendment = Amendment {
             action: action.uid.clone(),

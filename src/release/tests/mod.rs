@@ -21,9 +21,9 @@ use super::requests::{Answer, Request};
 use super::view::View;
 use super::wait::Reason;
 use super::world::World;
-use super::writes::Write;
+use super::writes::{Marks, Write};
 use super::{Input, Releases};
-use crate::api::{ReleaseCalendar, ReleaseEvent};
+use crate::api::{ReleaseCalendar, ReleaseEvent, labels};
 use crate::fleet::{Health, News, Update};
 use crate::runtime::client::ApiError;
 use crate::runtime::controller::Controller;
@@ -51,6 +51,15 @@ fn release(name: &str, values: &[(&str, &str)], records: Value) -> ReleaseEvent 
         "spec": {"calendar": "shop", "params": params(values)},
         "status": {"key": name, "releaseName": format!("service-{name}"), "sequence": 1, "firstSeen": "1970-01-01T00:00:00Z", "time": "1970-01-01T00:00:00Z", "pipelineRuns": records},
     }))
+}
+
+/// As it is once its first run has been claimed, with the calendar that [`controller`] has.
+fn sealed(mut release: ReleaseEvent) -> ReleaseEvent {
+    let (ledger, revision) =
+        (&mut release.status.as_mut().unwrap().ledger, Definition::live(&calendar(&[]), None).name);
+    ledger.pipeline_runs.iter_mut().for_each(|record| record.revision = Some(revision.clone()));
+    ledger.revision = Some(revision);
+    Marks { is_sealed: true, is_held: false, finalizers: vec![labels::RELEASE_FINALIZER.into()] }.on(&release)
 }
 
 fn record(stage: &str, status: &str, results: Value) -> Value {
@@ -209,7 +218,7 @@ fn only_a_judgement_of_the_run_itself_fails_its_stage() {
 
 #[test]
 fn a_claimed_run_that_the_cache_lacks_is_read_and_a_failed_read_fails_nothing() {
-    let mut controller = controller(vec![release("a", &[], json!([record("build", "Running", json!({}))]))]);
+    let mut controller = controller(vec![sealed(release("a", &[], json!([record("build", "Running", json!({}))])))]);
     let read = only_request(&mut controller, 0);
     assert!(matches!(read, Request::Read(_)));
 
@@ -240,29 +249,26 @@ fn a_stage_starts_only_if_there_is_room_to_record_it_and_every_rollback() {
     for (used, reason) in [(997, Value::Null), (998, json!("TooManyRuns"))] {
         let mut records = vec![replaced.clone(); used];
         records[0] = record("build", "Completed", json!({}));
-        let mut controller = controller(vec![release("a", &[], json!(records))]);
+        let mut controller = controller(vec![sealed(release("a", &[], json!(records)))]);
         jobs(&mut controller, 0);
         assert_eq!(written_status(&mut controller, 1)["waiting"]["reason"], reason, "{used}");
     }
 }
 
 #[test]
-fn a_release_with_no_room_for_more_actions_can_still_be_cancelled() {
-    let earlier =
-        json!({"name": "n", "uid": "n", "action": "Retry", "by": "a", "time": "1970-01-01T00:00:00Z", "refused": "no"});
-    let mut release = release("a", &[], json!([]));
-    release.status.as_mut().unwrap().ledger.actions = vec![from(earlier); 128];
-    let mut controller = controller(vec![release]);
-    for (version, verb) in [("2", "Expedite"), ("3", "Cancel")] {
-        let metadata = json!({"namespace": "team", "name": verb, "uid": verb, "resourceVersion": version});
+fn only_applied_actions_use_room_and_none_is_needed_to_cancel() {
+    for (refused, verb, is_applied) in
+        [(Some("no"), "Expedite", true), (None, "Expedite", false), (None, "Cancel", true)]
+    {
+        let earlier = json!({"name": "n", "uid": "n", "action": "Retry", "by": "a", "time": at(0), "refused": refused});
+        let mut release = release("a", &[], json!([]));
+        release.status.as_mut().unwrap().ledger.actions = vec![from(earlier); 128];
+        let mut controller = controller(vec![release]);
+        let metadata = json!({"namespace": "team", "name": verb, "uid": verb, "resourceVersion": "2"});
         let action = from(json!({"metadata": metadata, "spec": {"release": "a", "action": verb, "by": "a"}}));
         controller.observe(Input::Actions(Change::Applied(action)), at(0));
-    }
 
-    let writes = jobs(&mut controller, 0).into_iter().filter_map(|job| match job {
-        Job::Write(_, Write::Release(_, status), _) => Some(format!("{:?}", status.phase)),
-        Job::Write(_, Write::Action(action, status), _) => Some(format!("{:?} {:?}", action.spec.action, status.phase)),
-        _ => None,
-    });
-    assert_eq!(writes.collect::<Vec<_>>(), ["Cancelled", "Expedite Refused"]);
+        let last = written_status(&mut controller, 0)["actions"].as_array().unwrap().last().unwrap().clone();
+        assert_eq!((&last["action"], last["refused"].is_null()), (&json!(verb), is_applied), "{refused:?}");
+    }
 }

@@ -93,7 +93,7 @@ fn a_member_that_a_stale_cache_shows_in_no_group_is_given_up_only_after_a_live_r
 
 #[test]
 fn a_rollback_waits_while_the_run_of_a_deleted_namesake_goes_on() {
-    for (is_there, reason) in [(false, Value::Null), (true, json!("Turn"))] {
+    for (is_there, reason) in [(false, None), (true, Some("Turn"))] {
         let mut failed = release("a", &[], json!([record("build", "Rollback", json!({}))]));
         let status = failed.status.as_mut().unwrap();
         status.phase = crate::api::Phase::Failed;
@@ -107,14 +107,20 @@ fn a_rollback_waits_while_the_run_of_a_deleted_namesake_goes_on() {
         controller
             .observe(Input::Fleet(News { cluster: "eu".into(), update: Update::Runs(String::new(), runs) }), at(0));
 
-        let is_sent = jobs(&mut controller, 0).iter().any(|job| matches!(job, Job::Send(..)));
-        assert_eq!((is_sent, &written_status(&mut controller, 1)["waiting"]["reason"]), (!is_there, &reason));
+        let jobs: Vec<_> = (0..2).flat_map(|second| jobs(&mut controller, second)).collect();
+        let is_sent = jobs.iter().any(|job| matches!(job, Job::Send(..)));
+        let waits = jobs.iter().find_map(|job| match job {
+            Job::Write(_, Write::Release(_, status), _) => status.waiting.as_ref().map(|it| it.reason.as_str()),
+            _ => None,
+        });
+        assert_eq!((is_sent, waits), (!is_there, reason));
     }
 }
 
 pub fn give_template(controller: &mut Releases, name: &str, text: &str) {
     let mut calendar = calendar(&[]);
     (calendar.metadata.resource_version, calendar.spec.template_ref) = (Some("2".into()), from(json!({"name": "t"})));
+    calendar.spec.pipelines.iter_mut().for_each(|stage| stage.rollback = Some(name.into()));
     let source = Source::of(&calendar).unwrap();
     let data = json!({name: text});
     let templates = Templates::from_config_map(&from(json!({"metadata": {"name": "t"}, "data": data})));
@@ -127,8 +133,10 @@ fn a_release_that_is_being_deleted_starts_no_stage() {
     let mut release = release("a", &[], json!([]));
     release.metadata.deletion_timestamp = from(json!(EPOCH));
     let mut controller = controller(vec![release]);
-    assert!(!jobs(&mut controller, 0).iter().any(|job| matches!(job, Job::Send(..))));
-    assert_eq!(written_status(&mut controller, 1)["waiting"]["reason"], "Deleting");
+    let jobs = jobs(&mut controller, 0);
+    assert!(!jobs.iter().any(|job| matches!(job, Job::Send(..))));
+    let is_the_end = |job: &Job| matches!(job, Job::Write(_, Write::Release(_, it), _) if it.phase.is_finished());
+    assert!(jobs.iter().any(is_the_end), "{jobs:?}");
 }
 
 #[test]

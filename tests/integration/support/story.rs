@@ -223,14 +223,26 @@ impl Story {
         self.releases.apply(name, json!({"spec": spec})).await;
     }
 
+    /// Sets these params, and moves the release to the calendar as the hub last saw it.
+    pub async fn amend(&self, release: &str, values: &[(&str, &str)]) {
+        let params = (!values.is_empty()).then(|| params(values));
+        self.act("Amend", release, json!({"params": params, "latestCalendar": true})).await.unwrap();
+    }
+
     /// Takes an action, with `spec` as its further fields. If it is refused, returns why.
-    pub async fn act(&self, action: &str, release: &str, mut spec: Value) -> Result<(), String> {
+    pub async fn act(&self, action: &str, release: &str, spec: Value) -> Result<(), String> {
+        let name = self.ask(action, release, spec).await;
+        let status = &self.actions.until(&name, "is decided", |action| action["status"].is_object()).await["status"];
+        if status["phase"] == "Applied" { Ok(()) } else { Err(text(&status["message"]).to_owned()) }
+    }
+
+    /// Creates the action, and returns its name without waiting for a hub.
+    pub async fn ask(&self, action: &str, release: &str, mut spec: Value) -> String {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("action-{}", COUNT.fetch_add(1, Ordering::Relaxed));
         (spec["action"], spec["release"], spec["by"]) = (json!(action), json!(release), json!(self.user));
         self.actions.apply(&name, json!({"spec": spec})).await;
-        let status = &self.actions.until(&name, "is decided", |action| action["status"].is_object()).await["status"];
-        if status["phase"] == "Applied" { Ok(()) } else { Err(text(&status["message"]).to_owned()) }
+        name
     }
 
     /// Waits until the release needs an approval, and returns its digest.
