@@ -225,8 +225,11 @@ impl Story {
 
     /// Sets these params, and moves the release to the calendar as the hub last saw it.
     pub async fn amend(&self, release: &str, values: &[(&str, &str)]) {
-        let params = (!values.is_empty()).then(|| params(values));
-        self.act("Amend", release, json!({"params": params, "latestCalendar": true})).await.unwrap();
+        let mut spec = json!({"latestCalendar": true});
+        if !values.is_empty() {
+            spec["params"] = params(values);
+        }
+        self.act("Amend", release, spec).await.unwrap();
     }
 
     /// Takes an action, with `spec` as its further fields. If it is refused, returns why.
