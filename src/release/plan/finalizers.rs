@@ -43,7 +43,8 @@ impl Planner<'_> {
             [labels::RELEASE_FINALIZER, labels::ARCHIVE_FINALIZER].iter().any(|it| release.has_finalizer(it));
         let is_unmarked = is_sealed(release) && !marks.is_sealed;
         let is_at_work = !release.is_settled() || !self.track.is_settled();
-        if !is_at_work && !has_finalizers && !is_unmarked && release.overtaken_by().is_some() {
+        let is_history = !is_at_work && !has_finalizers && !is_unmarked && release.overtaken_by().is_some();
+        if is_history && !self.leads_a_shared_run() {
             return Ok(());
         }
         marks.is_sealed |= is_unmarked;
