@@ -281,7 +281,10 @@ impl<'a> StageOwner<'a> for Planner<'a> {
         }
         batch_window_is_over(self.leader()?, calendar.timetable()?, self.now)?;
         // After a restart, the window may be long over before the hub has seen the whole batch.
-        let is_arriving = |release: &Arc<ReleaseEvent>| release.group_name().is_none() && !release.is_a_held_copy();
+        let is_arriving = |release: &Arc<ReleaseEvent>| {
+            let has_shared_stages = || self.view.stages_of(release).iter().any(|stage| release.shares(stage));
+            release.group_name().is_none() && !release.is_a_held_copy() && has_shared_stages()
+        };
         wait_if(self.view.unfinished_in(&self.cohort).any(is_arriving), || {
             Reason::BatchWindow.because("waiting for the other releases of this batch")
         })
