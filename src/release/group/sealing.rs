@@ -82,13 +82,16 @@ impl<'a> Planner<'a> {
         }
         let members = self.roll.all(stage, Standing::Well);
         let approvals = members.filter_map(|member| Some((member, member.ledger().approval(&gate.stage)?)));
+        let approvals = approvals.map(|(member, approval)| {
+            let mut approval = approval.clone();
+            if member.ledger().revision.as_ref() != Some(&calendar.definition.name) {
+                approval.void("it was given for another revision of the calendar");
+            }
+            (member.metadata.name != self.status.leader, approval)
+        });
         // A void one, or else the leader's, whose params the stage gets.
-        let first =
-            approvals.min_by_key(|(member, it)| (it.voided.is_none(), member.metadata.name != self.status.leader));
-        let Some((member, mut approval)) = first.map(|(member, approval)| (member, approval.clone())) else { return };
-        if member.ledger().revision.as_ref() != Some(&calendar.definition.name) {
-            approval.void("it was given for another revision of the calendar");
-        }
+        let first = approvals.min_by_key(|(is_not_the_leader, it)| (it.voided.is_none(), *is_not_the_leader));
+        let Some((_, approval)) = first else { return };
         self.track.ledger.set_approval(approval);
     }
 }
