@@ -47,6 +47,10 @@ impl Story {
         self.act(name, json!({"action": "Approve", "digest": self.release(name).text("status.waiting.digest")}));
     }
 
+    fn edit_stages(&mut self, stages: Value) {
+        self.0.edit(Kind::Calendar, CALENDAR, |calendar| calendar["spec"]["pipelines"] = stages);
+    }
+
     /// Long enough for a few runs.
     fn pass_hours(&mut self) {
         self.0.publish().and_then(|()| self.0.run_until(self.0.now + SignedDuration::from_hours(5), i64::MAX)).unwrap();
@@ -93,4 +97,53 @@ fn a_copy_whose_first_stage_is_shared_says_that_it_is_held() {
     story.settle();
 
     assert_eq!(story.wait_of("api-1"), ["open", "Held"]);
+}
+
+#[test]
+fn a_group_does_not_wait_for_a_release_that_was_sealed_without_shared_stages() {
+    let mut story = Story::new(json!([{"name": "open"}, {"name": "build", "approval": "Required"}]));
+    story.create("api-1", json!({"group": "monday"}));
+    story.settle();
+
+    story.edit_stages(json!([{"name": "open", "runPolicy": "LeaderOnly"}]));
+    story.create("web-1", json!({"group": "monday"}));
+    story.settle();
+
+    assert_eq!(story.release("web-1").text("status.phase"), "Completed");
+}
+
+#[test]
+fn a_shared_stage_asks_again_if_a_member_was_approved_for_another_revision() {
+    let stages = |pipeline: &str| {
+        let shared = json!({"name": "deploy", "runPolicy": "LeaderOnly", "pipelineRef": {"name": pipeline}});
+        json!([{"name": "open", "approval": "Required"}, shared])
+    };
+    let mut story = Story::new(stages("old"));
+    ["api-1", "web-1"].into_iter().for_each(|name| story.create(name, json!({"group": "monday"})));
+    story.settle();
+
+    for name in ["api-1", "web-1"] {
+        story.approve(name);
+        story.settle();
+        story.edit_stages(stages("new"));
+        story.settle();
+    }
+
+    assert_eq!(story.wait_of("api-1"), ["deploy", "Approval"]);
+}
+
+#[test]
+fn what_a_group_deploys_is_recorded_though_its_leader_has_been_overtaken() {
+    let shared = json!({"name": "deploy", "runPolicy": "LeaderOnly", "timeOffset": "30h"});
+    let mut story = Story::new(json!([{"name": "open"}, shared]));
+    story.0.theme.failures = 100;
+    story.create("api-1", json!({"group": "monday"}));
+    story.pass_hours();
+    story.0.theme.failures = 0;
+
+    story.create("api-2", json!({}));
+    story.settle();
+
+    let shared = story.0.store.objects.all(Kind::Deployments).find(|record| record.text("spec.releaseName").is_empty());
+    assert_eq!(shared.unwrap().list("spec.deployments")[0]["release"], "api-1");
 }

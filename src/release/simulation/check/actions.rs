@@ -15,10 +15,10 @@ impl Checker {
         records.filter(move |record| record["uid"] == uid && !record.has("group"))
     }
 
-    /// Whether a release that still exists has recorded the action.
+    /// Whether a release that still exists has applied the action, or passed it on.
     fn is_on_record(&self, action: &Value) -> bool {
         let mut records = self.truth.all(Kind::Release).flat_map(|release| release.list("status.actions"));
-        records.any(|record| record["uid"] == action.uid())
+        records.any(|record| record["uid"] == action.uid() && !record.has("refused"))
     }
 
     /// Once an action has its answer, the record of a refusal may make room.
