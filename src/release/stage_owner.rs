@@ -78,6 +78,9 @@ pub trait StageOwner<'a> {
         }
         if let Err(blocked) = self.gates(calendar, stage, &cleared) {
             return match cleared {
+                _ if blocked.is_any_of(&[Reason::Deleting]) && self.track().ledger.has_open() => {
+                    self.track_mut().wind_down()
+                }
                 Ok((order, consent)) => self.wait_at(stage, &order, &consent, blocked),
                 Err(_) => self.track().held_up_by(stage, blocked),
             };
@@ -147,9 +150,6 @@ pub trait StageOwner<'a> {
     ) -> Result<Progress, Blocked> {
         let track = self.track_mut();
         track.queue_while_connecting(order, &blocked);
-        if blocked.is_any_of(&[Reason::Deleting]) && track.ledger.has_open() {
-            return track.wind_down();
-        }
         if blocked.is_any_of(&LONG_WAITS) && !track.ledger.has_started() {
             track.inspect(Inspection::of(order))?;
         }
