@@ -48,8 +48,13 @@ impl<'a> Track<'a> {
         &mut self,
         (order, consent): &(Arc<Order>, Consent),
     ) -> Option<Result<Progress, Blocked>> {
-        let is_outdated =
-            |run: &&Arc<Run>| run.stamp.digest != order.stamp.digest || matches!(consent, Consent::Wanted(_));
+        // Two Amends can bring the digest back to that of a run whose record names the params between them.
+        let was_amended = |run: &Run| {
+            self.ledger.open().any(|it| it.uid.as_ref() == Some(&run.uid) && it.amendment != order.origin.amendment)
+        };
+        let is_outdated = |run: &&Arc<Run>| {
+            run.stamp.digest != order.stamp.digest || was_amended(run) || matches!(consent, Consent::Wanted(_))
+        };
         let outdated: Vec<_> = self.held.iter().filter(is_outdated).cloned().collect();
         (!outdated.is_empty()).then(|| self.withdraw_all(&outdated))
     }
