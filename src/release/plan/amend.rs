@@ -128,10 +128,8 @@ impl<'a> Planner<'a> {
         }
         suit(params, latest)?;
         keeps_what_has_run(&self.track.ledger, current.map(|current| &current.spec), &latest.spec)?;
-        let group = self.joined_group().filter(|group| group.ledger().revision.is_some());
-        if let Some(group) = group.filter(|_| current.is_some_and(|current| !current.has_the_shared_stages_of(latest)))
-        {
-            let group = group.name_any();
+        let changed = current.filter(|current| !current.has_the_shared_stages_of(latest));
+        if let Some(group) = changed.and_then(|current| self.group_that_may_be_sealed(&current.spec.pipelines)) {
             return Err(Refusal::Because(format!(
                 "the calendar's shared stages are no longer those of its group {group}"
             )));

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use super::Planner;
+use super::{Planner, ordinary_stages_before};
 use crate::api::names::unique;
-use crate::api::{ConcurrentPolicy, GroupPolicy, GroupRef, Member, ReleaseGroup, ReleaseGroupSpec};
+use crate::api::{ConcurrentPolicy, GroupPolicy, GroupRef, Member, ReleaseGroup, ReleaseGroupSpec, Stage};
 use crate::calendar::Timetable;
 use crate::release::group;
 use crate::release::line::Cohort;
@@ -75,6 +75,20 @@ impl<'a> Planner<'a> {
             && !group.members().iter().filter(is_namesake).any(keeps_its_place)
             && group::definition_of(self.view, group)
                 .is_none_or(|theirs| group::can_share(self.view, group, theirs, self.release))
+    }
+
+    /// Its group, if that is sealed or may be by now. Only a member that has yet to end the ordinary `stages` before the
+    /// first shared one holds the group back, and only then does the group see a change to it before its first claim.
+    pub(super) fn group_that_may_be_sealed(&self, stages: &[Stage]) -> Option<&String> {
+        let holds_it_back = |shared: &Stage| {
+            let mut before = ordinary_stages_before(stages, shared);
+            !self.track.phase.is_finished()
+                && !self.release.is_stranded()
+                && before.any(|stage| !self.track.ledger.is_done(stage))
+        };
+        let is_sealed = self.joined_group().is_some_and(|group| group.ledger().revision.is_some());
+        let may_be = stages.iter().find(|stage| self.release.shares(stage)).is_some_and(|first| !holds_it_back(first));
+        self.status.group.as_ref().map(|group| &group.name).filter(|_| is_sealed || may_be)
     }
 
     /// Once a group has run a stage for the release, no other group may run it again.
