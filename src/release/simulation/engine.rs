@@ -185,7 +185,7 @@ impl Simulation {
         self.next_decision().map(|(time, _)| time).into_iter().chain(self.next_event()).min()
     }
 
-    fn step(&mut self) -> Verdict {
+    pub fn step(&mut self) -> Verdict {
         // Two leaders with different news may overwrite each other for as long as both live.
         self.steps += usize::from(self.hubs.len() == 1);
         if self.steps > MAX_STEPS {

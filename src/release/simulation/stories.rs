@@ -56,6 +56,22 @@ impl Story {
         self.0.publish().and_then(|()| self.0.run_until(self.0.now + SignedDuration::from_hours(5), i64::MAX)).unwrap();
     }
 
+    /// The hub then decides nothing for a second, so that what follows comes before its next step.
+    fn run_until(&mut self, has_happened: impl Fn(&Self) -> bool) {
+        while !has_happened(self) {
+            self.0.publish().and_then(|()| self.0.step()).unwrap();
+        }
+        self.0.hubs.values_mut().for_each(|hub| hub.busy_until = self.0.now + SignedDuration::from_secs(1));
+    }
+
+    fn has_a_pending_run(&self) -> bool {
+        self.0.store.objects.runs().any(|(_, run)| run.is_held())
+    }
+
+    fn amend(&mut self, name: &str, version: &str) {
+        self.act(name, json!({"action": "Amend", "params": [{"name": "version", "value": version}]}));
+    }
+
     fn settle(&mut self) {
         self.0.publish().and_then(|()| self.0.settle()).unwrap();
     }
@@ -79,7 +95,7 @@ fn a_gate_that_is_added_behind_a_release_does_not_hide_that_its_approval_is_void
         story.pass_hours();
 
         story.0.edit(Kind::Calendar, CALENDAR, |it| it["spec"]["pipelines"][1]["approval"] = json!("Required"));
-        story.act("api-1", json!({"action": "Amend", "params": [{"name": "version", "value": "2"}]}));
+        story.amend("api-1", "2");
         story.settle();
 
         assert_eq!(story.wait_of("api-1"), ["deploy", "Approval"], "{gate} {last}");
@@ -146,4 +162,46 @@ fn what_a_group_deploys_is_recorded_though_its_leader_has_been_overtaken() {
 
     let shared = story.0.store.objects.all(Kind::Deployments).find(|record| record.text("spec.releaseName").is_empty());
     assert_eq!(shared.unwrap().list("spec.deployments")[0]["release"], "api-1");
+}
+
+#[test]
+fn a_member_does_not_take_other_shared_stages_just_as_its_group_is_sealed() {
+    let shared = |name: &str| json!({"name": name, "runPolicy": "LeaderOnly", "timeOffset": "30h"});
+    let mut story = Story::new(json!([{"name": "open"}, shared("build")]));
+    story.create("api-1", json!({"group": "monday"}));
+    story.pass_hours();
+    story.edit_stages(json!([{"name": "open"}, shared("build"), shared("deploy")]));
+
+    story.run_until(Story::has_a_pending_run);
+    story.act("api-1", json!({"action": "Amend", "latestCalendar": true}));
+    story.settle();
+
+    assert_eq!(story.release("api-1").text("status.phase"), "Completed");
+}
+
+#[test]
+fn a_run_is_recorded_with_its_own_params_though_an_amend_is_taken_back_as_it_is_claimed() {
+    let mut story = Story::new(json!([{"name": "open"}]));
+    story.create("api-1", json!({}));
+
+    story.run_until(Story::has_a_pending_run);
+    story.amend("api-1", "2");
+    story.run_until(|story| !story.release("api-1").records().is_empty());
+    story.amend("api-1", "1");
+    story.settle();
+
+    assert_eq!(story.release("api-1").records().last().unwrap()["amendment"], 2);
+}
+
+#[test]
+fn a_deleted_leader_goes_though_its_group_has_a_claim_and_the_calendar_is_gone() {
+    let mut story = Story::new(json!([{"name": "open", "runPolicy": "LeaderOnly"}]));
+    story.create("api-1", json!({"group": "monday"}));
+    story.run_until(|story| !story.release("api-1").mark("sealed").is_empty());
+
+    story.0.delete(Kind::Calendar, CALENDAR);
+    story.0.delete(Kind::Release, "api-1");
+    story.settle();
+
+    assert_eq!(*story.release("api-1"), Value::Null);
 }
