@@ -51,13 +51,24 @@ impl Checker {
                 records.filter(|it| it["uid"] == action.uid() && !it.has("refused") && !it.has("group")).count();
             ensure!(effects == 1, "{} was applied {effects} times", action.name());
             let was_refused = action.text("status.phase") == "Refused" && self.is_on_record(action);
-            ensure!(!was_refused, "{} was applied after it was refused", action.name());
+            ensure!(
+                !was_refused || self.was_refused_by_a_deleted_release(action),
+                "{} was applied after it was refused",
+                action.name()
+            );
             let is_its_release =
                 action.text("spec.release") == new.name() && [new.uid(), ""].contains(&action.text("spec.releaseUID"));
             ensure!(is_its_release || is_group(new), "{} was applied to another release", action.name());
             may_be_applied(record, action, old, new)?;
         }
         Ok(())
+    }
+
+    /// Without a `releaseUID`, the next release of that name may decide it too, while the answer is on its way.
+    fn was_refused_by_a_deleted_release(&self, action: &Value) -> bool {
+        let gone = self.last.values().filter(|owner| self.truth.owner(owner.uid()).is_none());
+        let mut records = gone.flat_map(|owner| owner.list("status.actions"));
+        !action.has("spec.releaseUID") && records.any(|record| record["uid"] == action.uid() && record.has("refused"))
     }
 
     pub(super) fn action_answered(&self, Edit { old, new, sent }: &Edit, coverage: &mut Coverage) -> Verdict {
@@ -71,7 +82,10 @@ impl Checker {
         let is_on_record =
             (self.is_on_record(new) && took_effect.is_some()) || sent.told.all(Kind::Group).any(holds_it);
         ensure!(phase != "Applied" || took_effect.is_some(), "an action is said to be applied, and was not");
-        ensure!(phase != "Refused" || !is_on_record, "an action is said to be refused, and was applied");
+        ensure!(
+            phase != "Refused" || !is_on_record || self.was_refused_by_a_deleted_release(new),
+            "an action is said to be refused, and was applied"
+        );
         Ok(())
     }
 }

@@ -70,6 +70,8 @@ pub struct Checker {
     erased: BTreeSet<String>,
     /// Runs that were given up while their worker was out of reach: by a Cancel, a Skip, a deletion or a failover.
     abandoned: BTreeSet<String>,
+    /// Shared runs whose leader went while their worker was not registered.
+    leaderless: BTreeSet<String>,
     /// Releases that were created with their marks, and that nobody has let run.
     held: BTreeSet<String>,
     approvals: Approvals,
@@ -109,6 +111,7 @@ impl Checker {
     fn release_written(&mut self, write: &Write, coverage: &mut Coverage) -> Verdict {
         if let (Some(old), None) = (&write.old, &write.new) {
             self.may_go(old, coverage)?;
+            self.note_leaderless_runs(old, &write.author);
         }
         match (&write.author, write.old.as_deref(), write.new.as_deref()) {
             (Author::Hub(sent), Some(old), Some(new)) if old["status"] != new["status"] => {

@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::policies::placement;
-use super::progress::{claim, is_group};
+use super::progress::{claim, has_ended, is_group};
 use super::starts::{Start, is_rollback};
-use super::{Checker, Verdict};
+use super::{Checker, Verdict, groups};
 use crate::release::simulation::coverage::Coverage;
-use crate::release::simulation::history::Objects;
+use crate::release::simulation::history::{Author, Kind, Objects};
 use crate::release::simulation::json::Json;
 use crate::release::simulation::templates::NOTHING;
 
@@ -76,8 +76,20 @@ impl Checker {
         last.map(|(_, run)| Some(*run)).chain(nothing).collect()
     }
 
+    /// A deleted release does not wait for a worker that is not registered, and its params go with it.
+    pub(super) fn note_leaderless_runs(&mut self, release: &Value, author: &Author) {
+        let known = if let Author::Hub(sent) = author { &*sent.told } else { &self.truth };
+        let records = groups::group_of(release, known).map_or(&[][..], Json::records).iter();
+        let led = records.filter(|record| record["leader"] == release.name() && !has_ended(record));
+        let out_of_reach = led.filter(|record| known.get(Kind::Cluster, record.text("cluster")).is_none());
+        self.leaderless.extend(out_of_reach.map(|record| record.text("uid").to_owned()));
+    }
+
     /// The hub cannot know how a run ended that was erased, or given up while its worker was out of reach.
     fn could_be_known(&self, run: &Value) -> bool {
+        if self.leaderless.contains(run.uid()) && !is_rollback(run) {
+            return false;
+        }
         let is_out_of_sight = self.erased.contains(run.uid()) || self.abandoned.contains(run.uid());
         !is_out_of_sight || claim(self.owner_of(run), run).is_some_and(|record| record["status"] == "Completed")
     }
