@@ -67,6 +67,8 @@ pub struct Audit {
     /// could otherwise pass it off as a copy of someone else's.
     recorded: BTreeMap<Identity, Entry>,
     answered: BTreeMap<Identity, Entry>,
+    /// Where each stands among its release's actions.
+    positions: BTreeMap<Identity, usize>,
     /// By the release's key.
     created: BTreeMap<Identity, Entry>,
 }
@@ -87,7 +89,7 @@ impl Audit {
     /// A release's status keeps an action even if its object is deleted.
     pub fn add_release(&mut self, release: &ReleaseEvent) {
         self.add_creation(release);
-        for record in &release.ledger().actions {
+        for (position, record) in release.ledger().actions.iter().enumerate() {
             let amendment = release.amendments().iter().find(|amendment| amendment.action == record.uid);
             let passed_on = if record.group.is_some() { Outcome::PassedOn } else { Outcome::Applied };
             let entry = Entry {
@@ -104,6 +106,7 @@ impl Audit {
                 authors: Vec::new(),
                 changes: amendment.map(|amendment| amendment.changes.clone()).unwrap_or_default(),
             };
+            self.positions.insert(identity(&record.uid, &entry), position);
             self.recorded.insert(identity(&record.uid, &entry), entry);
         }
     }
@@ -167,9 +170,11 @@ impl Audit {
         let is_asked_for = |entry: &Entry| {
             self.since.is_none_or(|since| since <= entry.time) && self.until.is_none_or(|until| entry.time < until)
         };
-        // Within one second, creations come first.
-        let mut entries: Vec<_> =
-            self.created.into_values().chain(self.recorded.into_values()).filter(is_asked_for).collect();
+        // Within one second, creations come first, and then the actions in the order in which they were decided.
+        let mut actions: Vec<_> = self.recorded.into_iter().collect();
+        actions.sort_by_key(|(identity, _)| self.positions.get(identity));
+        let actions = actions.into_iter().map(|(_, entry)| entry);
+        let mut entries: Vec<_> = self.created.into_values().chain(actions).filter(is_asked_for).collect();
         entries.sort_by_key(|entry| entry.time);
         entries
     }
@@ -198,14 +203,14 @@ mod tests {
         let action = |verb| json!({"uid": verb, "name": verb, "action": verb, "by": "bob", "time": TIME});
         let changes = json!([{"field": "param version", "from": "1", "to": "2"}]);
         let amendment = json!({"action": "Amend", "by": "bob", "time": TIME, "changes": changes});
-        let status = json!({"actions": [action("Amend"), action("Reject")], "amendments": [amendment]});
+        let status = json!({"actions": [action("Reject"), action("Amend")], "amendments": [amendment]});
         let mut audit = Audit::default();
         audit.add_release(&release(&["cy", "di"], &status));
         audit.add_release(&release(&["cy"], &status));
 
         let facts = |entry: &Entry| json!([entry.action, entry.by, entry.authors, entry.changes]);
         let expected =
-            json!([["Create", "ann", ["cy", "di"], []], ["Amend", "bob", [], changes], ["Reject", "bob", [], []]]);
+            json!([["Create", "ann", ["cy", "di"], []], ["Reject", "bob", [], []], ["Amend", "bob", [], changes]]);
         assert_eq!(audit.entries().iter().map(facts).collect::<Value>(), expected);
     }
 

@@ -16,6 +16,8 @@ use crate::placement::count;
 pub struct GateRule {
     pub stage: String,
     pub policy: Option<Policy>,
+    /// Otherwise the calendar has gained it since the seal.
+    pub is_sealed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +33,12 @@ impl GateRule {
         let live = calendar.live().ok().and_then(|live| live.pipelines.iter().find(|it| it.name == stage.name));
         let mut gated = live.into_iter().chain([stage]).filter(|it| it.approval == Approval::Required).peekable();
         gated.peek()?;
-        let policy = gated.filter_map(|it| it.approval_policy.as_ref()).map(Policy::from).reduce(Policy::stricter);
-        Some(Self { stage: stage.name.clone(), policy })
+        let is_sealed = stage.approval == Approval::Required;
+        // It cuts short what the gate before it covers, and must not ask less than that would have.
+        let earlier = calendar.spec.pipelines.iter().take_while(|it| !is_sealed && it.name != stage.name).last();
+        let inherited = earlier.and_then(|earlier| Self::up_to(calendar, earlier).next()?.policy);
+        let policies = gated.filter_map(|it| it.approval_policy.as_ref()).map(Policy::from).chain(inherited);
+        Some(Self { stage: stage.name.clone(), policy: policies.reduce(Policy::stricter), is_sealed })
     }
 
     /// The gates up to and including `stage`, nearest first.
@@ -87,9 +93,12 @@ pub fn covered_from<'c>(calendar: Calendar<'c>, stage: &'c Stage) -> impl Iterat
 
 /// Nobody can be kept from approving their own release if it does not say whose it is.
 pub fn each_names_a_person(view: &View, releases: &[&ReleaseEvent], gate: &GateRule) -> Gate {
+    let is_anonymous = |release: &ReleaseEvent| release.spec.requested_by.is_none() && release.spec.authors.is_empty();
     let names_one = |release: &ReleaseEvent| match release.is_recreated() {
         // Nobody has checked the names in its spec.
         true => release.amendments().iter().any(|amendment| view.is_a_person(&amendment.by)),
+        // An Amend does not say who created it.
+        false if is_anonymous(release) => false,
         false => release.authors().any(|name| view.is_a_person(name)),
     };
     let is_nameless = |release: &&&ReleaseEvent| !release.phase().is_finished() && !names_one(release);

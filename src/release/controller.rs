@@ -155,6 +155,8 @@ pub struct Releases {
     sources: Sources,
     /// Of the topics whose watches start when they are first read.
     watched: BTreeSet<Topic>,
+    /// The revisions that are being created, by the subject that does it.
+    storing: BTreeMap<Subject, String>,
     /// Once the world has been synced, decisions go on while parts of it load.
     has_begun: bool,
     /// What the input being observed, or the decision being made, calls for besides.
@@ -233,6 +235,8 @@ impl Controller for Releases {
             }
             Input::Fleet(news) => self.hear(news),
             Input::Done(subject, result) => {
+                let stored = self.storing.remove(&subject);
+                self.wake(stored.map(Topic::Revision));
                 let failures = self.agenda.end(subject.clone(), &result, now);
                 if let Some(error) =
                     result.as_ref().err().filter(|error| failures == COMPLAIN_AFTER && !error.is_conflict())
@@ -268,7 +272,7 @@ impl Controller for Releases {
         let requests = decision.requests.into_iter().map(|request| Job::Send(subject.clone(), request));
         let questions = decision.questions.into_iter().map(|question| Job::Consult(subject.clone(), question));
         let mut jobs: Vec<_> = requests.chain(questions).chain(decision.attempt.map(Job::CountAttempt)).collect();
-        match decision.job {
+        match decision.job.filter(|job| self.is_no_repetition(&subject, job)) {
             Some(job) => {
                 self.agenda.begin(subject.clone());
                 if matches!(job, Job::Write(..)) {
@@ -302,6 +306,13 @@ impl Releases {
         (self.world.sinks, self.world.people) = (config.notifications.clone(), config.people.clone());
         self.world.revisions.home.clone_from(&config.namespace.0);
         self
+    }
+
+    /// A burst of releases creates its revision once. The others have read its topic, and are woken by the answer.
+    fn is_no_repetition(&mut self, subject: &Subject, job: &Job) -> bool {
+        let Job::Write(_, Write::CreateRevision(objects), _) = job else { return true };
+        let name = objects.0.key().name.clone();
+        !self.storing.values().any(|other| *other == name) && self.storing.insert(subject.clone(), name).is_none()
     }
 
     fn wake(&mut self, topics: impl IntoIterator<Item = Topic>) {

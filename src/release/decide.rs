@@ -122,14 +122,10 @@ impl Round<'_> {
 
     fn calendar(&self, key: &Key) -> Option<Decision> {
         let calendar = self.view.calendar(key).ok()?;
-        let (object, definition) = (calendar.object().ok()?, calendar.definition);
+        let object = calendar.object().ok()?;
         let (status, wake_at) = calendar_status::plan(self.view, (object, calendar), self.now);
-        // Ahead of need, so that no release waits for it, and a burst of them does not all try to create it.
-        let is_unstored = status.revision.as_ref().is_some_and(|name| !self.view.revisions(name).has(name));
-        let write = match object.status.clone().unwrap_or_default() == status {
-            true => is_unstored.then(|| Write::CreateRevision(Box::new(definition.objects(self.view.home())))),
-            false => Some(Write::Calendar(object.clone(), status)),
-        };
+        let write =
+            (object.status.clone().unwrap_or_default() != status).then(|| Write::Calendar(object.clone(), status));
         let job = write.map(|write| Job::Write(self.subject.clone(), write, Vec::new()));
         Some(Decision { job, wake_at, ..Decision::default() })
     }

@@ -33,6 +33,10 @@ pub fn enqueue(seen: &ReleaseEvent, status: &mut ReleaseEventStatus, notify: &[N
         id.truncate(ID_LENGTH);
         let digest = status.waiting.as_ref().and_then(|waiting| waiting.digest.clone());
         let message = match event {
+            // It asks for its group.
+            Occasion::NeedsApproval if status.phase.is_finished() => {
+                status.waiting.as_ref().map(|waiting| waiting.message.clone()).unwrap_or_default()
+            }
             Occasion::NeedsApproval => format!("stage {} needs approval", status.stage.as_deref().unwrap_or_default()),
             _ => conditions::find(&status.conditions, READY).map(|ready| ready.message.clone()).unwrap_or_default(),
         };

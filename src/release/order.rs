@@ -30,6 +30,8 @@ pub struct Order {
     pub aim: Aim,
     /// It undoes a stage whose policy disables followers.
     pub undoes_alone: bool,
+    /// Its template comes from a Secret, so nothing that may quote it is passed on.
+    pub is_secret: bool,
     pub origin: Origin,
     /// Present if an approval covers it: the followed definitions that were approved, if there are any.
     pub approval: Option<Option<Arc<ReleaseRevision>>>,
@@ -94,6 +96,7 @@ impl Order {
             replicas: None,
             aim,
             undoes_alone: false,
+            is_secret: matches!(recipe, Recipe::Template(_)) && !scope.calendar.spec.secret_templates.is_empty(),
             origin: Origin { revision, amendment: scope.amendment, leader },
             approval: None,
             recipe: Arc::new(recipe),

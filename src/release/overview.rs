@@ -73,6 +73,11 @@ pub fn needs_mending(wait: &Waiting) -> bool {
     !is_routine(wait) && !passing.iter().any(|reason| reason.is(wait))
 }
 
+/// For a release that has yet to be created, and so cannot be amended.
+pub fn without_advice(message: &str) -> &str {
+    message.rsplit_once(super::plan::AMEND_ADVICE).map_or(message, |(cause, _)| cause)
+}
+
 /// Whether its status is of its last edit.
 pub fn status_is_current(release: &ReleaseEvent) -> bool {
     release.status.as_ref().and_then(|status| status.observed_generation) == release.metadata.generation
@@ -80,7 +85,9 @@ pub fn status_is_current(release: &ReleaseEvent) -> bool {
 
 /// Whether waiting for it is of no use, until a person changes something.
 pub fn needs_an_edit(release: &ReleaseEvent) -> bool {
-    !release.phase().is_finished() && status_is_current(release) && release.waiting().is_some_and(is_stall)
+    !release.phase().is_finished()
+        && status_is_current(release)
+        && release.waiting().is_some_and(|wait| is_stall(wait) || wait.revision.is_some())
 }
 
 /// The reason of its `RolledBack` condition.

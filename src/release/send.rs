@@ -183,23 +183,29 @@ async fn create_with(
 ) -> Result<Answer, ApiError> {
     let (run, stamp) = (&order.run.run, &order.stamp);
     let Some(followers) = followers.filter(|_| order.takes_followers()) else {
-        return create(client, runs, &run.name, manifest).await;
+        return create(client, runs, order, manifest).await;
     };
     let remarks = match followers.supply(client, (run, stamp), &mut manifest.body, order.approved()).await {
         Ok(remarks) => remarks,
         Err(Unsupplied::Hindered(why)) => return Ok(Answer::Unaccompanied(why)),
         Err(Unsupplied::Unapproved(definitions)) => return Ok(Answer::Unapproved(definitions)),
     };
-    let answer = create(client, runs, &run.name, manifest).await?;
+    let answer = create(client, runs, order, manifest).await?;
     if matches!(&answer, Answer::Run(made) if made.stamp.has_same_owner(stamp)) {
         followers.tell(&run.namespace, stamp, remarks).await;
     }
     Ok(answer)
 }
 
-async fn create(client: &Client, runs: &Collection, name: &str, manifest: Manifest) -> Result<Answer, ApiError> {
+async fn create(client: &Client, runs: &Collection, order: &Order, manifest: Manifest) -> Result<Answer, ApiError> {
     match client.at(manifest.path).create::<Run>(&manifest.body).await {
-        Err(error) if error.is_conflict() => read(runs, name).await,
+        Err(error) if error.is_conflict() => read(runs, &order.run.run.name).await,
+        // Validation and admission webhooks quote what they were sent.
+        Err(ApiError::Refused { code, missing: None, .. }) if order.is_secret && !matches!(code, 429 | 502..=504) => {
+            let message = "the worker refuses the run, in words that may quote the Secret with its template: to read \
+                           them, create the run there with `kubectl create --dry-run=server`";
+            Err(ApiError::Refused { code, message: message.to_owned(), missing: None })
+        }
         other => other.map(Answer::Run),
     }
 }

@@ -65,6 +65,11 @@ impl fmt::Display for Fault {
     }
 }
 
+/// Whether the text of an [`Error`] says that the param, or a field of it, is missing.
+pub fn is_for_lack_of(error: &str, param: &str) -> bool {
+    error.split_once("param `").is_some_and(|(_, rest)| rest.split(['`', '.']).next() == Some(param))
+}
+
 pub fn fail<T>(cause: impl Into<String>) -> Outcome<T> {
     Err(Fault::new(cause))
 }

@@ -32,7 +32,7 @@ use std::sync::Arc;
 use std::thread;
 
 use budget::Budget;
-pub use error::Error;
+pub use error::{Error, is_for_lack_of};
 use error::{Fault, Outcome};
 use program::Program;
 use value::Value;

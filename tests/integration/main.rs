@@ -6,6 +6,7 @@ mod support;
 mod actions;
 mod admission;
 mod amending;
+mod approval_scope;
 mod approvals;
 mod approved_followers;
 mod backups;

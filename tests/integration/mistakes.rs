@@ -87,6 +87,20 @@ async fn a_release_that_needs_an_edit_before_it_starts_holds_no_turn() {
 }
 
 #[tokio::test]
+async fn a_release_that_names_a_worker_or_a_policy_that_does_not_exist_holds_no_turn() {
+    let (story, _hub) = story_with(json!({"pipelines": [{"name": "deploy"}]})).await;
+    release(&story, "cart-1", &[("_cluster", "ue")]).await;
+    story.say("release watch cart-1").await.is(8, &["no worker is called"]);
+    release(&story, "cart-2", &[("_placement", "nowhere")]).await;
+    story.until_waiting("cart-2", "PolicyNotFound").await;
+
+    release(&story, "cart-3", &[]).await;
+
+    story.until_phase("cart-3", "Completed").await;
+    assert_eq!(story.timeline(), ["cart-3 deploy"]);
+}
+
+#[tokio::test]
 async fn create_refuses_a_mistake_that_it_can_see_and_waits_for_none_that_shows_later() {
     let story = Story::begin().await;
     calendar(&story, json!({"pipelines": [{"name": "build"}, {"name": "deploy"}]})).await;

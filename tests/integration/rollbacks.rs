@@ -127,4 +127,8 @@ async fn a_rollback_that_cannot_be_rendered_fails_notifies_and_frees_the_turn() 
     fails_as("cart-3", "TemplateError").await;
 
     assert_eq!(story.timeline(), ["cart-1 deploy", "cart-2 deploy", "cart-3 deploy"]);
+
+    story.set_template("undo", &ships("undo", r#"{{ ._previous.version | default "none" }} {{ .ticket }}"#)).await;
+    release(&story, "search-1", &[("outcome_deploy", "Failed")]).await;
+    fails_as("search-1", "TemplateError").await;
 }

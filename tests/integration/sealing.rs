@@ -90,6 +90,7 @@ async fn one_content_has_one_revision_which_nobody_can_change() {
     let first = revision_of("cart-1").await;
     edit_calendar(&story, json!({"skipDays": ["2020-01-01"], "history": {"keep": 10}})).await;
     assert_eq!(revision_of("search-1").await, first);
+    story.set_template("deploy", &ships("deploy", "never used")).await;
     story.set_template("deploy", &ships("deploy", "edited")).await;
     assert_ne!(revision_of("cart-2").await, first);
     story.set_template("deploy", &ships("deploy", VERSION)).await;
@@ -142,6 +143,14 @@ async fn a_template_from_a_secret_is_sealed_in_a_secret_and_shown_nowhere_else()
         story.until_phase(id, "Completed").await;
         assert_eq!(shipped(&story.eu, id), ["build 1", expected]);
     }
+
+    let invalid = ships("build", VERSION).replace("metadata:", "metadata:\n  labels: {token: tuna/==}");
+    secrets.merge("stages", json!({"stringData": {"build": invalid}})).await;
+    let version = secrets.get("stages").await["metadata"]["resourceVersion"].take();
+    story.calendars.until("shop", "has seen it", |it| it["status"]["templateVersion"] == version).await;
+    release(&story, "refused-1", &[]).await;
+    let refused = story.until_phase("refused-1", "Failed").await.to_string();
+    assert!(refused.contains("RunRefused") && !refused.contains("tuna"), "{refused}");
 }
 
 #[tokio::test]

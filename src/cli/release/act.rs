@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use kube::ResourceExt;
 
+use super::amend::knows_the_latest;
 use super::current::Current;
 use super::proposal::proposal;
 use super::{Place, check_stage};
@@ -118,17 +119,23 @@ impl Remedy {
         // Otherwise a Skip that came a moment late would hit the next stage.
         let seen = release.status.as_ref().and_then(|status| status.stage.clone()).filter(|_| verb == Verb::Skip);
         let (stage, clusters) = (self.stage.clone().or(seen), self.cluster.clone());
-        self.whole
-            .take(place, ReleaseActionSpec { stage, clusters, ..ReleaseActionSpec::on(&release, verb, "") })
-            .await?;
-        // The calendar may have been mended only a moment ago, for this very retry.
-        if verb == Verb::Retry
-            && let Some((news, amend)) = calendar_news(&place.release(&self.whole.name).await.unwrap_or(release))
-        {
-            note(&format!(
-                "note: {news}{}",
-                amend.map(|amend| format!("\nTo take that over: {amend}")).unwrap_or_default()
-            ));
+        if verb == Verb::Retry {
+            self.tell_of_calendar_changes(place).await?;
+        }
+        self.whole.take(place, ReleaseActionSpec { stage, clusters, ..ReleaseActionSpec::on(&release, verb, "") }).await
+    }
+
+    /// The calendar may have been mended only a moment ago, for this very retry. A script is told, and goes on.
+    async fn tell_of_calendar_changes(&self, place: &Place<'_>) -> Result<(), Error> {
+        let name = &self.whole.name;
+        let current = Current::read(place, name, self.whole.patience(), async |it| knows_the_latest(place, it).await);
+        let Some((news, amend)) = current.await.ok().and_then(|it| calendar_news(&it.release)) else { return Ok(()) };
+        note(&format!(
+            "note: {news}{}",
+            amend.map(|amend| format!("\nTo take that over: {amend}")).unwrap_or_default()
+        ));
+        if std::io::stdin().is_terminal() && !is_confirmed("Retry it as it was sealed?", "")? {
+            return Err("nothing was retried".into());
         }
         Ok(())
     }
@@ -146,8 +153,11 @@ impl Rejection {
 impl Approval {
     pub async fn run(&self, place: &Place<'_>) -> Result<(), Error> {
         let can_be_shown = async |Current { release, calendar }: &Current| {
-            release.waiting().is_none_or(|waiting| waiting.digest.is_none())
-                || Definition::of(release, calendar.as_deref()).is_some()
+            match release.waiting() {
+                Some(waiting) => waiting.digest.is_none() || Definition::of(release, calendar.as_deref()).is_some(),
+                // Just after an Amend or a stage's end, the hub has yet to say what comes next.
+                None => release.phase().is_finished() || release.ledger().has_open(),
+            }
         };
         let name = &self.whole.name;
         let current = Current::read(place, name, self.whole.patience(), can_be_shown).await?;

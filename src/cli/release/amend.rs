@@ -137,7 +137,7 @@ impl Args {
 }
 
 /// Whether the difference in the release's status leads to the calendar and the templates as they are now.
-async fn knows_the_latest(place: &Place<'_>, Current { release, calendar }: &Current) -> bool {
+pub async fn knows_the_latest(place: &Place<'_>, Current { release, calendar }: &Current) -> bool {
     let is_comparable = release.can_be_amended() && !release.has_lost_a_revision();
     let Some(sealed) = release.ledger().revision.as_ref().filter(|_| is_comparable) else { return true };
     let known = calendar_change(release).map_or(Some(sealed), |change| change.revision.as_ref());

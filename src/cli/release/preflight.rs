@@ -16,6 +16,7 @@ use crate::api::{
     WorkerCluster,
 };
 use crate::cli::lookup::suggestion;
+use crate::release::overview::without_advice;
 use crate::release::overview::{Definition, destination, is_shared};
 use crate::release::preview::{Scenario, forecast};
 use crate::runtime::conditions::{self, READY, whole_seconds};
@@ -39,7 +40,7 @@ pub fn mistake(
         "TemplateError" => misspelt_param(release, &wait.message).unwrap_or_default(),
         _ => return None,
     };
-    Some(Waiting { message: format!("{}{hint}", wait.message), ..wait.clone() })
+    Some(Waiting { message: format!("{}{hint}", without_advice(&wait.message)), ..wait.clone() })
 }
 
 /// A shared stage gets its leader's. A predecessor moves the release's time, and with that, its window.
@@ -161,7 +162,9 @@ mod tests {
             TemplateTexts { version: None, by_key: serde_json::from_value(data).unwrap() }
         });
         let (release, calendar) = (serde_json::from_value(release).unwrap(), serde_json::from_value(calendar).unwrap());
-        mistake(&release, &calendar, templates.as_ref()).map(|wait| wait.reason).unwrap_or_default()
+        let wait = mistake(&release, &calendar, templates.as_ref()).unwrap_or_default();
+        assert!(!wait.message.contains("release amend"), "{wait:?}");
+        wait.reason
     }
 
     fn param(name: &str, value: &str) -> Value {

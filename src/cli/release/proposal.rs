@@ -36,7 +36,8 @@ pub async fn proposal(
     let definition = Definition::of(release, calendar).ok_or_else(unknown)?;
     let stage = release.status.as_ref().and_then(|status| status.stage.as_deref()).unwrap_or_default();
     let own = Proposal { release, members: &[], ledger: release.ledger(), definition, calendar, stage, digest };
-    let Some(name) = release.group_name().filter(|_| is_shared(release, Some(definition), stage)) else {
+    let is_for_its_group = release.phase().is_finished() || is_shared(release, Some(definition), stage);
+    let Some(name) = release.group_name().filter(|_| is_for_its_group) else {
         return Ok(own.words());
     };
     let group = lookup::find::<ReleaseGroup>(&place.client, &place.namespace, name).await?;

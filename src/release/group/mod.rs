@@ -194,12 +194,16 @@ impl<'a> Planner<'a> {
         if self.track.phase == Phase::Completed && !self.roll.has_unfinished() {
             return;
         }
-        let incumbent = self.status.leader.take().filter(|leader| self.roll.get(leader).is_some());
+        let last = self.status.leader.take();
+        let incumbent = last.clone().filter(|leader| self.roll.get(leader).is_some());
         let next = self.calendar().ok().and_then(|calendar| Some((calendar, self.next_stage(calendar)?)));
         self.status.leader = match next {
             Some((calendar, stage)) => self.roll.elect(calendar, stage, incumbent, self.group.is_open()),
             None => incumbent,
         };
+        if let Some((calendar, _)) = next.filter(|_| last.is_some() && last != self.status.leader) {
+            self.forget_the_last_leaders_approvals(calendar);
+        }
     }
 
     /// Decides the first of the actions that members have passed on.

@@ -2,7 +2,7 @@
 
 use super::Planner;
 use super::members::Standing;
-use crate::api::{ReleaseEvent, ReleaseGroup, Stage};
+use crate::api::{ReleaseEvent, ReleaseGroup, RunPolicy, Stage};
 use crate::placement::count;
 use crate::release::approval_rules::GateRule;
 use crate::release::definition::Definition;
@@ -70,22 +70,35 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Approvers were shown the stages with the last leader's params and workers.
+    pub(super) fn forget_the_last_leaders_approvals(&mut self, calendar: Calendar<'a>) {
+        let is_shared = |name: &str| calendar.spec.stage(name).is_some_and(|it| it.run_policy == RunPolicy::LeaderOnly);
+        // One that was taken over from a member is taken over again, from the new leader.
+        self.track.ledger.approvals.retain(|it| is_shared(&it.stage) || it.voided.is_some());
+        self.track.ledger.void_approvals("the group has another leader, whose params its stages get");
+    }
+
     /// A gate that the members have each passed on their own also covers the shared stages after it.
     pub(super) fn take_over_the_approval(&mut self, calendar: Calendar<'a>, stage: &Stage) {
-        let was_passed = |gate: &GateRule| {
-            let members = self.roll.all(stage, Standing::Well).map(|member| member.ledger());
-            members.chain([&self.track.ledger]).any(|ledger| ledger.approval(&gate.stage).is_some())
+        // Those that ended badly have a say only if nobody else is left.
+        let has_any_well = self.roll.first(stage, Standing::Well).is_some();
+        let members: Vec<_> =
+            self.roll.all(stage, if has_any_well { Standing::Well } else { Standing::Badly }).collect();
+        let counts = |gate: &GateRule| {
+            let mut ledgers = members.iter().map(|member| member.ledger()).chain([&self.track.ledger]);
+            gate.is_sealed || ledgers.any(|ledger| ledger.approval(&gate.stage).is_some())
         };
-        let Some(gate) = GateRule::up_to(calendar, stage).find(was_passed) else { return };
+        let Some(gate) = GateRule::up_to(calendar, stage).find(counts) else { return };
         if self.track.ledger.approval(&gate.stage).is_some() || self.roll.first(stage, Standing::Behind).is_some() {
             return;
         }
-        let members = self.roll.all(stage, Standing::Well);
-        let approvals = members.filter_map(|member| Some((member, member.ledger().approval(&gate.stage)?)));
+        let approvals = members.iter().filter_map(|member| Some((member, member.ledger().approval(&gate.stage)?)));
         let approvals = approvals.map(|(member, approval)| {
             let mut approval = approval.clone();
             if member.ledger().revision.as_ref() != Some(&calendar.definition.name) {
                 approval.void("it was given for another revision of the calendar");
+            } else if !has_any_well && gate.approvers(self.view, &[member], &approval.by).len() < gate.count() {
+                approval.void("too few people gave it");
             }
             (member.metadata.name != self.status.leader, approval)
         });

@@ -54,6 +54,8 @@ impl<'a> Planner<'a> {
         }
         if !matches!(action.action, Verb::Approve | Verb::Reject) {
             self.has_the_turn()?;
+        } else if let Some((stage, _)) = self.approval_that_its_group_lacks().filter(|_| action.stage.is_none()) {
+            return self.pass_on(action, stage);
         }
         let next = next.map(|stage| self.next_for(action.action, calendar, stage));
         self.track.apply(action, &spec.clusters, next)

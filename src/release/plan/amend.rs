@@ -22,6 +22,9 @@ use crate::runtime::conditions::MAX_MESSAGE;
 const MAX_BYTES: usize = 320 << 10;
 const MAX_PARAMS: usize = 256;
 
+/// Begins the last part of a wait's message, which is of use only for a release that exists.
+pub const AMEND_ADVICE: &str = " (to change the release: ";
+
 /// A change to the release's own params may end these.
 const ABOUT_PARAMS: [Reason; 6] = [
     Reason::InvalidParams,
@@ -177,7 +180,7 @@ impl<'a> Planner<'a> {
             (true, false) => "-p NAME=VALUE or --unset NAME",
             (false, _) => "--latest-calendar",
         };
-        let advice = format!(" (to change the release: `yardmaster release amend {name}`, with {flags})");
+        let advice = format!("{AMEND_ADVICE}`yardmaster release amend {name}`, with {flags})");
         blocked.with(|waiting| {
             waiting.message = abridge(&waiting.message, MAX_MESSAGE.saturating_sub(advice.len())) + &advice;
         })

@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 pub use self::admission::hold_if_recreated;
+pub use self::amend::AMEND_ADVICE;
 pub use self::finalizers::report_to;
 pub use self::status::{FINISHED, ROLLED_BACK};
 use super::controller::Subject;
@@ -167,7 +168,7 @@ impl<'a> Planner<'a> {
         }
         // No edit reopens a finished release.
         if self.track.phase.is_finished() {
-            return Ok(Progress::Settled);
+            return self.approval_that_its_group_lacks().map_or(Ok(Progress::Settled), |(_, blocked)| Err(blocked));
         }
         match self.calendar() {
             Err(Blocked::Waiting(_)) if self.track.is_deleting => self.end_as_deleted(),

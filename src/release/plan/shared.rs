@@ -13,7 +13,7 @@ use crate::release::wait::{Blocked, Reason};
 use crate::release::worker_params::respects_locks;
 use crate::runtime::conditions::MAX_MESSAGE;
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     /// `None` if the stage is done, and the release goes on to the next.
     pub(super) fn pass_shared_stage(&mut self, calendar: Calendar, stage: &Stage) -> Result<Option<Progress>, Blocked> {
         if !self.track.is_deleting {
@@ -45,7 +45,8 @@ impl Planner<'_> {
 
     /// The group's approval also covers the members' own stages, up to the next gate.
     fn take_over_the_approval(&mut self, calendar: Calendar, stage: &Stage, group: &ReleaseGroup) {
-        let Some(gate) = GateRule::up_to(calendar, stage).find(|it| group.ledger().approval(&it.stage).is_some())
+        let Some(gate) =
+            GateRule::up_to(calendar, stage).find(|it| it.is_sealed || group.ledger().approval(&it.stage).is_some())
         else {
             return;
         };
@@ -58,6 +59,16 @@ impl Planner<'_> {
             approval.void("it was given for another revision of the calendar");
         }
         self.track.ledger.set_approval(approval);
+    }
+
+    /// A group whose members have all ended badly may yet come to a gate. Its leader asks in its place.
+    pub(super) fn approval_that_its_group_lacks(&self) -> Option<(&'a Stage, Blocked)> {
+        let stands = self.track.phase == Phase::Completed && !self.track.ledger.is_rolled_back();
+        let group = (self.track.is_settled() && !stands && !self.track.is_deleting).then(|| self.joined_group())??;
+        let status = group.status.as_ref().filter(|status| status.leader == self.release.metadata.name)?;
+        status.waiting.as_ref()?.digest.as_ref()?;
+        let stage = self.calendar().ok()?.spec.stage(status.stage.as_ref()?)?;
+        Some((stage, waiting_for(group, stage)))
     }
 
     /// A Retry or Skip through any member resumes all that failed by the shared stage.

@@ -11,9 +11,11 @@ use kube::ResourceExt;
 use super::Planner;
 use crate::api::{ConcurrentPolicy, Owner, Phase, ReleaseEvent, ReleaseEventStatus, Stage, Waiting};
 use crate::fleet::Health;
+use crate::release::brief::find_policy;
 use crate::release::gates::is_not_held;
 use crate::release::history::{ABANDONED, ORPHANED};
 use crate::release::line::{Rank, sequence};
+use crate::release::params::{Choice, Scope};
 use crate::release::track::Refusal;
 use crate::release::view::Calendar;
 use crate::release::wait::{Blocked, Gate, Reason};
@@ -28,6 +30,9 @@ const PASSING: [Reason; 3] = [Reason::AwaitingTekton, Reason::Sealing, Reason::D
 /// stand aside would open the ring, and so end the reason for it.
 const OWN_MISTAKES: [Reason; 5] =
     [Reason::InvalidParams, Reason::InvalidRunAfter, Reason::TemplateError, Reason::NoCluster, Reason::NoAuthor];
+
+/// These are its own mistakes only if the name is its own. What its calendar names, the next release lacks too.
+const NOT_FOUND: [Reason; 2] = [Reason::ClusterNotFound, Reason::PolicyNotFound];
 
 impl ReleaseEvent {
     /// It was restored without its status, and nobody has said that it is to run.
@@ -95,10 +100,10 @@ impl<'a> Planner<'a> {
     /// Notes what a mistake was found under, so that newer releases can tell whether it still holds.
     pub(super) fn standing_aside(&self, blocked: Blocked) -> Blocked {
         let stage = self.status.stage.as_ref().and_then(|name| self.calendar().ok()?.spec.stage(name));
-        if self.track.ledger.has_started()
-            || !blocked.is_any_of(&OWN_MISTAKES)
-            || stage.is_none_or(|it| self.release.shares(it))
-        {
+        let is_a_mistake = blocked.is_any_of(&OWN_MISTAKES)
+            || blocked.is_any_of(&NOT_FOUND)
+                && stage.is_some_and(|it| self.names_what_is_missing(self.release, &it.name));
+        if self.track.ledger.has_started() || !is_a_mistake || stage.is_none_or(|it| self.release.shares(it)) {
             return blocked;
         }
         let calendar = self.calendar().ok().filter(|calendar| calendar.is_usable().is_ok());
@@ -168,6 +173,23 @@ impl<'a> Planner<'a> {
         judged_by
             .is_some_and(|name| self.view.calendar_of(older).is_ok_and(|calendar| calendar.definition.name == *name))
             && older.status.as_ref().and_then(|status| status.observed_generation) == older.metadata.generation
+            && (older.waiting().is_none_or(|wait| !NOT_FOUND.iter().any(|it| it.is(wait)))
+                || older.status.iter().flat_map(|it| &it.stage).any(|stage| self.names_what_is_missing(older, stage)))
+    }
+
+    /// Whether a param of the release's own chooses, for the stage, a worker or a policy that does not exist.
+    fn names_what_is_missing(&self, release: &ReleaseEvent, stage: &str) -> bool {
+        let Ok(calendar) = self.view.calendar_of(release) else { return false };
+        let is_its_own = |name: &String| release.params().iter().any(|param| param.value == *name);
+        match Scope::new(calendar, release, release.time().unwrap_or(self.now), Vec::new()).choose_cluster(stage, None)
+        {
+            Ok(Choice::Cluster { name, .. }) => is_its_own(&name) && self.view.worker(&name).is_none(),
+            Ok(Choice::Policy(name)) => {
+                is_its_own(&name)
+                    && find_policy(self.view, &release.key().sibling(&name)).is_err_and(|it| it.is_any_of(&NOT_FOUND))
+            }
+            Err(_) => false,
+        }
     }
 
     /// The run of a release that was deleted, or given up on, keeps the turn until it ends.

@@ -86,10 +86,11 @@ impl fmt::Display for ApprovalRequest {
 }
 
 impl Track<'_> {
-    /// The gate whose approval the stage needs. A gate that the owner passed before the calendar had it asks nothing,
-    /// and the one before that still covers the stage.
+    /// The gate whose approval the stage needs. One that the calendar gained after the owner had passed it asks
+    /// nothing, and the one before that still covers the stage.
     pub fn gate_over(&self, calendar: Calendar, stage: &Stage) -> Option<GateRule> {
-        GateRule::up_to(calendar, stage).find(|it| it.stage == stage.name || self.ledger.approval(&it.stage).is_some())
+        GateRule::up_to(calendar, stage)
+            .find(|it| it.is_sealed || it.stage == stage.name || self.ledger.approval(&it.stage).is_some())
     }
 
     /// Whether the stage still lacks an approval, as far as that shows without a look at its followers.
@@ -250,7 +251,7 @@ impl Track<'_> {
         Ok(self.end_unapproved(&request, REJECTED, &format!("{} rejected it{reason}", action.by))?)
     }
 
-    /// A gate can be skipped only once it is approved. An approval that a later stage still lacked covers none after it.
+    /// A gate can be skipped only once it is approved. An approval that a stage still lacked covers none after it.
     pub(super) fn allow_skipping(&mut self, stage: &str, next: Option<Next>) -> Result<(), Refusal> {
         let calendar = self.calendar()?;
         calendar.live()?;
@@ -268,7 +269,7 @@ impl Track<'_> {
             }
             Some(Ok(Consent::Given { .. } | Consent::Unneeded)) | None => {}
             Some(Ok(Consent::Wanted(_)) | Err(_)) => {
-                let asked_here = self.ledger.approvals.iter_mut().filter(|it| it.stage == stage && it.gate != stage);
+                let asked_here = self.ledger.approvals.iter_mut().filter(|it| it.stage == stage);
                 asked_here
                     .for_each(|approval| approval.void(&format!("stage {stage} was skipped before it was approved")));
                 self.ledger.awaiting_approval_since = None;

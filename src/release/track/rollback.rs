@@ -12,9 +12,10 @@ use crate::fleet::Health;
 use crate::release::brief::find_policy;
 use crate::release::history::{NOTHING_TO_RESTORE, REPLACED, ROLLBACK_LOST};
 use crate::release::order::{Aim, Order, Recipe};
-use crate::release::params::Scope;
+use crate::release::params::{PREVIOUS, Scope};
 use crate::release::wait::{Blocked, Gate, Reason, is_stall};
 use crate::tekton::Stamp;
+use crate::template::is_for_lack_of;
 
 impl Track<'_> {
     /// The rollbacks of the `chosen` stages, latest first, each on the clusters where it ran and as it was defined then.
@@ -173,14 +174,17 @@ impl Track<'_> {
 
     pub(super) fn fail_unrenderable(&mut self, order: &Order, error: &str) -> Gate {
         let Stamp { stage, cluster, .. } = &order.stamp;
-        if order.reads_previous() && !order.has_previous() {
-            let message = format!(
-                "no earlier release has completed stage {stage} on {cluster}, so there is no _previous ({error})"
-            );
-            self.fail_rollback(&order.stamp, NOTHING_TO_RESTORE, &message);
-        } else {
-            self.fail_rollback(&order.stamp, &format!("{:?}", Reason::TemplateError), error);
-        }
+        let (reason, cause) = match !order.has_previous() && is_for_lack_of(error, PREVIOUS) {
+            true => (
+                NOTHING_TO_RESTORE.to_owned(),
+                format!(
+                    "no earlier release has completed stage {stage} on {cluster}, so there is no _previous ({error})"
+                ),
+            ),
+            false => (format!("{:?}", Reason::TemplateError), error.to_owned()),
+        };
+        let message = format!("{cause}. No Amend reaches a rollback: undo the stage by hand, or with a new release");
+        self.fail_rollback(&order.stamp, &reason, &message);
         self.draw_consequences()
     }
 
