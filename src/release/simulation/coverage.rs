@@ -46,8 +46,8 @@ impl Coverage {
         }
     }
 
-    pub fn add(&mut self, history: Self) {
-        history.0.into_iter().for_each(|(feature, count)| *self.0.entry(feature).or_default() += count);
+    pub fn add(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(feature, count)| *self.0.entry(feature).or_default() += count);
     }
 
     pub fn missing(&self) -> Vec<&'static str> {

@@ -42,6 +42,11 @@ use engine::Simulation;
 /// The histories in a plain `cargo test`.
 const QUICK: u64 = 400;
 
+/// Any change to the planner deals the histories anew, and may leave a rare feature unreached. A run then goes on, by
+/// this many at a time, as far as `MAX_FOR_COVERAGE`.
+const MORE_FOR_COVERAGE: u64 = 50;
+const MAX_FOR_COVERAGE: u64 = 2000;
+
 /// A long run says how far it is.
 const PROGRESS_EVERY: u64 = 5000;
 
@@ -66,9 +71,14 @@ fn every_history_keeps_the_guarantees() {
         println!("{}", lines.join("\n"));
         return verdict.unwrap_or_else(|violation| panic!("{violation}"));
     }
-    let (first, count) = (setting("SIMULATION_FIRST").unwrap_or(0), setting("SIMULATION_COUNT").unwrap_or(QUICK));
+    let (first, mut count) = (setting("SIMULATION_FIRST").unwrap_or(0), setting("SIMULATION_COUNT").unwrap_or(QUICK));
     let began = Instant::now();
-    let Report { coverage, mut failures, .. } = explore(first..first + count);
+    let Report { mut coverage, mut failures, .. } = explore(first..first + count);
+    while (QUICK..MAX_FOR_COVERAGE).contains(&count) && failures.is_empty() && !coverage.missing().is_empty() {
+        let more = explore(first + count..first + count + MORE_FOR_COVERAGE);
+        coverage.add(more.coverage);
+        (failures, count) = (more.failures, count + MORE_FOR_COVERAGE);
+    }
     failures.sort();
     if let Some((seed, violation)) = failures.first() {
         panic!(

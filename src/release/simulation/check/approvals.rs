@@ -86,14 +86,16 @@ impl Checker {
         self.digest_covers_one_run(start)
     }
 
-    /// A gate that the release had passed before the calendar had it asks nothing.
+    /// A gate that is not in its revision, and that the release had passed before the calendar had it, asks nothing.
     fn is_approved_for(&self, release: &Value, start: &Start, coverage: &mut Coverage) -> Verdict {
         let (told, name, uid) = (&start.sent.told, start.stage_name(), release.uid());
         let given = || self.approvals.given.iter().filter(|approval| approval.amendments.contains_key(uid));
         let count = progress::stages_before(start.definition, name).len();
         let stages = &progress::stages(start.definition)[..=count];
-        let has_asked =
-            |stage: &Value| stage["name"] == name || given().any(|approval| stage["name"] == approval.stage);
+        let is_fixed = |stage: &Value| stage["approval"] == "Required" && !is_group(start.seen);
+        let has_asked = |stage: &Value| {
+            stage["name"] == name || is_fixed(stage) || given().any(|approval| stage["name"] == approval.stage)
+        };
         let Some(position) = stages.iter().rposition(|stage| is_a_gate(stage, told) && has_asked(stage)) else {
             return Ok(());
         };

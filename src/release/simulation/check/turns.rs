@@ -79,11 +79,15 @@ impl Checker {
         let calendar = sent.told.calendar().unwrap_or(&Value::Null);
         let stages = progress::stages(definition(new, &sent.told));
         let next = stages.iter().find(|stage| !is_done(new, stage.text("name")));
-        let is_at_a_gate = next.is_some_and(|stage| is_a_gate(stage, &sent.told))
-            || new
-                .list("status.approvals")
-                .iter()
-                .any(|approval| approval.has("voided") || approval["stage"] != approval["gate"]);
+        let approvals = new.list("status.approvals");
+        let asks_again = |gate: &Value| {
+            let approval = approvals.iter().find(|approval| approval["gate"] == gate["name"]);
+            approval.map_or(gate["approval"] == "Required", |it| it.has("voided") || it["stage"] != it["gate"])
+        };
+        let is_at_a_gate = next.is_some_and(|stage| {
+            let mut before = stages.iter().take_while(|earlier| earlier["name"] != stage["name"]);
+            is_a_gate(stage, &sent.told) || before.any(asks_again)
+        });
         let by_policy = calendar.text("spec.concurrentPolicy") == "Delete" && (!has_started(old) || is_at_a_gate);
         let by_a_hotfix = newer.iter().any(|newer| was_told_to(newer, "Expedite"));
         let is_stranded = !has_started(old) && !old.list("spec.runAfter").is_empty();
