@@ -67,7 +67,7 @@ impl<'a> Scope<'a> {
     }
 
     /// With the params that an attempt had.
-    pub fn as_of(self, attempt: &RunRecord) -> Self {
+    pub fn for_attempt(self, attempt: &RunRecord) -> Self {
         Self { own: self.release.params_of(attempt), amendment: attempt.amendment, ..self }
     }
 

@@ -213,7 +213,7 @@ pub trait StageOwner<'a> {
         let mut scope = self.scope(calendar, calendar.spec.stage(&owed.stage), release, track.records_for(owed));
         // A group whose leader of that time is gone has only its present one's params.
         if let Some(attempt) = attempt.filter(|attempt| attempt.leader.is_none() || led_it(&release)) {
-            scope = scope.as_of(attempt);
+            scope = scope.for_attempt(attempt);
         }
         let order = track.rollback_order(&scope, owed, attempt)?;
         if track.can_adopt(&order) {

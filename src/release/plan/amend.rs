@@ -95,8 +95,7 @@ impl<'a> Planner<'a> {
         Refusal::unless(size <= MAX_BYTES, "its amendments would take more than 320 KiB: create a new release")?;
         if let Some(latest) = latest {
             self.track.store_definition(latest).map_err(|blocked| self.track.refusal_once_unwritable(blocked))?;
-            let lost = std::mem::replace(&mut self.track.ledger.revision, Some(latest.name.clone()))
-                .filter(|_| current.is_err());
+            let lost = self.track.ledger.revision.replace(latest.name.clone()).filter(|_| current.is_err());
             // Their rollbacks would otherwise wait for it for ever.
             let records = self.track.ledger.pipeline_runs.iter_mut();
             records

@@ -124,8 +124,12 @@ pub fn give_template(controller: &mut Releases, name: &str, text: &str) {
     let source = Source::of(&calendar).unwrap();
     let data = json!({name: text});
     let templates = Templates::from_config_map(&from(json!({"metadata": {"name": "t"}, "data": data})));
+    let templates = Lookup::Found(Arc::new(templates));
+    let (mut revision, _) = Definition::live(&calendar, Some(&templates)).objects("");
+    revision.metadata.resource_version = Some("2".into());
+    controller.observe(Input::Revisions(Change::Applied(Arc::new(revision))), at(0));
     controller.observe(Input::Calendars(Change::Applied(Arc::new(calendar))), at(0));
-    controller.observe(Input::Templates(source, Lookup::Found(Arc::new(templates))), at(0));
+    controller.observe(Input::Templates(source, templates), at(0));
 }
 
 #[test]
