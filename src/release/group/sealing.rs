@@ -92,6 +92,10 @@ impl<'a> Planner<'a> {
         if self.track.ledger.approval(&gate.stage).is_some() || self.roll.first(stage, Standing::Behind).is_some() {
             return;
         }
+        // One member's approval says nothing of another's params, so the group asks for itself.
+        if gate.is_sealed && members.iter().any(|member| member.ledger().approval(&gate.stage).is_none()) {
+            return;
+        }
         let approvals = members.iter().filter_map(|member| Some((member, member.ledger().approval(&gate.stage)?)));
         let approvals = approvals.map(|(member, approval)| {
             let mut approval = approval.clone();

@@ -205,3 +205,22 @@ fn a_deleted_leader_goes_though_its_group_has_a_claim_and_the_calendar_is_gone()
 
     assert_eq!(*story.release("api-1"), Value::Null);
 }
+
+#[test]
+fn a_group_does_not_take_one_members_approval_for_a_member_that_has_none() {
+    let deploy = json!({"name": "deploy", "runPolicy": "LeaderOnly"});
+    let mut story = Story::new(json!([{"name": "open"}, deploy]));
+    story.create("api-1", json!({"group": "monday"}));
+    story.create("web-1", json!({"group": "monday", "paused": true}));
+    story.settle();
+    story.edit_stages(json!([{"name": "open", "approval": "Required"}, deploy]));
+    story.0.edit(Kind::Release, "web-1", |release| release["spec"]["paused"] = json!(false));
+    story.settle();
+
+    story.act("api-1", json!({"action": "Amend", "latestCalendar": true}));
+    story.settle();
+    story.approve("web-1");
+    story.settle();
+
+    assert_eq!(story.wait_of("api-1"), ["deploy", "Approval"]);
+}
