@@ -362,11 +362,9 @@ spec:
               skipDays:
                 description: Local dates on which no stage starts.
                 items:
+                  format: date
                   maxLength: 32
                   type: string
-                  x-kubernetes-validations:
-                  - message: write a skip day as a date such as 2027-05-06
-                    rule: "!format.date().validate(self).hasValue()"
                 maxItems: 512
                 type: array
               templateRef:

@@ -147,10 +147,7 @@ pub struct Hours {
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[schemars(extend("maxLength" = 32, "x-kubernetes-validations" = [{
-    "rule": "!format.date().validate(self).hasValue()",
-    "message": "write a skip day as a date such as 2027-05-06"
-}]))]
+#[schemars(extend("maxLength" = 32, "format" = "date"))]
 #[serde(transparent)]
 pub struct SkipDay(pub String);
 

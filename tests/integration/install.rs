@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
-use yardmaster::sandbox::{Cluster, Programs, Tool};
+use yardmaster::sandbox::{Cluster, Programs, Sandbox, Tool};
 
 use crate::support::deploy::{command, documents, find, may, path, program, read, render, run, try_run, until_may};
 use crate::support::*;
@@ -38,6 +38,43 @@ async fn the_plain_manifest_is_up_to_date() {
         helm.display()
     );
     assert_contains(deploy::MANIFEST, concat!("image: \"yardmaster:", env!("CARGO_PKG_VERSION"), "\""));
+}
+
+#[tokio::test]
+async fn the_chart_installs_on_the_oldest_kubernetes_that_it_promises_and_its_rules_hold_there() {
+    let programs = Programs::ensure().await.unwrap().with_the_oldest_server().await.unwrap();
+    let (sandbox, folder) = (Sandbox::start(&programs).await.unwrap(), TempDir::new().unwrap());
+    let cluster = sandbox.cluster("oldest").await.unwrap();
+    let minor = cluster.client().unwrap().apiserver_version().await.unwrap().minor;
+    assert_contains(&read("chart/Chart.yaml"), &format!("kubeVersion: \">=1.{minor}.0"));
+
+    let mut helm = against(&cluster, &folder, &program(Tool::HELM).await).await;
+    run(helm.args(["install", "hub", "--namespace=default"]).arg(path("chart"))).await;
+
+    let definitions = Objects::new(&cluster, "apiextensions.k8s.io/v1", "", "CustomResourceDefinition");
+    let is_served = |it: &Value| condition(it, "Established")["status"] == "True";
+    definitions.until_list("are served", |all| all.iter().all(is_served)).await;
+    let [calendars, releases] =
+        ["ReleaseCalendar", "ReleaseEvent"].map(|kind| Objects::ours(&cluster, "default", kind));
+    let skipping = |day| json!({"spec": {"skipDays": [day], "pipelines": [{"name": "deploy"}]}});
+    calendars.apply("shop", skipping("2027-02-28")).await;
+    assert_contains(&calendars.try_apply("shop", skipping("2027-02-30")).await.unwrap_err(), "must be of type date");
+
+    let by = |name: &str, version| json!({"spec": {"calendar": "shop", "requestedBy": name, "params": params(&[("version", version)])}});
+    let forge = async || {
+        let forged = releases.try_apply("forged", by("another", "1")).await;
+        if forged.is_ok() {
+            releases.delete("forged").await;
+        }
+        forged
+    };
+    assert_contains(&until("the policy is in force", forge, Result::is_err).await.unwrap_err(), "your own user name");
+    let user = user_name(&cluster).await;
+    for version in ["1", "2"] {
+        releases.apply("cart", by(&user, version)).await;
+    }
+    releases.merge_status("cart", json!({"revision": "sealed"})).await;
+    assert_contains(&releases.try_apply("cart", by(&user, "3")).await.unwrap_err(), "cannot change");
 }
 
 #[tokio::test]

@@ -88,7 +88,11 @@ async fn a_mistake_is_named_with_its_file_line_and_field() {
         ),
         ("Europe/Berlin", "Europe/Bonn", "shop.yaml:6: ReleaseCalendar shop: spec.timeZone:"),
         ("to: 4", "to: 7", "shop.yaml:7: ReleaseCalendar shop: spec.weekdays[0]: weekdays go from 0"),
-        ("2027-05-10", "10.5.2027", "shop.yaml:9: ReleaseCalendar shop: spec.skipDays[0]: write a skip day as a date"),
+        (
+            "2027-05-10",
+            "10.5.2027",
+            r#"shop.yaml:9: ReleaseCalendar shop: spec.skipDays[0]: "10.5.2027" is not a date"#,
+        ),
         (
             "Required",
             "required",

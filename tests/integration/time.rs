@@ -134,8 +134,8 @@ async fn the_api_server_refuses_a_bad_calendar_in_words_that_name_the_fix() {
         ("weekdays", json!([{"from": 1, "to": 7}]), "0 for Sunday to 6"),
         ("hours", json!([{"from": 24, "to": 25}]), "use 0 to 23"),
         ("hours", json!([{"from": 9, "to": 40}]), "at most a day"),
-        ("skipDays", json!(["2027-02-30"]), "such as 2027-05-06"),
-        ("skipDays", json!(["06.05.2027"]), "such as 2027-05-06"),
+        ("skipDays", json!(["2027-02-30"]), "must be of type date"),
+        ("skipDays", json!(["06.05.2027"]), "must be of type date"),
         (
             "freezes",
             json!([{"from": "2027-02-01T00:00:00Z", "to": "2027-01-01T00:00:00Z"}]),

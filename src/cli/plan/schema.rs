@@ -131,12 +131,15 @@ fn ill_formed(schema: &Value, value: &Value) -> Option<String> {
     let (text, allowed) = (value.as_str()?, texts(schema, "enum").collect::<Vec<_>>());
     let pattern = schema.get("pattern").and_then(Value::as_str);
     let is_a_time = || text.contains(['T', 't']) && api::Moment::try_from(text.to_owned()).is_ok();
+    let is_a_date = || text.parse::<jiff::civil::Date>().is_ok_and(|date| date.to_string() == text);
     if !allowed.is_empty() && !allowed.contains(&text) {
         Some(format!("{text:?} is not one of {}", allowed.join(", ")))
     } else if let Some(pattern) = pattern.filter(|it| Regex::new(it).is_ok_and(|pattern| !pattern.is_match(text))) {
         Some(format!("{text:?} does not match {pattern}"))
     } else if schema.get("format").is_some_and(|format| format == "date-time") && !is_a_time() {
         Some(format!("{text:?} is not a time: write it like 2027-05-10T08:00:00Z"))
+    } else if schema.get("format").is_some_and(|format| format == "date") && !is_a_date() {
+        Some(format!("{text:?} is not a date: write it like 2027-05-06"))
     } else {
         None
     }

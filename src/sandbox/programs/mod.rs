@@ -32,6 +32,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 pub struct Programs {
     folder: PathBuf,
+    /// In place of the folder's.
+    api_server: Option<PathBuf>,
 }
 
 impl Programs {
@@ -40,7 +42,7 @@ impl Programs {
         if let Some(folder) = path_variable("KUBEBUILDER_ASSETS") {
             return match missing(&folder, &NAMES) {
                 Some(program) => Err(Error::FindAssets { folder, program }),
-                None => Ok(Self { folder }),
+                None => Ok(Self { folder, api_server: None }),
             };
         }
         let cache = cache_folder(path_variable).ok_or(Error::FindCache)?;
@@ -53,6 +55,11 @@ impl Programs {
         .await
     }
 
+    /// The same, but with the oldest API server that the chart promises to work on.
+    pub async fn with_the_oldest_server(self) -> Result<Self, Error> {
+        Ok(Self { api_server: Some(Tool::OLDEST_API_SERVER.ensure_cached().await?), ..self })
+    }
+
     pub fn kubectl(&self) -> PathBuf {
         self.folder.join("kubectl")
     }
@@ -62,7 +69,7 @@ impl Programs {
     }
 
     pub(super) fn api_server(&self) -> PathBuf {
-        self.folder.join("kube-apiserver")
+        self.api_server.clone().unwrap_or_else(|| self.folder.join("kube-apiserver"))
     }
 }
 
@@ -107,7 +114,7 @@ async fn ensure_in<F>(cache: &Path, install: impl FnOnce(Target) -> F) -> Result
 where
     F: Future<Output = Result<(), Error>>,
 {
-    Ok(Programs { folder: install_once(cache, INSTALLATION, &NAMES, install).await? })
+    Ok(Programs { folder: install_once(cache, INSTALLATION, &NAMES, install).await?, api_server: None })
 }
 
 /// Returns the folder that holds `programs`, in the part of the cache that is called `name`.

@@ -55,11 +55,24 @@ impl Tool {
         advice: "your system's Chromium, or Chrome with the variable CHROME set to its path",
     };
 
+    /// Of the `kubeVersion` in the chart.
+    pub(super) const OLDEST_API_SERVER: Self = Self {
+        program: "kube-apiserver",
+        conda: Some("kubernetes-server=1.30.3"),
+        debian: &[],
+        advice: "micromamba, which has Kubernetes 1.30",
+    };
+
     /// Looks on `PATH`, then in the cache, and failing that installs into the cache.
     pub async fn ensure(self) -> Result<PathBuf, Error> {
         if let Some(program) = on_path(&[self.program]) {
             return Ok(program);
         }
+        self.ensure_cached().await
+    }
+
+    /// For when the version matters.
+    pub(super) async fn ensure_cached(self) -> Result<PathBuf, Error> {
         let cache = cache_folder(path_variable).ok_or(Error::FindCache)?;
         self.ensure_in(&cache, conda::find(), debian::find()).await
     }

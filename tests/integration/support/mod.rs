@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use clusters::shared;
 pub use hub::{Hub, yardmaster};
-pub use objects::{Objects, token_for};
+pub use objects::{Objects, token_for, user_name};
 use serde_json::Value;
 pub use story::{FOREVER, Story, Worker, params, stage};
 

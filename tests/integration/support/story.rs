@@ -8,8 +8,7 @@ use tempfile::TempDir;
 use yardmaster::sandbox::{Cluster, Relay};
 
 use super::clusters::{HubCluster, shared};
-use super::objects::user_name;
-use super::{Hub, Objects, condition, deploy, items, records, text, token_for};
+use super::{Hub, Objects, condition, deploy, items, records, text, token_for, user_name};
 
 /// As a param `duration`, keeps a stage's run going until [`Worker::finish`].
 pub const FOREVER: &str = "forever";
