@@ -148,7 +148,7 @@ impl Order {
     /// The version of `tekton.dev` that the run is written in, as far as that shows before rendering.
     pub fn tekton_version(&self) -> &'static str {
         match &*self.recipe {
-            Recipe::Template(template) if template.source().contains("tekton.dev/v1beta1") => "v1beta1",
+            Recipe::Template(template) if is_written_in_v1beta1(template.source()) => "v1beta1",
             _ => tekton::VERSION,
         }
     }
@@ -190,6 +190,13 @@ impl Recipe {
     pub fn template(calendar: Calendar, name: &str) -> Result<Self, Blocked> {
         calendar.definition.template(name).cloned().map(Self::Template)
     }
+}
+
+/// A comment or a step's script may name either version. In doubt it is not, which rules out no worker.
+fn is_written_in_v1beta1(template: &str) -> bool {
+    let code = template.lines().filter_map(|line| line.split('#').next());
+    let versions: Vec<_> = code.flat_map(|line| line.split("tekton.dev/v1").skip(1)).collect();
+    !versions.is_empty() && versions.iter().all(|rest| rest.starts_with("beta1"))
 }
 
 /// The same attempt always has the same name, so that creating it twice makes one run. The round is
@@ -244,5 +251,26 @@ fn to_json(param: &Param) -> Value {
         Param::List(items) => items.iter().map(to_json).collect(),
         Param::Map(fields) => fields.iter().map(|(key, field)| (key.clone(), to_json(field))).collect(),
         Param::Unavailable(_) => Value::Null,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_template_that_names_no_other_version_needs_v1beta1() {
+        let cases = [
+            ("apiVersion: tekton.dev/v1beta1", true),
+            (r#"{"apiVersion": "tekton.dev/v1beta1"}"#, true),
+            ("apiVersion: tekton.dev/v1beta1 # soon tekton.dev/v1", true),
+            ("# was tekton.dev/v1beta1\napiVersion: tekton.dev/v1", false),
+            ("{{/* was tekton.dev/v1beta1 */}}\napiVersion: tekton.dev/v1", false),
+            ("apiVersion: tekton.dev/v1\nscript: kubectl get --raw /apis/tekton.dev/v1beta1", false),
+            ("apiVersion: {{ .api }} # or tekton.dev/v1beta1", false),
+        ];
+        for (template, expected) in cases {
+            assert_eq!(is_written_in_v1beta1(template), expected, "{template}");
+        }
     }
 }
