@@ -200,6 +200,10 @@ async fn create_with(
 async fn create(client: &Client, runs: &Collection, order: &Order, manifest: Manifest) -> Result<Answer, ApiError> {
     match client.at(manifest.path).create::<Run>(&manifest.body).await {
         Err(error) if error.is_conflict() => read(runs, &order.run.run.name).await,
+        Err(error) if error.is_about_size() => {
+            let why = tekton::too_large(&format!("{} refuses it", order.run.cluster));
+            Ok(Answer::Unrenderable(format!("template {}: {why}", order.stamp.pipeline())))
+        }
         // Validation and admission webhooks quote what they were sent.
         Err(ApiError::Refused { code, missing: None, .. }) if order.is_secret && !matches!(code, 429 | 502..=504) => {
             let message = "the worker refuses the run, in words that may quote the Secret with its template: to read \

@@ -12,6 +12,9 @@ use crate::runtime::object::Key;
 /// The longest name, in characters of the widest kind.
 const MAX_ANNOTATION: usize = 253 * 4;
 
+/// etcd's default limit on one request.
+const MAX_BYTES: usize = 1536 << 10;
+
 /// Whose run this is. It is kept in the run's labels and annotations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stamp {
@@ -151,8 +154,21 @@ impl Manifest {
         });
         body.insert("metadata".to_owned(), metadata);
         body.remove("status");
-        Ok(Self { path: path(version, &key.namespace, "pipelineruns"), body: Value::Object(body) })
+        let body = Value::Object(body);
+        match size_in_etcd(&body) {
+            size if size > MAX_BYTES => Err(too_large(&format!("it takes {size} bytes, and etcd holds 1.5 MiB"))),
+            _ => Ok(Self { path: path(version, &key.namespace, "pipelineruns"), body }),
+        }
     }
+}
+
+pub fn too_large(how: &str) -> String {
+    format!("its PipelineRun is too large for a worker ({how}): shorten the params, or pass fewer of them")
+}
+
+/// The API server writes each of these characters as six.
+fn size_in_etcd(body: &Value) -> usize {
+    body.to_string().bytes().map(|byte| if b"<>&".contains(&byte) { 6 } else { 1 }).sum()
 }
 
 fn version(body: &Map<String, Value>) -> Result<&'static str, String> {

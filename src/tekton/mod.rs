@@ -5,7 +5,7 @@ pub mod patch;
 mod run;
 mod task_run;
 
-pub use manifest::{Manifest, Stamp};
+pub use manifest::{Manifest, Stamp, too_large};
 pub use run::Run;
 pub use task_run::{TaskRun, Tasks};
 

@@ -199,3 +199,22 @@ async fn each_hostile_template_gets_a_clear_error_while_other_releases_go_on() {
         assert_contains(&story.until_waiting(name, "TemplateError").await, name);
     }
 }
+
+#[tokio::test]
+async fn a_run_that_is_too_large_for_its_worker_needs_an_edit() {
+    let story = Story::begin().await;
+    let _hub = story.start_hub().await;
+    story.calendar(&["deploy"]).await;
+    let copies = (0..8).map(|number| format!("{{name: p{number}, value: '{{{{ .text }}}}'}}")).collect::<Vec<_>>();
+    story.set_template("deploy", &stage("deploy", &format!("params: [{}]", copies.join(", ")))).await;
+
+    // The second is within the hub's limit, and past etcd's once the server has added to it.
+    for (name, size, cause) in [("far", 200 << 10, "etcd holds 1.5 MiB"), ("just", (192 << 10) - 130, "eu refuses it")]
+    {
+        story.release(name, &[("text", &"x".repeat(size))]).await;
+        let message = story.until_waiting(name, "TemplateError").await;
+        assert!(message.contains("too large for a worker") && message.contains(cause), "{message}");
+        story.amend(name, &[("text", "short")]).await;
+        story.until_phase(name, "Completed").await;
+    }
+}

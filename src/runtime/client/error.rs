@@ -40,6 +40,13 @@ impl ApiError {
         self.code() == Some(409)
     }
 
+    /// The object is more than the server, or its etcd, takes. etcd's refusals come as internal errors.
+    pub fn is_about_size(&self) -> bool {
+        let etcd = ["request is too large", "larger than max"];
+        matches!(self, Self::Refused { code, message, .. }
+            if *code == 413 || *code == 500 && etcd.iter().any(|words| message.contains(words)))
+    }
+
     /// The resource of which an object is missing. A 404 from a proxy, or for a kind that is not
     /// installed, names none, and proves nothing about any object.
     pub fn missing(&self) -> Option<&str> {
