@@ -32,7 +32,9 @@ impl Cron {
         };
         let zone = zone.map_or(Ok(TimeZone::UTC), calendar::zone).map_err(|error| format!("timeZone: {error}"))?;
         let effective = expand(expression, fingerprint(&identity))?;
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+        // Kubernetes takes `0/15` for `0-59/15`.
+        let parser =
+            CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
         let pattern = parser.parse(&effective).map_err(|error| {
             format!(
                 "{expression:?} is not valid ({error}): write minute, hour, day, month and weekday, as in 30 2 * * 1"
@@ -129,4 +131,26 @@ fn expand(expression: &str, mut hash: u64) -> Result<String, String> {
         }
         _ => fields.join(" "),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_with_a_step_runs_to_the_end_of_its_field() {
+        let slots = |expression| {
+            let cron = Cron::new(expression, None, ["team", "nightly", ""]).unwrap();
+            cron.slots_from(Timestamp::UNIX_EPOCH).take(40).collect::<Vec<_>>()
+        };
+        let pairs = [
+            ("0/15 * * * *", "*/15 * * * *"),
+            ("5/20 1/6 * * *", "5,25,45 1,7,13,19 * * *"),
+            ("0 0 2/10 2/5 *", "0 0 2,12,22 2,7,12 *"),
+            ("0 0 * * 1/2", "0 0 * * 1,3,5"),
+        ];
+        for (short, long) in pairs {
+            assert_eq!(slots(short), slots(long), "{short}");
+        }
+    }
 }
