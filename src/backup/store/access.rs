@@ -92,6 +92,9 @@ impl Provider {
 
     pub(super) fn server(&self) -> String {
         match self.endpoint.as_deref().map(|endpoint| endpoint.trim().trim_end_matches('/')) {
+            None | Some("") if self.region().starts_with("cn-") => {
+                format!("https://s3.{}.amazonaws.com.cn", self.region())
+            }
             None | Some("") => format!("https://s3.{}.amazonaws.com", self.region()),
             Some(endpoint) if endpoint.contains("://") => endpoint.to_owned(),
             Some(host) => format!("https://{host}"),
@@ -120,6 +123,16 @@ mod tests {
         for saved in [&b""[..], b"hidden key", b"hidden\nkey", "hidden\u{e9}".as_bytes()] {
             let message = credentials(saved).err().unwrap().to_string();
             assert!(message.contains("AWS_ACCESS_KEY_ID") && !message.contains("hidden"), "{message}");
+        }
+    }
+
+    #[test]
+    fn amazons_server_goes_by_the_region() {
+        for (region, server) in
+            [("eu-west-1", "eu-west-1.amazonaws.com"), ("cn-north-1", "cn-north-1.amazonaws.com.cn")]
+        {
+            let provider = Provider { region: Some(region.to_owned()), ..Provider::default() };
+            assert_eq!(provider.server(), format!("https://s3.{server}"));
         }
     }
 
