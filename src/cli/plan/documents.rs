@@ -13,6 +13,13 @@ use super::Problem;
 use crate::runtime::config::damage;
 use crate::runtime::{object, text};
 
+/// For one file. `kubectl get -o yaml` gives about half of this for 10,000 releases.
+const MAX_BYTES: usize = 64 << 20;
+const MAX_DOCUMENTS: usize = 100_000;
+
+/// Keys, values, lists and maps. Manifests have one for every ten bytes or so.
+const MAX_NODES: usize = 8_000_000;
+
 pub struct Document {
     pub file: String,
     pub value: Value,
@@ -72,20 +79,31 @@ fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
 
 fn contents(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
+    let limit = MAX_BYTES as u64 + 1;
     let read = match path == Path::new("-") {
-        true => std::io::stdin().read_to_end(&mut bytes),
-        false => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+        true => std::io::stdin().take(limit).read_to_end(&mut bytes),
+        false => std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
     };
-    read.map_err(|error| format!("cannot read it: {error}"))?;
+    if read.map_err(|error| format!("cannot read it: {error}"))? > MAX_BYTES {
+        return Err(format!("it is larger than {} MiB: split it", MAX_BYTES >> 20));
+    }
     text::decode(&bytes).ok_or_else(|| "it is not text: save it as UTF-8".to_owned())
 }
 
 fn parse(file: &str, text: &str) -> Result<Vec<Document>, (Option<u64>, String)> {
-    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
+    let budget =
+        serde_saphyr::budget! { max_documents: MAX_DOCUMENTS, max_nodes: MAX_NODES, max_events: 2 * MAX_NODES };
+    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true, budget: budget };
     let trees = serde_saphyr::from_multiple_with_options::<Spanned<Tree>>(text, options);
     let trees = trees.map_err(|error| {
-        // A commit such as 123e456.
-        let fix = if error.to_string().contains("non-finite") { "; put it in quotes" } else { damage(text) };
+        let fix = match error.to_string() {
+            // A commit such as 123e456.
+            words if words.contains("non-finite") => "; put it in quotes",
+            words if words.contains("budget") => {
+                "; it is past the limits of one file, so split it or nest it less deeply"
+            }
+            _ => damage(text),
+        };
         (error.location().map(|at| at.line()), format!("{error}{fix}"))
     })?;
     let document = |tree: Spanned<Tree>| {
@@ -183,5 +201,20 @@ impl<'de> Visitor<'de> for AnyTree {
 
     fn visit_map<A: MapAccess<'de>>(self, mut all: A) -> Result<Tree, A::Error> {
         std::iter::from_fn(|| all.next_entry().transpose()).collect::<Result<_, _>>().map(Tree::Map)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_as_large_as_helm_and_kubectl_give_are_read_and_far_larger_ones_are_refused() {
+        let list = format!("kind: List\nitems:\n{}", "- {kind: A, a: [b, c, d, e, f, g]}\n".repeat(25_000));
+        assert_eq!(parse("list", &list).unwrap().len(), 25_000);
+        assert_eq!(parse("chart", &"---\nkind: A\n".repeat(5_000)).unwrap().len(), 5_000);
+        let (_, refusal) = parse("endless", &"--- a\n".repeat(MAX_DOCUMENTS + 1)).err().unwrap();
+        assert!(refusal.contains("split it"), "{refusal}");
+        assert!(contents(Path::new("/dev/zero")).unwrap_err().contains("larger than 64 MiB"));
     }
 }
