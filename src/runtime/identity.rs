@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::json;
+use tracing::warn;
 
+use super::backoff;
 use super::client::{ApiError, Client};
 use super::object::Key;
 use super::object_watch::{Lookup, Watcher};
@@ -29,15 +31,16 @@ pub enum Error {
 
 /// Reads the id, or makes one if this hub has never run.
 pub async fn hub_id(client: &Client, namespace: &str) -> Result<String, Error> {
-    let config_maps = client.objects::<ConfigMap>(namespace);
-    let stored: Arc<ConfigMap> = match config_maps.get(CONFIG_MAP).await? {
+    let stored: Arc<ConfigMap> = match client.objects::<ConfigMap>(namespace).get(CONFIG_MAP).await? {
         Some(stored) => stored,
-        None => {
-            let data = json!({"id": random_id()?});
-            config_maps.create(&json!({"metadata": {"name": CONFIG_MAP}, "data": data})).await?
-        }
+        None => store(client, namespace, &random_id()?).await?,
     };
     read(&stored)
+}
+
+async fn store(client: &Client, namespace: &str, id: &str) -> Result<Arc<ConfigMap>, ApiError> {
+    let object = json!({"metadata": {"name": CONFIG_MAP}, "data": {"id": id}});
+    client.objects::<ConfigMap>(namespace).create(&object).await
 }
 
 pub fn read(stored: &ConfigMap) -> Result<String, Error> {
@@ -48,7 +51,8 @@ pub fn read(stored: &ConfigMap) -> Result<String, Error> {
     id.filter(|id| is_short_object_name(id)).cloned().ok_or(Error::Invalid)
 }
 
-/// Ends once a restore has begun, or has given the cluster another id than `id`.
+/// Ends once a restore has begun, or has given the cluster another id than `id`. Until then it puts the id back
+/// if it is deleted, since the next hub would make a new one and lose sight of this one's runs and backups.
 pub async fn until_replaced(watcher: &Watcher, namespace: &str, id: &str) {
     let (sender, mut lookups) = tokio::sync::mpsc::channel(1);
     let _watch = watcher
@@ -57,8 +61,20 @@ pub async fn until_replaced(watcher: &Watcher, namespace: &str, id: &str) {
         match lookup {
             Lookup::Found(Err(Error::Restoring(_))) => return,
             Lookup::Found(Ok(stored)) if stored != id => return,
+            Lookup::Missing => put_back(&watcher.client, namespace, id).await,
             _ => {}
         }
+    }
+}
+
+async fn put_back(client: &Client, namespace: &str, id: &str) {
+    warn!(namespace, "ConfigMap {CONFIG_MAP} was deleted; creating it again with this hub's id");
+    for failures in 1..=u32::MAX {
+        match store(client, namespace, id).await {
+            Err(error) if !error.is_conflict() => warn!(%error, "cannot create ConfigMap {CONFIG_MAP}; trying again"),
+            _ => return,
+        }
+        tokio::time::sleep(backoff::delay(failures, jiff::Timestamp::now())).await;
     }
 }
 

@@ -104,3 +104,15 @@ async fn one_renewal_that_hangs_does_not_cost_the_lease() {
 
     assert_eq!(hub.metric("leader").await, Some(1.0));
 }
+
+#[tokio::test]
+async fn a_hub_puts_back_its_id_when_that_is_deleted() {
+    let story = Story::begin().await;
+    let _hub = story.start_hub().await;
+    let config_maps = Objects::new(story.hub_cluster(), "v1", &story.system, "ConfigMap");
+    let before = config_maps.get("yardmaster-hub").await;
+
+    config_maps.delete("yardmaster-hub").await;
+
+    assert_eq!(config_maps.until("yardmaster-hub", "is back", |it| it.is_object()).await["data"], before["data"]);
+}
