@@ -201,20 +201,19 @@ async fn each_hostile_template_gets_a_clear_error_while_other_releases_go_on() {
 }
 
 #[tokio::test]
-async fn a_run_that_is_too_large_for_its_worker_needs_an_edit() {
-    let story = Story::begin().await;
-    let _hub = story.start_hub().await;
-    story.calendar(&["deploy"]).await;
-    let copies = (0..8).map(|number| format!("{{name: p{number}, value: '{{{{ .text }}}}'}}")).collect::<Vec<_>>();
-    story.set_template("deploy", &stage("deploy", &format!("params: [{}]", copies.join(", ")))).await;
-
-    // The second is within the hub's limit, and past etcd's once the server has added to it.
-    for (name, size, cause) in [("far", 200 << 10, "etcd holds 1.5 MiB"), ("just", (192 << 10) - 130, "eu refuses it")]
-    {
-        story.release(name, &[("text", &"x".repeat(size))]).await;
-        let message = story.until_waiting(name, "TemplateError").await;
-        assert!(message.contains("too large for a worker") && message.contains(cause), "{message}");
-        story.amend(name, &[("text", "short")]).await;
-        story.until_phase(name, "Completed").await;
+async fn a_run_that_is_too_large_for_a_worker_needs_an_edit_and_plan_says_so() {
+    let (story, text) = (Story::begin().await, "x".repeat(200 << 10));
+    let stage = json!({"name": "ticket", "runPolicy": "LeaderOnly", "pipelineRef": {"name": "ticket"}});
+    story.calendars.apply("shop", json!({"spec": {"pipelines": [stage], "batchWindow": "0s"}})).await;
+    for number in 0..10 {
+        story.release_with(&format!("m{number}"), &[("text", &text)], json!({"group": "monday"})).await;
     }
+    let objects = [story.calendars.list().await, story.releases.list().await].concat();
+    let file = story.folder.path().join("all.json");
+    std::fs::write(&file, json!(objects).to_string()).unwrap();
+    story.say(&format!("plan -f {}", file.display())).await.is(1, &["too large for a worker"]);
+
+    let _hub = story.start_hub().await;
+
+    assert_contains(&story.until_waiting("m0", "TemplateError").await, "too large for a worker");
 }

@@ -108,6 +108,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_object_is_too_large_whether_the_server_or_its_etcd_says_so() {
+        let cases = [
+            (413, "Request entity too large: limit is 3145728", true),
+            (500, "etcdserver: request is too large", true),
+            (500, "rpc error: code = ResourceExhausted desc = trying to send message larger than max", true),
+            (500, "etcdserver: request timed out", false),
+        ];
+        for (code, message, expected) in cases {
+            assert_eq!(ApiError::Refused { code, message: message.into(), missing: None }.is_about_size(), expected);
+        }
+    }
+
+    #[test]
     fn only_the_api_server_can_say_that_an_object_is_missing() {
         let cases = [
             (json!({"code": 404, "details": {"name": "a", "kind": "pipelineruns"}}), Some("pipelineruns")),
