@@ -32,10 +32,8 @@ impl Cron {
         };
         let zone = zone.map_or(Ok(TimeZone::UTC), calendar::zone).map_err(|error| format!("timeZone: {error}"))?;
         let effective = expand(expression, fingerprint(&identity))?;
-        // Kubernetes takes `0/15` for `0-59/15`.
-        let parser =
-            CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
-        let pattern = parser.parse(&effective).map_err(|error| {
+        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+        let pattern = parser.parse(&with_whole_ranges(&effective)).map_err(|error| {
             format!(
                 "{expression:?} is not valid ({error}): write minute, hour, day, month and weekday, as in 30 2 * * 1"
             )
@@ -97,6 +95,20 @@ impl Cron {
     }
 }
 
+/// Kubernetes takes `5/15` for `5-59/15`. `croner` can too, but would end weekdays at 7, and so add Sundays to `1/2`.
+fn with_whole_ranges(fields: &str) -> String {
+    let field = |(field, last): (&str, u8)| {
+        let items = field.split(',').map(|item| match item.split_once('/') {
+            Some((first, step)) if !first.is_empty() && first.chars().all(|it| it.is_ascii_alphanumeric()) => {
+                format!("{first}-{last}/{step}")
+            }
+            _ => item.to_owned(),
+        });
+        items.collect::<Vec<_>>().join(",")
+    };
+    fields.split(' ').zip([59, 23, 31, 12, 6]).map(field).collect::<Vec<_>>().join(" ")
+}
+
 /// The five fields that an expression stands for. The days of random slots are ones that every month has.
 fn expand(expression: &str, mut hash: u64) -> Result<String, String> {
     let fields: Vec<_> = expression.split_whitespace().collect();
@@ -148,6 +160,7 @@ mod tests {
             ("5/20 1/6 * * *", "5,25,45 1,7,13,19 * * *"),
             ("0 0 2/10 2/5 *", "0 0 2,12,22 2,7,12 *"),
             ("0 0 * * 1/2", "0 0 * * 1,3,5"),
+            ("0 0 * FEB/5 sun/3", "0 0 * 2,7,12 0,3,6"),
         ];
         for (short, long) in pairs {
             assert_eq!(slots(short), slots(long), "{short}");
