@@ -46,7 +46,11 @@ pub fn answer(view: &View, action: &ReleaseAction, now: Timestamp) -> Option<Ans
     let passed_on = release.ledger().action(&action.uid()?);
     let Some((group, group_key)) = passed_on.and_then(|record| record.group.as_ref().zip(record.group_key.as_deref()))
     else {
-        return from_ledger(release.ledger());
+        // A namesake that has since been deleted may have passed it on.
+        let is_refused = passed_on.is_some_and(|record| record.refused.is_some()) && wanted.is_none();
+        let has_it = |group: &ReleaseGroup| action.metadata.uid.iter().any(|uid| group.ledger().action(uid).is_some());
+        let group = is_refused.then(|| view.find_group(&key.namespace, has_it)).flatten();
+        return from_ledger(group.map_or(release.ledger(), |group| group.ledger()));
     };
     let key = key.sibling(group);
     match view.group(&key).filter(|group| group.run_key() == group_key) {

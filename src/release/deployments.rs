@@ -69,7 +69,11 @@ impl<'a> Account<'a> {
             if record.is_rollback() {
                 standing.remove(&place);
             } else if self.is_mine(record) {
-                standing.insert(place, record);
+                // Runs that share a worker may end in any order.
+                let last: &mut &RunRecord = standing.entry(place).or_insert(record);
+                if last.seen_to_end() <= record.seen_to_end() {
+                    *last = record;
+                }
             }
         }
         let Some(last) = self.completed().filter(|record| !record.is_rollback() && self.is_mine(record)).last() else {

@@ -56,7 +56,8 @@ async fn the_chart_installs_on_the_oldest_kubernetes_that_it_promises_and_its_ru
     definitions.until_list("are served", |all| all.iter().all(is_served)).await;
     let [calendars, releases] =
         ["ReleaseCalendar", "ReleaseEvent"].map(|kind| Objects::ours(&cluster, "default", kind));
-    let skipping = |day| json!({"spec": {"skipDays": [day], "pipelines": [{"name": "deploy"}]}});
+    let skipping =
+        |day| json!({"spec": {"skipDays": [day], "pipelines": [{"name": "a", "pipelineRef": {"name": "a"}}]}});
     calendars.apply("shop", skipping("2027-02-28")).await;
     assert_contains(&calendars.try_apply("shop", skipping("2027-02-30")).await.unwrap_err(), "must be of type date");
 

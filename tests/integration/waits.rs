@@ -204,7 +204,13 @@ async fn each_hostile_template_gets_a_clear_error_while_other_releases_go_on() {
 async fn a_run_that_is_too_large_for_a_worker_needs_an_edit_and_plan_says_so() {
     let (story, text) = (Story::begin().await, "x".repeat(200 << 10));
     let stage = json!({"name": "ticket", "runPolicy": "LeaderOnly", "pipelineRef": {"name": "ticket"}});
-    story.calendars.apply("shop", json!({"spec": {"pipelines": [stage], "batchWindow": "0s"}})).await;
+    story
+        .calendars
+        .apply(
+            "shop",
+            json!({"spec": {"pipelines": [stage], "batchWindow": "1s", "params": params(&[("_cluster", "eu")])}}),
+        )
+        .await;
     for number in 0..10 {
         story.release_with(&format!("m{number}"), &[("text", &text)], json!({"group": "monday"})).await;
     }

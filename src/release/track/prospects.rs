@@ -80,7 +80,8 @@ impl<'a> Track<'a> {
         let (evicted, ends): (_, Vec<_>) =
             evictions.filter(|(_, until)| *until > self.now).map(|(cluster, until)| (cluster.clone(), until)).unzip();
         let freezes = Freezes::new(self.view, &self.calendar.namespace, is_expedited, self.now);
-        ends.into_iter().chain(freezes.first_end()).for_each(|time| self.outbox.wake_by(time));
+        let starts = self.view.freezes().filter_map(|freeze| Some(freeze.spec.from?.0)).filter(|from| *from > self.now);
+        ends.into_iter().chain(freezes.first_end()).chain(starts.min()).for_each(|time| self.outbox.wake_by(time));
         Setting { order, brief, freezes, evicted, given: BTreeMap::new() }
     }
 

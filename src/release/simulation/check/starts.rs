@@ -174,9 +174,8 @@ fn follows_the_stages_before(start: &Start) -> Verdict {
     ensure!(is_shared(owner, start.stage) == is_for_a_group, "the wrong one of a release and its group ran a stage");
     let mut before = progress::stages_before(start.definition, start.stage_name()).iter();
     // A Retry makes up for a tolerated failure that was undone, but not in a shared stage that every member has passed.
-    let is_behind_the_members = |stage: &str| {
-        is_for_a_group && progress::has_passed(owner, stage) && start.releases().iter().all(|it| is_done(it, stage))
-    };
+    // Nor does a group repeat a stage that each member ran itself, before an Amend made it shared.
+    let is_behind_the_members = |stage: &str| is_for_a_group && start.releases().iter().all(|it| is_done(it, stage));
     let is_behind_it = |stage: &str| is_done(owner, stage) || is_behind_the_members(stage);
     let is_missed = |stage: &&Value| (!is_for_a_group || is_shared(owner, stage)) && !is_behind_it(stage.text("name"));
     before.find(is_missed).map_or(Ok(()), |stage| Err(format!("a stage started before {} was done", stage["name"])))
