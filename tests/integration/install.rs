@@ -62,14 +62,12 @@ async fn the_chart_installs_on_the_oldest_kubernetes_that_it_promises_and_its_ru
     assert_contains(&calendars.try_apply("shop", skipping("2027-02-30")).await.unwrap_err(), "must be of type date");
 
     let by = |name: &str, version| json!({"spec": {"calendar": "shop", "requestedBy": name, "params": params(&[("version", version)])}});
-    let forge = async || {
-        let forged = releases.try_apply("forged", by("another", "1")).await;
-        if forged.is_ok() {
-            releases.delete("forged").await;
-        }
-        forged
+    let edit_anothers = async || {
+        releases.try_apply("theirs", by("another", "1")).await?;
+        releases.try_apply("theirs", by("another", "2")).await
     };
-    assert_contains(&until("the policy is in force", forge, Result::is_err).await.unwrap_err(), "your own user name");
+    let refusal = until("the policy is in force", edit_anothers, Result::is_err).await.unwrap_err();
+    assert_contains(&refusal, "is one of its authors");
     let user = user_name(&cluster).await;
     for version in ["1", "2"] {
         releases.apply("cart", by(&user, version)).await;

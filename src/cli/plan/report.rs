@@ -13,7 +13,7 @@ use crate::api::{ReleaseCalendar, ReleaseEvent, RunRecord, Waiting};
 use crate::calendar;
 use crate::cli::output::{inert, table};
 use crate::release::calendar_of;
-use crate::release::overview::{needs_mending, summary};
+use crate::release::overview::{needs_mending, summary, without_advice};
 use crate::release::preview::{Forecast, Scenario};
 use crate::runtime::conditions::{self, READY};
 use crate::runtime::object::{Key, Object};
@@ -57,7 +57,7 @@ pub fn plans(forecast: &Forecast) -> Vec<Plan> {
             name: release.name_any(),
             calendar: release.spec.calendar.clone(),
             phase: format!("{:?}", release.phase()),
-            outcome: summary(release).to_owned(),
+            outcome: without_advice(summary(release)).to_owned(),
             runs: release.ledger().pipeline_runs.iter().filter(|record| record.start_time.is_some()).map(run).collect(),
             zone: zone.and_then(|zone| calendar::zone(zone).ok()).unwrap_or(TimeZone::UTC),
         }
@@ -77,7 +77,7 @@ fn why(forecast: &Forecast, release: &ReleaseEvent, record: &RunRecord) -> Vec<S
             format!("it needs {count} approvals, which are taken as given at once")
         }
         "Approval" => "it needs approval, which is taken as given at once".to_owned(),
-        _ => wait.message.clone(),
+        _ => without_advice(&wait.message).to_owned(),
     };
     let shared = record.shared.then(|| "it runs once for the whole group".to_owned());
     let placed = release.ledger().placement(stage).map(|placement| placement.explanation.clone());

@@ -114,3 +114,16 @@ fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_la
         assert_eq!([last("deploy"), last("close")], ["v3", "v1"]);
     }
 }
+
+#[test]
+fn of_a_groups_runs_on_one_worker_the_last_to_end_counts() {
+    let record = |second: u32| {
+        let end = format!("2027-01-01T00:00:0{second}Z");
+        json!({"pipeline": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v1", "observedTime": end})
+    };
+    let spec = json!({"calendar": "shop", "group": "g", "number": 1});
+    let group = json!({"metadata": {}, "spec": spec, "status": {"pipelineRuns": ([1, 9, 2].map(record))}});
+    let (leader, group) = (release(1, ""), serde_json::from_value(group).unwrap());
+    let deployments = Account::shared(&leader, &group).deployments();
+    assert_eq!(json!(deployments[0].targets[0].time), "2027-01-01T00:00:09Z");
+}

@@ -196,3 +196,18 @@ fn a_slot_that_opens_while_older_releases_are_ranked_for_another_is_still_theirs
         assert!(matches!(owners[..], ["middle", "old"] | ["old", "middle"]), "{is_connecting}, {plans}: {live:?}");
     }
 }
+
+#[test]
+fn a_stage_without_a_place_says_so_when_a_freeze_begins() {
+    let mut yard = needing_two_cpus(json!({}));
+    let spec = json!({"from": at(45), "clusterSelector": {}});
+    let freeze = from(json!({"metadata": {"name": "sale", "resourceVersion": "2"}, "spec": spec}));
+    yard.controller.observe(Input::Freezes(Change::Applied(freeze)), at(0));
+    yard.survey("eu", 1, 0);
+    put(&mut yard, "a", 0, BY_POLICY);
+    for is_frozen in [false, true] {
+        yard.settle();
+        let waiting = yard.status("a")["waiting"].to_string();
+        assert_eq!(waiting.to_lowercase().contains("frozen"), is_frozen, "{waiting}");
+    }
+}

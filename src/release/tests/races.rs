@@ -81,6 +81,18 @@ fn an_action_that_was_passed_on_is_decided_by_that_group_and_by_no_later_namesak
 }
 
 #[test]
+fn an_action_that_a_group_applied_is_answered_so_though_a_later_namesake_refuses_it() {
+    let (mut namesake, mut refusal) = (release("a", &[], json!([])), record_of_skip());
+    refusal["refused"] = json!("it is held");
+    namesake.status.as_mut().unwrap().ledger.actions = vec![from(refusal)];
+    let mut controller = controller(vec![namesake]);
+    controller
+        .observe(Input::Groups(Change::Applied(group(json!({"key": "g", "actions": [record_of_skip()]})))), at(0));
+    controller.observe(Input::Actions(Change::Applied(skip(Value::Null))), at(0));
+    assert_eq!(answer(&writes(&mut controller)), Some(ActionPhase::Applied));
+}
+
+#[test]
 fn a_member_that_a_stale_cache_shows_in_no_group_is_given_up_only_after_a_live_read() {
     let mut controller = controller(vec![release("a", &[], json!([]))]);
     let members = json!([{"name": "service-a", "id": "a", "key": "a"}]);
