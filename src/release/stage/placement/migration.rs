@@ -21,7 +21,10 @@ impl StageRunner {
         }
         for (position, mut record) in self.open_records(plan) {
             let is_down = matches!(plan.view.worker_health(&record.cluster), Some(Health::Down(_)));
-            let failover = stage.idempotent.then(|| failover_cause(plan, placed, &record)).flatten();
+            // An Amend may have declared the stage idempotent since, which says nothing of the run under way.
+            let as_it_ran = plan.calendar_of(Some(&record)).ok().and_then(|calendar| calendar.spec.stage(&stage.name));
+            let is_idempotent = stage.idempotent && as_it_ran.is_some_and(|it| it.idempotent);
+            let failover = is_idempotent.then(|| failover_cause(plan, placed, &record)).flatten();
             let cause = failover
                 .map(|why| (FAILED_OVER, why))
                 .or_else(|| Some((UNSCHEDULABLE, self.unschedulable_cause(plan, placed, &record)?)));

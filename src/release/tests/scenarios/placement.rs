@@ -291,3 +291,19 @@ fn an_unschedulable_stage_reports_a_freeze_when_it_begins() {
         assert_eq!(waiting.to_lowercase().contains("frozen"), is_frozen, "{waiting}");
     }
 }
+
+#[test]
+fn a_run_does_not_fail_over_because_an_amend_has_since_declared_its_stage_idempotent() {
+    let calendar = |idempotent: bool| json!({"params": [{"name": "_placement", "value": "p"}], "pipelines": [{"name": "deploy", "idempotent": idempotent}]});
+    let mut hub = TestHub::with_calendar(calendar(false));
+    hub.apply_policy(json!({"schedulingMode": "Single"}));
+    hub.merge("v1", &[]);
+    hub.edit_calendar(calendar(true));
+    hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap();
+
+    let worker = hub.release("v1").execution().pipeline_runs[0].cluster.clone();
+    hub.apply_worker(&worker, json!({"taints": [{"key": "drain", "effect": "NoExecute"}]}));
+    hub.settle();
+    assert_eq!(hub.release("v1").execution().pipeline_runs[0].moving, None);
+    assert_eq!(hub.unfinished_runs(), [format!("v1 deploy {worker}")]);
+}
