@@ -37,11 +37,12 @@ impl<'a> ReleasePlanner<'a> {
     /// Closed while another release is inside the environment, or goes first. All other gates of `stage` are open.
     pub(super) fn check_turn_in(&mut self, calendar: Calendar<'a>, environment: &str, stage: &Stage) -> Gate {
         self.plan.execution.edit_environment(environment, |it| it.state = EnvironmentState::Ready);
-        self.check_none_inside(environment)?;
         let is_sequential = self.is_sequential(calendar, environment);
+        // The nearest older release comes first, so that the wait does not depend on those further ahead.
         if is_sequential && !self.plan.execution.is_expedited() {
             self.check_no_older_is_due(calendar, environment)?;
         }
+        self.check_none_inside(environment)?;
         self.check_no_newer_is_ready(environment, is_sequential)?;
 
         // A newer release may have been waiting for the same thing. By the time that this release's state is stored,
@@ -85,12 +86,13 @@ impl<'a> ReleasePlanner<'a> {
         inside.map_or(Ok(()), |older| Err(self.wait_for(older, &format!("is in environment {environment}"))))
     }
 
-    /// Closed while an older release has yet to go through a sequential environment.
+    /// Closed while an older release has yet to enter a sequential environment.
     fn check_no_older_is_due(&self, calendar: Calendar<'a>, environment: &str) -> Gate {
         let is_due = |older: &&Arc<ReleaseEvent>| {
             let execution = older.execution();
             let definition = self.view.sealed_definition_untracked(older).unwrap_or(calendar.definition);
             !older.phase().is_finished()
+                && !execution.is_inside(environment)
                 && has_stages_left_in(execution, definition, environment)
                 && superseded_in(execution, definition).is_none()
                 && !self.gives_up_its_place(older)

@@ -572,3 +572,11 @@ fn a_retried_rollout_that_waits_for_its_soak_outside_the_environment_is_silent()
     hub.settle();
     assert_eq!(hub.writes, writes);
 }
+
+#[test]
+fn in_a_sequential_environment_a_release_names_the_nearest_that_goes_first() {
+    let mut hub = TestHub::with_calendar(calendar(json!({"order": "Sequential"})));
+    stage(&mut hub, "v1 v2 v3");
+    assert_has(hub.wait("v2"), "release v1 is in environment production");
+    assert_has(hub.wait("v3"), "release v2 goes first in environment production");
+}
