@@ -31,18 +31,21 @@ const REQUIRED: [&str; 19] = [
     "deleted:afterRun deleted:afterRollback",
     "recreated wait:Held start:recreated",
     "start:parallel start:join start:secondRoot start:forwardNeed start:siblingResult start:twoGates \
-     start:approvedAtASibling start:afterFailureElsewhere failure:besideARun record:skippedByStage",
+     start:approvedAtASibling failure:besideARun record:skippedByStage",
     "when:true when:falseParam when:falseResult when:finally when:evaluatedAgain wait:ConditionError",
-    "entry:first entry:again entry:approved entry:approvedByTwo entry:expedited entry:runAfter entry:sequential \
+    "entry:first entry:again entry:approved entry:approvedByTwo entry:runAfter entry:sequential \
      entry:pastAnOlder entry:wholeTurn superseded:byEntry start:besideAnotherRelease start:afterWindowClosed \
-     wait:WindowClosed",
-    "rollback:inOrder rollback:newerIsElsewhere previous:rollbackRef",
+     start:addedEnvironment wait:WindowClosed",
+    "rollback:inOrder previous:rollbackRef",
     "finally:Completed finally:Failed finally:RolledBack finally:Cancelled finally:Superseded finally:Deleted \
      finally:again finally:retry finally:environment finally:beforeARetry finally:pausedOrClosed \
      record:NotInEnvironment",
     "edit:needs edit:finally edit:addEnvironment edit:removeEnvironments edit:renameEnvironment edit:moveStage \
      edit:redefineEnvironment edit:environmentGate edit:window edit:order",
 ];
+
+/// What only a long run must reach, since about one history in 300 does.
+const RARE: &str = "start:afterFailureElsewhere entry:expedited rollback:newerIsElsewhere rollback:leftToANewer";
 
 #[derive(Default)]
 pub struct Coverage(BTreeMap<String, u64>);
@@ -61,6 +64,10 @@ impl Coverage {
 
     pub fn add(&mut self, other: Self) {
         other.0.into_iter().for_each(|(feature, count)| *self.0.entry(feature).or_default() += count);
+    }
+
+    pub fn missing_rare(&self) -> Vec<&'static str> {
+        RARE.split(' ').filter(|feature| !self.0.contains_key(*feature)).collect()
     }
 
     pub fn missing(&self) -> Vec<&'static str> {

@@ -77,6 +77,10 @@ impl GraphGenerator<'_> {
                 &json!({"rollback": null, "rollbackRef": {"name": format!("restore-{name}")}}),
             );
         }
+        // A window should often close while a release is inside.
+        if self.random.chance(self.mix.windows / 3) {
+            stage["soakBefore"] = json!("3h");
+        }
         stage["needs"] = self.needs(others);
         stage
     }
@@ -138,7 +142,7 @@ impl GraphGenerator<'_> {
     /// A window that opens or closes at the next full hour.
     pub fn window(&mut self, calendar: &Value) -> Value {
         let local = self.now.to_zoned(zone(calendar));
-        let (edge, length) = (i64::from(local.hour()) + 1, self.random.within(1..=20));
+        let (edge, length) = (i64::from(local.hour()) + 1, self.random.pick(&[1, 2, 8, 20]));
         let (from, first_day) = ((edge + self.random.pick(&[0, 24 - length])) % 24, self.random.within(0..=6));
         let options = [
             (30, "weekdays", json!([{"from": first_day, "to": (first_day + 4) % 7}])),

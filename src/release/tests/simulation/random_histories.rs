@@ -17,8 +17,14 @@ use super::state::Simulation;
 /// How many histories a plain `cargo test` runs.
 const QUICK_SET_SIZE: u64 = 400;
 
-/// A run of this many histories must reach every required feature. Some are too rare for the quick set.
-const SIZE_FOR_COVERAGE: u64 = 5000;
+/// Any change to the planner gives the seeds other histories, which may leave a rare feature unreached. The test then
+/// runs more seeds, this many at a time, up to `MAX_FOR_COVERAGE`.
+const MORE_FOR_COVERAGE: u64 = 50;
+
+const MAX_FOR_COVERAGE: u64 = 2000;
+
+/// A run of this many histories must reach the rare features too.
+const LONG_RUN: u64 = 5000;
 
 /// A long run prints its progress after every so many seeds.
 const PROGRESS_EVERY: u64 = 5000;
@@ -44,12 +50,17 @@ fn every_history_keeps_the_guarantees() {
         println!("{}", lines.join("\n"));
         return result.unwrap_or_else(|violation| panic!("{violation}"));
     }
-    let (first, count) = (
+    let (first, mut count) = (
         number_from_env("SIMULATION_FIRST").unwrap_or(0),
         number_from_env("SIMULATION_COUNT").unwrap_or(QUICK_SET_SIZE),
     );
     let began = Instant::now();
-    let Report { coverage, mut failures, .. } = run_seeds(first..first + count);
+    let Report { mut coverage, mut failures, .. } = run_seeds(first..first + count);
+    while (QUICK_SET_SIZE..MAX_FOR_COVERAGE).contains(&count) && failures.is_empty() && !coverage.missing().is_empty() {
+        let more = run_seeds(first + count..first + count + MORE_FOR_COVERAGE);
+        coverage.add(more.coverage);
+        (failures, count) = (more.failures, count + MORE_FOR_COVERAGE);
+    }
     failures.sort();
     if let Some((seed, violation)) = failures.first() {
         panic!(
@@ -57,9 +68,12 @@ fn every_history_keeps_the_guarantees() {
         );
     }
     println!("{coverage}{count} histories passed in {:.0?}", began.elapsed());
-    let missing = coverage.missing();
-    println!("no history reached: {missing:?}");
-    assert!(missing.is_empty() || count < SIZE_FOR_COVERAGE, "no history reached these: {missing:?}");
+    if count >= QUICK_SET_SIZE {
+        assert_eq!(coverage.missing(), [""; 0], "no history reached these");
+    }
+    if count >= LONG_RUN {
+        assert_eq!(coverage.missing_rare(), [""; 0], "no history reached these");
+    }
 }
 
 #[test]

@@ -67,8 +67,11 @@ pub fn has_a_cycle(definition: &Value) -> bool {
 
 #[test]
 fn the_checker_finds_cycles_through_stages_and_through_environments() {
-    let has_one = |stages: Value| has_a_cycle(&serde_json::json!({"pipelines": stages}));
-    let stage = |name: &str, environment: Option<&str>, needs: &[&str]| serde_json::json!({"name": name, "environment": environment, "needs": needs});
+    use serde_json::json;
+
+    let has_one = |stages: Value| has_a_cycle(&json!({"pipelines": stages}));
+    let stage =
+        |name: &str, place: Option<&str>, needs: &[&str]| json!({"name": name, "environment": place, "needs": needs});
     let (eu, us) = (Some("eu"), Some("us"));
     assert!(has_one([stage("a", None, &["b"]), stage("b", None, &["a"])].into()));
     assert!(has_one([stage("a", eu, &[]), stage("b", None, &["a"]), stage("c", eu, &["b"])].into()));

@@ -99,11 +99,10 @@ pub fn check_status(facts: &Facts, update: &HubUpdate, coverage: &mut Coverage) 
 fn check_entry(facts: &Facts, update: &HubUpdate, environment: &str, coverage: &mut Coverage) -> CheckResult {
     let HubUpdate { old, new, sent } = update;
     coverage.record(if has_entered(old, environment) { "entry:again" } else { "entry:first" });
-    check_may_enter(facts, (old, new), environment, sent, coverage)?;
-    check_order(update, environment, coverage)
+    check_may_enter(facts, (old, new), environment, sent, coverage)
 }
 
-/// The conditions of an entry that do not concern the other releases of the name.
+/// The conditions of an entry. They apply already when the release overtakes the older ones, just before it enters.
 fn check_may_enter(
     facts: &Facts,
     (old, new): (&Value, &Value),
@@ -138,12 +137,12 @@ fn check_may_enter(
 
     let mut as_it_enters = new.clone();
     as_it_enters["status"]["environments"] = old.at("status.environments").clone();
-    Gates::new(facts, &as_it_enters, definition_at("", known)).check_entry(environment, coverage)
+    Gates::new(facts, &as_it_enters, definition_at("", known)).check_entry(environment, coverage)?;
+    check_order(new, environment, &sent.known, coverage)
 }
 
 /// Of the releases that are ready, the newest enters. In a sequential environment, the oldest of all does.
-fn check_order(HubUpdate { old, new, sent }: &HubUpdate, environment: &str, coverage: &mut Coverage) -> CheckResult {
-    let known = &sent.known;
+fn check_order(new: &Value, environment: &str, known: &Objects, coverage: &mut Coverage) -> CheckResult {
     if !environments::take_turns_by_environment(new, known) {
         coverage.record("entry:wholeTurn");
         return Ok(());
@@ -155,7 +154,7 @@ fn check_order(HubUpdate { old, new, sent }: &HubUpdate, environment: &str, cove
             && !other.is_deleting()
             && other.hub_metadata("held").is_empty()
             && has_stages_left_in(other, definition(other, known), environment)
-            && !is_overtaken_in(other, environment)
+            && !is_rightly_superseded(other, known)
     };
     for other in others_of_its_name(new, known).filter(is_waiting) {
         let definitions = [definition(new, known), definition(other, known), definition_at("", known)];
@@ -163,7 +162,7 @@ fn check_order(HubUpdate { old, new, sent }: &HubUpdate, environment: &str, cove
         if is_older(other, new) {
             coverage.record("entry:pastAnOlder");
             ensure!(
-                orders != [true; 3] || is_expedited || has_entered(old, environment) || has_given_up_its_place(other),
+                orders != [true; 3] || is_expedited || has_given_up_its_place(other),
                 "it entered the sequential {environment} before {}",
                 other.name()
             );

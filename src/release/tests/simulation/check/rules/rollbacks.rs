@@ -143,10 +143,11 @@ fn check_stage_is_owed(facts: &Facts, update: &HubUpdate, name: &Value, coverage
     coverage.record_if(owed.iter().filter(|owed| owed["stage"] == *name).count() > 1, "owed:several");
     for (index, record) in new.records().iter().enumerate().filter(|(_, record)| record["pipeline"] == *name) {
         let (worker, mut since) = (&record["cluster"], new.records()[index..].iter());
+        let ends_it = |added: &Value| undoes(added, name, worker) || (added.has("rollbackOf") && is_failure(added));
         let needs_no_rollback = since.any(|later| undoes(later, name, worker) && later["status"] == "Completed")
             || (record.flag("resumed") && !record.has("replica"))
             // The worker may have refused the rollback before the failure was stored.
-            || new.records()[old.records().len()..].iter().any(|added| undoes(added, name, worker) || (added.has("rollbackOf") && is_failure(added)));
+            || new.records()[old.records().len()..].iter().any(ends_it);
         if record.has("uid")
             && !needs_no_rollback
             && facts.got_a_node(record.worker(), record.text("uid"))
