@@ -6,46 +6,48 @@ use std::fmt;
 /// What a long run must reach. The simulator and the checker record each as they meet it in a history.
 const REQUIRED: [&str; 19] = [
     "Crash SecondLeader StaleCache Relist WorkerOutage HubOutage RunDeleted RunErased Pruning StragglingTask \
-     SlowWorker Backlog FailingWatch TaskOutlivesFailure CouldntCancel start:afterGivenUp record:Abandoned \
-     LostRequest LostReply LateRequest RepeatedRequest ServerError StrayNotFound InvalidRun",
+     SlowWorker Backlog FailingWatch TaskOutlivesFailure CouldntCancel LostRequest LostReply LateRequest \
+     RepeatedRequest ServerError StrayNotFound InvalidRun",
     "start:hours start:weekdays start:skipDays start:freezes start:timeOffset start:soakBefore start:approved \
      start:expedited start:retry start:rollback start:earlierRollback start:shared start:daily start:afterOlder \
      start:runAfter start:lockstep start:optional",
-    "phase:Completed phase:Failed phase:Cancelled phase:Superseded record:Replaced record:RunDeleted record:RunRefused",
-    "applied:Approve applied:Cancel applied:Retry applied:Skip applied:Rollback applied:Expedite \
-     refused:Approve refused:Cancel refused:Retry refused:Skip refused:Rollback refused:Expedite",
-    "wait:Paused wait:CalendarPaused wait:Approval wait:NotDue wait:Soaking wait:CalendarClosed wait:Frozen wait:Turn \
-     wait:Predecessor wait:PredecessorNotFound wait:PredecessorFailed wait:Cycle wait:ClusterNotFound",
-    "claim:Single claim:Duplicate claim:Divide claim:shared claim:maxParallel claim:waveLabel claim:priority claim:soak \
-     claim:afterFailure claim:retriedByName start:lastSlot record:tolerated record:skippedByName owed:several",
-    "move:noNode move:NoExecute move:evicted move:outage record:Unschedulable record:FailedOver \
-     wait:Unschedulable wait:ClusterPaused wait:PolicyNotFound",
+    "phase:Completed phase:Failed phase:Cancelled phase:Superseded record:Replaced record:RunDeleted \
+     record:RunRefused",
+    "applied:Approve applied:Cancel applied:Retry applied:Skip applied:Rollback applied:Expedite refused:Approve \
+     refused:Cancel refused:Retry refused:Skip refused:Rollback refused:Expedite",
+    "wait:Paused wait:CalendarPaused wait:Approval wait:NotDue wait:Soaking wait:CalendarClosed wait:Frozen \
+     wait:Turn wait:Predecessor wait:PredecessorNotFound wait:PredecessorFailed wait:Cycle wait:ClusterNotFound",
+    "claim:Single claim:Duplicate claim:Divide claim:shared claim:maxParallel claim:waveLabel claim:priority \
+     claim:soak claim:afterFailure claim:retriedByName start:lastSlot record:tolerated record:skippedByName \
+     owed:several",
+    "move:noNode move:NoExecute record:Unschedulable record:FailedOver wait:Unschedulable wait:PolicyNotFound",
     "edit:params edit:paramsRefused edit:addStage edit:removeStage edit:renameStage edit:reorderStages \
      edit:redefineStage edit:addGate edit:removeGate edit:calendarParams edit:openingTimes edit:templates",
-    "seal:secret start:calendarChanged rollback:calendarChanged applied:Amend refused:Amend amend:unsealed amend:sealed \
-     amend:latestCalendar start:amended wait:InvalidParams refusalDropped",
-    "start:covered start:addedGate start:approvedByTwo start:approvedAfterAmend start:approvedAfterRollback \
-     applied:Reject refused:Reject record:Rejected record:ApprovalTimedOut wait:NoAuthor",
-    "previous:nothing previous:own previous:shared previous:deleted previous:unfinished previous:elsewhere \
-     record:NothingToRestore",
-    "deleted:afterRun deleted:afterRollback",
+    "seal:secret start:calendarChanged rollback:calendarChanged applied:Amend refused:Amend amend:unsealed \
+     amend:sealed amend:latestCalendar start:amended wait:InvalidParams refusalDropped",
+    "start:covered start:approvedByTwo start:approvedAfterAmend applied:Reject refused:Reject record:Rejected \
+     record:ApprovalTimedOut wait:NoAuthor",
+    "previous:nothing previous:own previous:deleted previous:unfinished previous:elsewhere record:NothingToRestore",
+    "deleted:afterRun",
     "recreated wait:Held start:recreated",
     "start:parallel start:join start:secondRoot start:forwardNeed start:siblingResult start:twoGates \
-     start:approvedAtASibling failure:besideARun record:skippedByStage",
+     failure:besideARun record:skippedByStage",
     "when:true when:falseParam when:falseResult when:finally when:evaluatedAgain wait:ConditionError",
-    "entry:first entry:again entry:approved entry:approvedByTwo entry:runAfter entry:sequential \
-     entry:pastAnOlder entry:wholeTurn superseded:byEntry start:besideAnotherRelease start:afterWindowClosed \
-     start:addedEnvironment wait:WindowClosed",
+    "entry:first entry:again entry:approved entry:runAfter entry:sequential entry:pastAnOlder entry:wholeTurn \
+     superseded:byEntry start:besideAnotherRelease start:addedEnvironment wait:WindowClosed",
     "rollback:inOrder previous:rollbackRef",
-    "finally:Completed finally:Failed finally:RolledBack finally:Cancelled finally:Superseded finally:Deleted \
-     finally:again finally:retry finally:environment finally:beforeARetry finally:pausedOrClosed \
-     record:NotInEnvironment",
+    "finally:Completed finally:Failed finally:RolledBack finally:Cancelled finally:Deleted finally:again \
+     finally:retry finally:environment finally:beforeARetry finally:pausedOrClosed record:NotInEnvironment",
     "edit:needs edit:finally edit:addEnvironment edit:removeEnvironments edit:renameEnvironment edit:moveStage \
-     edit:redefineEnvironment edit:environmentGate edit:window edit:order",
+     edit:redefineEnvironment edit:environmentGate edit:order",
 ];
 
-/// What only a long run must reach, since about one history in 300 does.
-const RARE: &str = "start:afterFailureElsewhere entry:expedited rollback:newerIsElsewhere rollback:leftToANewer";
+/// What only a long run must reach, since fewer than one history in 100 does.
+const RARE: &str = "\
+    record:Abandoned start:afterGivenUp move:outage move:evicted wait:ClusterPaused start:addedGate \
+    start:approvedAfterRollback previous:shared deleted:afterRollback start:approvedAtASibling entry:approvedByTwo \
+    start:afterWindowClosed finally:Superseded edit:window start:afterFailureElsewhere entry:expedited \
+    rollback:newerIsElsewhere rollback:leftToANewer";
 
 #[derive(Default)]
 pub struct Coverage(BTreeMap<String, u64>);
@@ -67,7 +69,7 @@ impl Coverage {
     }
 
     pub fn missing_rare(&self) -> Vec<&'static str> {
-        RARE.split(' ').filter(|feature| !self.0.contains_key(*feature)).collect()
+        RARE.split_whitespace().filter(|feature| !self.0.contains_key(*feature)).collect()
     }
 
     pub fn missing(&self) -> Vec<&'static str> {

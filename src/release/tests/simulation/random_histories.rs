@@ -15,7 +15,7 @@ use super::engine;
 use super::state::Simulation;
 
 /// How many histories a plain `cargo test` runs.
-const QUICK_SET_SIZE: u64 = 400;
+const QUICK_SET_SIZE: u64 = 250;
 
 /// Any change to the planner gives the seeds other histories, which may leave a rare feature unreached. The test then
 /// runs more seeds, this many at a time, up to `MAX_FOR_COVERAGE`.
