@@ -102,3 +102,11 @@ notifications:
   #     secretName: shop-chat # in the hub's namespace, with any of the keys url, token and ca.crt
   #     url: https://events.example.com # if the Secret has none
   #     namespaces: [shop] # whose calendars may use it; default: all
+
+# The servers with Prometheus's query API that a check's `provider` may name; see docs/checks.md.
+metricProviders:
+#   prod:
+#     url: http://prometheus.monitoring:9090 # without /api/v1
+#     secretName: prod-metrics # in the hub's namespace, with any of the keys url, token, username, password and ca.crt
+#     headers: {X-Scope-OrgID: shop}
+#     namespaces: [shop] # whose releases may use it; default: all

@@ -12,6 +12,7 @@ mod calendar;
 mod tekton;
 mod template;
 
+mod checks;
 mod condition;
 
 mod fleet;

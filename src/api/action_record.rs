@@ -17,6 +17,8 @@ pub enum Verb {
     Expedite,
     Amend,
     Reject,
+    GoBack,
+    Unpin,
 }
 
 /// A ReleaseAction that the hub has applied or refused.

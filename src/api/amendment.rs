@@ -25,6 +25,9 @@ pub struct Amendment {
     /// The ReleaseRevision that the Amend moved the release to, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// The release's `status.version` before the Amend.
+    #[serde(rename = "previousVersion", skip_serializing_if = "Option::is_none")]
+    pub previous_version: Option<String>,
     /// What the Amend changed, for people to read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Difference>,

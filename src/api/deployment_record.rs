@@ -5,6 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::going_back::{DeploymentOrder, Pin};
 use super::names::unique_name;
 use super::{FORMAT, Param, Results};
 
@@ -30,13 +31,19 @@ pub struct DeploymentRecordSpec {
     pub calendar: String,
     /// The releases' release name. Empty in the record of the calendar's shared stages.
     pub release_name: String,
-    /// The deployments, newest first. For each stage and worker, the first entry with that target is what is deployed
-    /// now, and the second is what was deployed before.
+    /// The deployments, newest first. For each stage and worker, this has the last release that ran there, and the
+    /// last two that completed and were not rolled back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deployments: Vec<Deployment>,
     /// For each environment, the last release that entered it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub environments: Vec<EnvironmentEntry>,
+    /// The environments that a release has gone back in, and that nobody has unpinned since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<Pin>,
+    /// The UIDs of the latest Unpin actions that have removed a pin.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unpins: Vec<String>,
 }
 
 /// A release's entry into an environment. It is stored before any of the release's runs starts there.
@@ -48,15 +55,13 @@ pub struct EnvironmentEntry {
     pub release: String,
     /// The release's `status.key`.
     pub key: String,
-    /// The release's `status.firstSeen`.
-    pub time: Time,
-    /// The release's `status.arrival`.
-    pub arrival: i64,
+    #[serde(flatten)]
+    pub order: DeploymentOrder,
     /// When the release entered.
     pub entered: Time,
 }
 
-/// The stages that one release completed with one revision and one set of params.
+/// The stages that one release ran with one revision and one set of params.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Deployment {
@@ -64,12 +69,16 @@ pub struct Deployment {
     pub release: String,
     /// The release's `status.key`.
     pub key: String,
-    /// The release's `status.firstSeen` or, for shared stages, when the last of them completed. This orders the list.
-    pub time: Time,
-    /// The release's `status.arrival`, which orders the entries that have the same `time`.
-    pub arrival: i64,
-    /// How many of the release's runs and rollbacks had completed. The hub never replaces this entry with one that
-    /// counts fewer.
+    /// The release's version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    #[serde(flatten)]
+    pub order: DeploymentOrder,
+    /// The release's `status.round`.
+    #[serde(default, skip_serializing_if = "super::run_record::is_zero")]
+    pub round: i32,
+    /// How many of the release's runs and rollbacks had ended. The hub never replaces this entry with one that counts
+    /// fewer in the same round.
     pub completed_runs: i64,
     /// The ReleaseRevision that has the calendar's params.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,16 +92,64 @@ pub struct Deployment {
     /// The params and results that were too large to keep.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub omitted: Vec<String>,
-    /// Each stage and worker where the release completed a run that has not been rolled back.
+    /// The release's stages, without its checks and `finally` stages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<DeployedStage>,
+    /// Each stage and worker where the release ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<DeploymentTarget>,
 }
 
-/// A stage, and a worker on which it completed.
+/// What it takes to tell which version a stage's targets stand for.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeployedStage {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// When the stage's last run or rollback ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_rollback: bool,
+    /// True if a `Single` or `Divide` policy picked the workers, so that the runs replace earlier ones on any worker.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub any_worker: bool,
+    /// True if the release had no need of the stage, as when its `when` is false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub not_needed: bool,
+}
+
+/// `PartlyDeployed` means that a run completed there, and another run or the rollback failed.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum TargetState {
+    #[default]
+    Deployed,
+    PartlyDeployed,
+    Failed,
+    RolledBack,
+}
+
+impl TargetState {
+    fn is_deployed(&self) -> bool {
+        *self == Self::Deployed
+    }
+
+    /// Whether a later release's rollback may return to this.
+    pub fn can_be_restored(self) -> bool {
+        matches!(self, Self::Deployed | Self::PartlyDeployed)
+    }
+}
+
+/// A stage, and a worker on which it ran.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct DeploymentTarget {
     pub stage: String,
+    /// The worker. Empty if the release was imported, and a `Single` or `Divide` policy places the stage.
     pub cluster: String,
+    /// How the stage ended there. Default: `Deployed`.
+    #[serde(default, skip_serializing_if = "TargetState::is_deployed")]
+    pub state: TargetState,
     /// For a shared stage: when the hub saw the run end. This orders the target, in place of the deployment's `time`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
@@ -112,6 +169,10 @@ impl DeploymentRecord {
 
     pub fn entry(&self, environment: &str) -> Option<&EnvironmentEntry> {
         self.spec.environments.iter().find(|entry| entry.name == environment)
+    }
+
+    pub fn pin(&self, environment: &str) -> Option<&Pin> {
+        self.spec.pins.iter().find(|pin| pin.environment == environment)
     }
 
     pub fn is_from_a_later_version(&self) -> bool {

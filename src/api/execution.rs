@@ -9,7 +9,9 @@ use kube::api::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::going_back::GoBackStatus;
 use super::run_record::is_zero;
+use super::verify::{Verification, VerificationState};
 use super::{
     ActionRecord, ApprovalRecord, FORMAT, OwedRollback, Placement, RunRecord, RunStatus, Stage, Verb, as_count,
 };
@@ -38,6 +40,12 @@ pub struct ExecutionStatus {
     /// How the release last ended, if its calendar has `finally` stages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
+    /// Present if the release goes back to an earlier one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub go_back: Option<GoBackStatus>,
+    /// For each stage that is checked by its metrics: the latest round of checks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verifications: Vec<Verification>,
     /// Every attempt at a stage or a rollback, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pipeline_runs: Vec<RunRecord>,
@@ -94,7 +102,21 @@ impl ExecutionStatus {
     pub fn revisions(&self) -> impl Iterator<Item = &String> {
         let from_runs = self.pipeline_runs.iter().flat_map(|record| [&record.revision, &record.followers]);
         let from_approvals = self.approvals.iter().map(|approval| &approval.followers);
-        from_runs.chain(from_approvals).chain([&self.revision]).flatten()
+        let gone_back_to = self.go_back.iter().flat_map(|go_back| go_back.followers.values());
+        from_runs.chain(from_approvals).chain([&self.revision]).flatten().chain(gone_back_to)
+    }
+
+    /// Whether the release goes back to one that was approved and completed there, and so is treated as a rollback.
+    pub fn goes_back_without_gates(&self) -> bool {
+        self.go_back.as_ref().is_some_and(|go_back| go_back.gated_because.is_none())
+    }
+
+    pub fn verification(&self, stage: &str) -> Option<&Verification> {
+        self.verifications.iter().find(|verification| verification.stage == stage)
+    }
+
+    pub fn is_verifying(&self, stage: &str) -> bool {
+        self.verification(stage).is_some_and(|verification| verification.state == VerificationState::Running)
     }
 
     /// How many actions were ever recorded, including those that have been dropped.
@@ -199,7 +221,7 @@ impl ExecutionStatus {
     pub fn finished_stage_records(&self, stage: &str) -> Option<Vec<&RunRecord>> {
         let records: Vec<_> = self.current_attempts(stage).into_values().collect();
         let is_done = records.len() == records.first()?.replicas.map_or(1, as_count)
-            && records.iter().all(|record| record.counts_as_done())
+            && records.iter().all(|record| record.counts_as_done() && !record.awaits_its_checks())
             && !self.rollbacks_owed.iter().any(|owed| owed.stage == stage);
         is_done.then_some(records)
     }

@@ -113,6 +113,11 @@ pub fn nearest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) ->
     near.min_by_key(|other| distance(other.as_ref()))
 }
 
+/// A version as statuses keep it. The limit leaves room for an image's digest.
+pub fn short_version(version: &str) -> String {
+    abridge(version, 128)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::going_back::InArchive;
 use super::{Param, ReleaseEvent, Verb};
 
 /// The action, the release that it is for, and who takes it. Immutable.
@@ -34,8 +35,8 @@ use super::{Param, ReleaseEvent, Verb};
     "rule": "has(self.digest) == (self.action == 'Approve')",
     "message": "an Approve, and no other action, needs a digest: copy it from the release's status.waiting.digest"
 }, {
-    "rule": "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend'])",
-    "message": "Cancel, Expedite and Amend apply to the whole release: remove stage"
+    "rule": "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend', 'GoBack', 'Unpin'])",
+    "message": "Cancel, Expedite, Amend, GoBack and Unpin apply to the whole release: remove stage"
 }, {
     "rule": "!has(self.clusters) || self.action in ['Retry', 'Skip', 'Rollback']",
     "message": "only Retry, Skip and Rollback can name clusters: remove clusters"
@@ -48,9 +49,16 @@ use super::{Param, ReleaseEvent, Verb};
 }, {
     "rule": "!has(self.force) || !self.force || self.action == 'Cancel'",
     "message": "only a Cancel can be forced: remove force"
+}, {
+    "rule": "has(self.environment) == (self.action == 'GoBack')",
+    "message": "a GoBack, and no other action, needs an environment"
+}, {
+    "rule": "!has(self.archived) || self.action == 'GoBack'",
+    "message": "only a GoBack can be for an archived release: remove archived"
 }]))]
 pub struct ReleaseActionSpec {
-    /// The object name of a ReleaseEvent in this namespace.
+    /// The object name of a ReleaseEvent in this namespace. For a GoBack, the release to go back to. For an Unpin, the
+    /// release that went back.
     #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub release: String,
     /// If set, the hub refuses the action unless the release has this UID.
@@ -90,6 +98,13 @@ pub struct ReleaseActionSpec {
     /// not end within a minute.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force: bool,
+    /// For a GoBack: the environment to go back in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^[-._a-zA-Z0-9]+$"))]
+    pub environment: Option<String>,
+    /// For a GoBack: if the release is not on the hub, take it from the archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archived: Option<InArchive>,
     /// Why you take the action, as free text for the record.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
@@ -105,6 +120,9 @@ pub struct ReleaseActionStatus {
     pub phase: ActionPhase,
     /// What the action did, or why the hub refused it.
     pub message: String,
+    /// For a GoBack that was applied: the object name of the release that the hub has created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     /// `Decided` is true once the hub has applied or refused the action, and `Applied` says which.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "super::schemas::conditions")]
@@ -123,9 +141,15 @@ impl ReleaseActionSpec {
     /// An action that is tied to this release's UID, so that it cannot apply to a later release of the same object
     /// name.
     pub fn on(release: &ReleaseEvent, action: Verb, by: &str) -> Self {
+        let name = release.metadata.name.as_deref().unwrap_or_default();
+        Self { release_uid: release.metadata.uid.clone(), ..Self::on_name(name, action, by) }
+    }
+
+    /// An action for whichever release has this object name, or had it.
+    pub fn on_name(release: &str, action: Verb, by: &str) -> Self {
         Self {
-            release: release.metadata.name.clone().unwrap_or_default(),
-            release_uid: release.metadata.uid.clone(),
+            release: release.to_owned(),
+            release_uid: None,
             action,
             stage: None,
             clusters: Vec::new(),
@@ -135,6 +159,8 @@ impl ReleaseActionSpec {
             latest_calendar: false,
             revision: None,
             force: false,
+            environment: None,
+            archived: None,
             reason: None,
             by: by.to_owned(),
         }

@@ -33,7 +33,8 @@ use super::{
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.templateRef) || self.pipelines.all(stage, has(stage.pipelineRef) && !has(stage.rollback)) \
+    "rule": "has(self.templateRef) || self.pipelines.all(stage, has(stage.verify) \
+             || has(stage.pipelineRef) && !has(stage.rollback)) \
              && (!has(self.finally) || self.finally.all(stage, has(stage.pipelineRef)))",
     "message": "a rollback, or a stage without a pipelineRef, needs a template: set templateRef"
 }, {
@@ -55,6 +56,10 @@ pub struct ReleaseCalendarSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub inputs: Option<Vec<CalendarInput>>,
+    /// The param, or the result, that is shown as a release's version. Default: `version`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub version_param: Option<String>,
     /// Fields of a PipelineRun's spec that every run gets, such as `workspaces`, `timeouts` and `taskRunTemplate`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_defaults: Option<RunSettings>,
@@ -258,7 +263,14 @@ pub struct HolidayStatus {
     pub environment: Option<String>,
 }
 
+/// The `versionParam` of a calendar that sets none.
+pub const DEFAULT_VERSION_PARAM: &str = "version";
+
 impl ReleaseCalendarSpec {
+    pub fn version_param(&self) -> &str {
+        self.version_param.as_deref().unwrap_or(DEFAULT_VERSION_PARAM)
+    }
+
     pub fn rollback_scope(&self) -> RollbackScope {
         let default = if self.environments.is_empty() { RollbackScope::Stage } else { RollbackScope::Environment };
         self.rollback_scope.unwrap_or(default)

@@ -7,6 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::execution::{EMPTY_EXECUTION, run_key};
+use super::going_back::{DeploymentOrder, GoBack};
+use super::import::Import;
+use super::names::short_version;
 use super::{
     Amendment, CalendarChange, ClampedTime, ExecutionStatus, LostNotifications, Notification, NotificationEvent,
     Notify, Param, Phase, PredecessorBinding, Reason, RunAfter, RunPolicy, RunRecord, Stage, StageStatus,
@@ -59,6 +62,12 @@ use super::{
 }, {
     "rule": super::schemas::AUTHORS_ONLY_GROW,
     "message": "authors only grows: keep the names that it has"
+}, {
+    "rule": "has(self.goBack) ? has(oldSelf.goBack) && self.goBack == oldSelf.goBack : !has(oldSelf.goBack)",
+    "message": "goBack cannot change: use `yardmaster release rollback --to`"
+}, {
+    "rule": "has(self.imported) == has(oldSelf.imported)",
+    "message": "imported cannot change: create a new release"
 }]))]
 pub struct ReleaseEventSpec {
     /// The ReleaseCalendar whose stages the release passes through: its name or, for one that another namespace shares,
@@ -101,6 +110,12 @@ pub struct ReleaseEventSpec {
     /// While true, no stage or automatic rollback starts. A run under way finishes and is recorded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
+    /// Set by the hub on the release that it creates for a GoBack action. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub go_back: Option<GoBack>,
+    /// If set, the release runs nothing, and is recorded as what was deployed before. This needs the verb `import`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Import>,
 }
 
 /// How far the release has come, and what it waits for.
@@ -117,6 +132,12 @@ pub struct ReleaseEventStatus {
     /// The release name, as it was when the hub first saw the release.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub release_name: String,
+    /// The value of the param or result that the calendar's `versionParam` names, cut short if it is long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Why the hub did not accept a release that goes back or is imported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// The release's number among the releases of its calendar and release name, in the order of their creation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence: Option<i64>,
@@ -305,6 +326,43 @@ impl ReleaseEvent {
         params_after(&self.spec.params, all.get(..as_count(attempt.amendment)).unwrap_or(all))
     }
 
+    /// The version that the release had for one attempt or, for `None`, has now. If the status has none, the param
+    /// `version_param` stands in.
+    pub fn version_for(&self, attempt: Option<&RunRecord>, version_param: &str) -> Option<String> {
+        let stored = match attempt.and_then(|attempt| self.amendments().get(as_count(attempt.amendment))) {
+            Some(next_amendment) => next_amendment.previous_version.as_ref(),
+            None => self.status.as_ref().and_then(|status| status.version.as_ref()),
+        };
+        let params = || attempt.map_or_else(|| self.params(), |attempt| self.params_of(attempt));
+        stored.cloned().or_else(|| Some(short_version(&params().iter().find(|it| it.name == version_param)?.value)))
+    }
+
+    pub fn goes_back(&self) -> bool {
+        self.spec.go_back.is_some()
+    }
+
+    pub fn is_imported(&self) -> bool {
+        self.spec.imported.is_some()
+    }
+
+    /// Whether the release neither goes back nor is imported.
+    pub fn is_ordinary(&self) -> bool {
+        !self.goes_back() && !self.is_imported()
+    }
+
+    /// Where the release stands among the deployments of its name.
+    pub fn deployment_order(&self) -> DeploymentOrder {
+        let of_status = |status: &ReleaseEventStatus| match &status.execution.go_back {
+            Some(go_back) => go_back.order.clone(),
+            None => Some(DeploymentOrder {
+                time: status.first_seen.clone()?,
+                arrival: status.arrival.unwrap_or(0),
+                go_backs: 0,
+            }),
+        };
+        self.status.as_ref().filter(|_| !self.is_imported()).and_then(of_status).unwrap_or(DeploymentOrder::FIRST)
+    }
+
     /// Whether the release has the metadata that it needs before a run starts. The annotation shows if it is exported
     /// and created again, and the finalizer keeps it if it is deleted.
     pub fn has_seal_and_finalizer(&self) -> bool {
@@ -352,7 +410,9 @@ impl ReleaseEvent {
     }
 
     pub fn can_be_amended(&self) -> bool {
-        !matches!(self.phase(), Phase::Completed | Phase::Superseded) && self.overtaken_by().is_none()
+        !matches!(self.phase(), Phase::Completed | Phase::Superseded)
+            && self.overtaken_by().is_none()
+            && self.is_ordinary()
     }
 
     /// Whether even an Amend that changes nothing would help. It gives a re-created release a creator, and replaces an

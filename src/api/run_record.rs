@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Results;
 use super::end_reasons::{ABANDONED, FAILED_OVER, LEFT_BEHIND, ORPHANED, REPLACED, UNSCHEDULABLE, WITHDRAWN};
 use super::end_reasons::{APPROVAL_TIMED_OUT, REJECTED};
+use super::end_reasons::{CHECK_FAILED, CONDITION_FALSE, IMPORTED, INCONCLUSIVE, NOT_NEEDED, RAN_BEFORE, VERIFIED};
 
 /// One attempt at a stage, or at its rollback.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -85,6 +86,9 @@ pub struct RunRecord {
     /// True if the run failed but the stage still completed, within its `maxFailures`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tolerated: bool,
+    /// True until the checks of `rollout.verify` have passed after the run's wave.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unverified: bool,
     /// True if a Cancel with `force` gave up on the run. Its `finally` tasks do not run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,
@@ -132,6 +136,7 @@ impl RunRecord {
     pub fn describe_failure(&self) -> String {
         let kind = if self.finally { "finally stage" } else { "stage" };
         let what = match self.cluster.as_str() {
+            "" if self.is_check() => "failed".to_owned(),
             "" => "did not start".to_owned(),
             cluster if self.was_cancelled() => format!("was cancelled on {cluster}"),
             cluster => format!("failed on {cluster}"),
@@ -142,6 +147,42 @@ impl RunRecord {
     /// The reason and the message, each after a colon, to end a sentence with.
     pub fn cause(&self) -> String {
         [&self.reason, &self.message].into_iter().flatten().flat_map(|part| [": ", part]).collect()
+    }
+
+    /// Whether this is the outcome of checks by metrics, which have no run.
+    pub fn is_check(&self) -> bool {
+        self.has_own_reason(&[VERIFIED, CHECK_FAILED, INCONCLUSIVE])
+    }
+
+    /// Whether the run has completed, and its wave has yet to pass its checks.
+    pub fn awaits_its_checks(&self) -> bool {
+        self.unverified && self.status == RunStatus::Completed
+    }
+
+    /// Whether the record stands for a deployment from before Yardmaster.
+    pub fn is_imported(&self) -> bool {
+        self.has_own_reason(&[IMPORTED])
+    }
+
+    /// Whether the record has the results of a run that completed elsewhere: before an import, or in the release that
+    /// this one goes back to.
+    pub fn completed_elsewhere(&self) -> bool {
+        self.has_own_reason(&[IMPORTED, RAN_BEFORE])
+    }
+
+    /// Whether the hub made the record as it accepted a release that goes back or is imported.
+    pub fn is_made_up_front(&self) -> bool {
+        self.has_own_reason(&[IMPORTED, RAN_BEFORE, NOT_NEEDED])
+    }
+
+    /// Whether the hub left the stage out because the release has no need of it.
+    pub fn was_not_needed(&self) -> bool {
+        self.has_own_reason(&[CONDITION_FALSE, RAN_BEFORE, NOT_NEEDED]) && !self.resumed
+    }
+
+    /// A run's reason comes from Tekton, and could be any word.
+    fn has_own_reason(&self, reasons: &[&str]) -> bool {
+        self.uid.is_none() && reasons.iter().any(|reason| self.has_reason(reason))
     }
 
     /// Whether the stage was rejected, or not approved in time.

@@ -3,9 +3,10 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::verify::Verify;
 use super::{ApprovalPolicy, PipelineRef, RunSettings};
 
-/// One stage of a release. Each attempt at it is a PipelineRun on a worker.
+/// One stage of a release. Each attempt at it is a PipelineRun on a worker, unless it has `verify`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -17,6 +18,11 @@ use super::{ApprovalPolicy, PipelineRef, RunSettings};
 }, {
     "rule": "!has(self.rollback) || !has(self.rollbackRef)",
     "message": "rollback and rollbackRef both undo the stage: remove one"
+}, {
+    "rule": "!has(self.verify) || !(has(self.pipelineRef) || has(self.run) || has(self.rollback) \
+             || has(self.rollbackRef) || self.runPolicy == 'LeaderOnly')",
+    "message": "a stage with verify runs nothing: move pipelineRef, run, rollback, rollbackRef and LeaderOnly to a \
+                stage of their own"
 }]))]
 pub struct Stage {
     /// The stage's name, made of letters, digits, `-`, `_` and `.`.
@@ -28,6 +34,9 @@ pub struct Stage {
     /// Fields of the PipelineRun's spec, such as `workspaces`. They override the calendar's `runDefaults`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunSettings>,
+    /// In place of a Pipeline: checks by metrics, which the hub makes itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
     /// The stages that must be done before this one starts. Default: the stage before it. With `[]`, none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), inner(length(max = 128)))]
@@ -75,6 +84,10 @@ pub struct Stage {
     /// With `None`, the rollback runs only when a person asks for it, and not after a failure.
     #[serde(default)]
     pub rollback_policy: RollbackPolicy,
+    /// With `Skip`, a release that goes back to an earlier one leaves the stage out, as suits a migration. Default:
+    /// `Run`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub go_back_policy: Option<GoBackPolicy>,
     /// For a `LeaderOnly` stage: if true, it does not start while any member of the group has failed or dropped out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_all_succeeded: bool,
@@ -120,7 +133,18 @@ pub enum RollbackPolicy {
     None,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display)]
+pub enum GoBackPolicy {
+    Run,
+    Skip,
+}
+
 impl Stage {
+    /// The name of the template that the stage runs, unless it has a `pipelineRef` or runs nothing.
+    pub fn template_name(&self) -> Option<&String> {
+        (self.pipeline_ref.is_none() && self.verify.is_none()).then_some(&self.name)
+    }
+
     /// What the records call the stage's rollback: its template or, for a `rollbackRef`, `<stage>-rollback`. `None` if
     /// the stage has no rollback.
     pub fn rollback_name(&self) -> Option<String> {

@@ -19,6 +19,12 @@ pub struct StageStatus {
     /// True for one of the calendar's `finally` stages.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finally: bool,
+    /// True if the stage has a rollback.
+    #[serde(default, rename = "hasRollback", skip_serializing_if = "std::ops::Not::not")]
+    pub has_rollback: bool,
+    /// True if the stage has `verify`, and so no run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub verify: bool,
     /// What the stage or its rollback waits for, unless that is just the end of a run or of the stages that it needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
@@ -42,7 +48,8 @@ impl StageState {
     pub fn of(execution: &ExecutionStatus, phase: Phase, stage: &str, is_next: bool) -> Self {
         let mut records =
             execution.pipeline_runs.iter().filter(|it| it.stage() == stage && !it.is_of_an_earlier_ending());
-        if records.clone().any(|record| record.status == RunStatus::Running) {
+        if records.clone().any(|record| record.status == RunStatus::Running) || is_next && execution.is_verifying(stage)
+        {
             return Self::Running;
         }
         match (execution.finished_stage_records(stage), records.next_back()) {

@@ -35,6 +35,7 @@ pub enum Reason {
     Held,
     Deleting,
     Approval,
+    Pinned,
     // The hub's own writes.
     Sealing,
     // The hub's own reads.
@@ -48,6 +49,8 @@ pub enum Reason {
     BatchWindow,
     // The release itself.
     Finally,
+    Verifying,
+    Inconclusive,
     // Other releases.
     Turn,
     Predecessor,
@@ -74,6 +77,8 @@ pub enum Reason {
     NoAuthor,
     AdmissionPolicyMissing,
     RevisionNotFound,
+    ProviderNotFound,
+    EnvironmentMoved,
     LaterVersion,
     // Placement.
     PolicyNotFound,
@@ -153,6 +158,8 @@ impl Waiting {
             Frozen,
             BatchWindow,
             Finally,
+            Verifying,
+            Pinned,
             Turn,
             Predecessor,
             SharedStage,
@@ -174,12 +181,14 @@ mod tests {
 
     #[test]
     fn reasons_keep_the_strings_that_users_match_on_and_each_is_documented() {
-        let strings = "Paused CalendarPaused Held Deleting Approval Sealing WatchFailing NotDue Soaking \
-                       CalendarClosed WindowClosed Frozen BatchWindow Finally Turn Predecessor PredecessorNotFound \
+        let strings = "Paused CalendarPaused Held Deleting Approval Pinned Sealing WatchFailing NotDue Soaking \
+                       CalendarClosed WindowClosed Frozen BatchWindow Finally Verifying Inconclusive Turn \
+                       Predecessor PredecessorNotFound \
                        PredecessorFailed SharedStage GroupMembers MemberFailed Cycle CalendarNotFound \
                        InvalidCalendar NeverOpens InvalidRunAfter InvalidParams TemplateNotFound TemplateError \
                        ConditionError HolidaysUnreadable ResultTooLarge TooManyRuns GroupNotFound NoCluster NoAuthor \
-                       AdmissionPolicyMissing RevisionNotFound LaterVersion PolicyNotFound InvalidPlacement \
+                       AdmissionPolicyMissing RevisionNotFound ProviderNotFound EnvironmentMoved \
+                       LaterVersion PolicyNotFound InvalidPlacement \
                        PlacementHeld Unschedulable Webhook Moving ClusterNotFound ClusterNotReady ClusterPaused \
                        NamespaceNotAllowed NamespaceForbidden Queued NamespaceNotFound RunConflict Followers \
                        ManagedByKueue WorkerError AwaitingTekton Cancelling StoppingTasks CannotStop TaskStuck";

@@ -5,6 +5,7 @@
 //! [`controller`] decides when to write, verify and delete all of these.
 
 pub mod archive;
+pub mod archive_lookup;
 pub mod audit;
 mod controller;
 mod error;

@@ -8,6 +8,7 @@ use tracing::info;
 use super::context::Context;
 use super::error::Error;
 use super::feeds::{self, Senders};
+use super::other_servers::RealServers;
 use crate::backup::{BackupController, BackupExecutor};
 use crate::collector::{CollectorController, CollectorExecutor};
 use crate::fleet::{ClusterClients, Connector, FleetController, FleetExecutor};
@@ -21,6 +22,7 @@ use crate::runtime::controller::{inbox, run_controller};
 use crate::runtime::events::Recorder;
 use crate::runtime::http::Readiness;
 use crate::schedule::{ScheduleController, ScheduleExecutor};
+use std::sync::Arc;
 
 /// Runs the controllers until `stop`, and then until their writes have ended.
 pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Result<(), Error> {
@@ -104,6 +106,7 @@ pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Res
         let controller = RunLogController::new(config.run_logs.retention.0);
         tasks.spawn(run_controller(controller, executor, logs_inbox, metrics.controller("logs"), stop.clone()));
 
+        let other_servers = RealServers::new(hub.client()?, hub_id.clone(), config);
         let controller = ReleaseController::new(hub_id, config.default_cluster.clone().map(|name| name.0));
         let controller = controller.with_config(config).waiting_for_logs();
         let webhooks = WebhookClients::new(hub.client()?, config.namespace.0.clone(), metrics.clone());
@@ -117,6 +120,7 @@ pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Res
             to.release,
         )
         .with_followers(followers)
+        .with_other_servers(Arc::new(other_servers))
         .with_burst_signal(burst);
         tasks.spawn(run_controller(controller, executor, release_inbox, metrics.controller("release"), stop.clone()));
     } else {

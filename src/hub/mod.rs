@@ -7,6 +7,7 @@ mod context;
 mod controllers;
 mod error;
 mod feeds;
+mod other_servers;
 mod preflight;
 mod process;
 mod watches;

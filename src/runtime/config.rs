@@ -1,7 +1,9 @@
 //! The hub's config file. `config/yardmaster.yaml` explains each key.
 
+mod endpoint;
 mod exec_plugin;
 mod grace_period;
+mod metric_providers;
 mod notifications;
 mod paste_errors;
 mod section;
@@ -15,8 +17,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::endpoint::Endpoint;
 pub use self::exec_plugin::{ExecPlugin, Pattern};
 pub use self::grace_period::GracePeriod;
+pub use self::metric_providers::MetricProviders;
 pub use self::notifications::{Notifications, Sink, SinkFormat};
 pub use self::paste_errors::paste_error_hint;
 use self::section::section;
@@ -54,6 +58,8 @@ pub struct Config {
     pub backup: Backup,
     #[serde(deserialize_with = "section")]
     pub notifications: Notifications,
+    #[serde(deserialize_with = "section")]
+    pub metric_providers: MetricProviders,
     #[serde(deserialize_with = "section")]
     pub run_logs: RunLogs,
 }
@@ -180,6 +186,7 @@ impl Default for Config {
             collector: Collector::default(),
             backup: Backup::default(),
             notifications: Notifications::default(),
+            metric_providers: MetricProviders::default(),
             run_logs: RunLogs::default(),
         }
     }

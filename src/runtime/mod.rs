@@ -13,6 +13,7 @@ pub mod client;
 pub mod conditions;
 pub mod config;
 pub mod controller;
+pub mod endpoint;
 pub mod events;
 pub mod failing_watches;
 pub mod feed;

@@ -181,6 +181,8 @@ pub fn release_for_slot(schedule: &ReleaseSchedule, name: &str, slot: Timestamp)
         group,
         run_after,
         requested_by,
+        go_back: None,
+        imported: None,
         authors,
         note,
         paused,

@@ -21,6 +21,7 @@ mod param;
 mod placeholders;
 mod prescan;
 mod program;
+mod promql;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -96,6 +97,15 @@ impl Template {
             }
         }
         None
+    }
+
+    /// The PromQL query that the template makes of `params`. No param can be more than a string in it.
+    pub fn render_query(&self, params: &Params) -> Result<String, Error> {
+        on_own_stack(|| {
+            let output = eval::run(&Program::parse(&self.source)?, Value::from_params(params)?)?;
+            promql::write(output.pieces(), &Budget::new())
+        })
+        .map_err(|error| error.in_template(&self.name))
     }
 
     /// The one YAML or JSON document that the template makes of `params`.

@@ -50,7 +50,7 @@ rules:
   {{- include "yardmaster.act" "approve" | nindent 2 }}
 ---
 {{ include "yardmaster.role" (list . "operate") }}
-  {{- include "yardmaster.act" "cancel, retry, skip, rollback, expedite, amend" | nindent 2 }}
+  {{- include "yardmaster.act" "cancel, retry, skip, rollback, goback, unpin, expedite, amend" | nindent 2 }}
 ---
 {{ include "yardmaster.role" (list . "configure") }}
   {{- include "yardmaster.act" "amend" | nindent 2 }}

@@ -117,6 +117,8 @@ impl Args {
         let params: std::collections::BTreeMap<_, _> = self.param.iter().cloned().collect();
         let authors: std::collections::BTreeSet<_> = self.author.iter().cloned().collect();
         let spec = ReleaseEventSpec {
+            go_back: None,
+            imported: None,
             calendar: calendar.key().reference_from(namespace),
             release_name: Some(self.name.clone()),
             params: params.into_iter().map(|(name, value)| Param { name, value }).collect(),

@@ -16,6 +16,7 @@ use crate::release::execution::failures::failed_stages;
 use crate::release::execution::records::{append_record, check_room_for_record, record_without_run};
 use crate::release::execution::reopen::reopen;
 use crate::release::stage::placement::assign::choose_duplicate_workers;
+use crate::release::stage::verify::waive_checks;
 
 /// Applies an action to the plan, or refuses it. The caller must store the action's record in the same status write. If
 /// the action names no stage, this fills in the record's. `next` has the stages that the owner is at.
@@ -41,6 +42,8 @@ pub fn apply_action(
         Verb::Rollback => roll_back_on_request(plan, action, clusters),
         Verb::Cancel => cancel(plan, action),
         Verb::Amend => Err(Refusal::Because("only a release can be amended".to_owned())),
+        Verb::GoBack => Err(Refusal::Because("only a release can be gone back to".to_owned())),
+        Verb::Unpin => Err(Refusal::Because("only a release pins an environment".to_owned())),
         Verb::Expedite => {
             Refusal::unless(!matches!(plan.phase, Phase::Completed | Phase::Superseded), too_late_message(plan))
         }
@@ -103,7 +106,11 @@ fn skip(
     check_not_superseded(plan, Some(&stage))?;
     check_skippable(plan, &stage, next)?;
     if let Some(placement) = named.or_else(|| plan.execution.started_rollout(&stage).cloned()) {
-        return skip_on_clusters(plan, &placement, clusters);
+        skip_on_clusters(plan, &placement, clusters)?;
+        if clusters.is_empty() {
+            waive_checks(plan, &stage);
+        }
+        return Ok(());
     }
     if has_another_failure(plan, &stage) {
         let failures =

@@ -11,8 +11,8 @@ use crate::release::execution::draft::PlanDraft;
 use crate::release::model::writes::Precondition;
 use crate::runtime::conditions::whole_seconds;
 
-/// The most applied actions of one owner, whose records are never dropped. Cancel and Rollback do not count, since they
-/// must always be possible.
+/// The most applied actions of one owner, whose records are never dropped. Cancel, Rollback and Unpin do not count,
+/// since they must always be possible.
 const MAX_APPLIED: usize = 128;
 
 /// How many of the latest refused or forwarded actions keep their records, and how many Cancels and Rollbacks.
@@ -24,7 +24,7 @@ const MAX_ACTION_RECORDS: usize = 320;
 const MAX_REFUSAL_LENGTH: usize = 256;
 
 fn is_always_possible(verb: Verb) -> bool {
-    matches!(verb, Verb::Cancel | Verb::Rollback)
+    matches!(verb, Verb::Cancel | Verb::Rollback | Verb::Unpin)
 }
 
 /// Whether the list has room to record another decision on this kind of action.

@@ -9,7 +9,7 @@ use crate::release::stage::approval::check::{ApprovalState, check_approval};
 use crate::release::stage::condition::is_ruled_out;
 use crate::release::stage::next_run::run_spec;
 use crate::release::stage::owner::StageOwner;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 /// A stage that an owner is at, with the spec that it would run and its approval state.
 pub struct NextStage<'a> {

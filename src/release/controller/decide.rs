@@ -164,7 +164,9 @@ impl Decider {
 fn priority_of(request: &Request) -> Priority {
     match request {
         Request::Withdraw(_) | Request::Cancel(..) | Request::Delete(_) | Request::StopTasks(..) => Priority::Urgent,
-        Request::Start(_) | Request::Read(_) | Request::Relabel(..) => Priority::Started,
+        Request::Start(_) | Request::Read(_) | Request::Relabel(..) | Request::Query(_) | Request::ReadArchive(_) => {
+            Priority::Started
+        }
         Request::Create(_) | Request::TrialRender(_) | Request::ReadPipeline(_) => Priority::New,
         Request::ReadTasks(_) => Priority::Background,
     }
@@ -173,7 +175,10 @@ fn priority_of(request: &Request) -> Priority {
 /// The priority of the write that changes an owner's status from `stored` to `planned`.
 fn priority_between(stored: &ExecutionStatus, planned: &ExecutionStatus) -> Priority {
     let is_urgent = |execution: &ExecutionStatus| {
-        execution.cancelling || !execution.rollbacks_owed.is_empty() || execution.is_expedited()
+        execution.cancelling
+            || !execution.rollbacks_owed.is_empty()
+            || execution.is_expedited()
+            || execution.go_back.is_some()
     };
     if is_urgent(stored) || is_urgent(planned) || stored.decided_action_count() != planned.decided_action_count() {
         Priority::Urgent
@@ -203,7 +208,7 @@ impl Reconciliation<'_> {
         }
         let release::ReleasePlan { mut status, mut effects } = release::plan(self.view, release, self.state, self.now)?;
         let is_due = self.is_write_due(StatusChange::of_release(release.status.as_ref(), &status), &mut effects);
-        if is_due {
+        if is_due && !release.is_imported() {
             let notify = release::report_to(self.view, release, status.report_to.as_ref()).notify;
             notifications::enqueue(release, &mut status, &notify, self.now);
         }
@@ -231,15 +236,12 @@ impl Reconciliation<'_> {
         Some(self.decision(write, effects, group.execution(), priority))
     }
 
-    fn action(&self, key: &Key) -> Option<Decision> {
+    fn action(&mut self, key: &Key) -> Option<Decision> {
         let action = self.view.action(key).filter(|action| action.status.is_none())?;
-        let plan = action::plan(self.view, action, self.now)?;
-        let job = Job::Write(
-            self.key.clone(),
-            Write::Action(action.clone(), plan.status),
-            plan.precondition.into_iter().collect(),
-        );
-        Some(Decision { job: Some(job), priority: Some(Priority::Urgent), ..Decision::default() })
+        let mut effects = Effects::default();
+        let requester = Requester { state: self.state, effects: &mut effects, now: self.now };
+        let write = action::plan(self.view, action, requester);
+        Some(self.decision(write, effects, &ExecutionStatus::default(), Priority::Urgent))
     }
 
     fn calendar(&self, key: &Key) -> Option<Decision> {

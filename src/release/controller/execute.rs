@@ -15,6 +15,7 @@ use tracing::{debug, warn};
 use super::acknowledge::Acknowledgements;
 use super::input::Input;
 use super::job::Job;
+use super::other_servers::{self, OtherServers};
 use super::send;
 use super::state_machine::ReleaseController;
 use crate::api::{DefinitionKind, Owner, Reason, TemplateKind};
@@ -66,6 +67,7 @@ pub struct ReleaseExecutor {
     burst_signal: BurstSignal,
     /// `None` only in the fault simulator, which has no async runtime for the followers' watches.
     followers: Option<Arc<FollowerManager>>,
+    other_servers: Option<Arc<dyn OtherServers>>,
 }
 
 impl Executor<ReleaseController> for ReleaseExecutor {
@@ -132,12 +134,18 @@ impl ReleaseExecutor {
             awaited_cleanups: KeyedSemaphore::new(CLEANUPS_PER_WORKER),
             burst_signal: BurstSignal::default(),
             followers: None,
+            other_servers: None,
         }
     }
 
     /// Has the executor copy each run's followers to its worker.
     pub fn with_followers(self, followers: Arc<FollowerManager>) -> Self {
         Self { followers: Some(followers), ..self }
+    }
+
+    /// Has the executor answer queries, and read the archive.
+    pub fn with_other_servers(self, other_servers: Arc<dyn OtherServers>) -> Self {
+        Self { other_servers: Some(other_servers), ..self }
     }
 
     /// Has the executor tell the writers of reports and Events when a burst is on.
@@ -164,7 +172,13 @@ impl ReleaseExecutor {
         let id = request.id();
         let (clients, renders) = (self.clients.clone(), self.renders.for_key(&id.run.run.namespace));
         let (metrics, followers) = (self.metrics.cluster(&id.run.cluster), self.followers.clone());
+        let others = self.other_servers.clone();
         async move {
+            if let Some(others) = others
+                && let Some(answer) = other_servers::answer(&*others, &renders, &request).await
+            {
+                return Input::Answered(reconcile_key, id, answer);
+            }
             let answer =
                 send::request(&clients, &renders, followers.as_deref(), &request).await.unwrap_or_else(Answer::Failed);
             let error = if let Answer::Failed(error) = &answer { Some(error.to_string()) } else { None };

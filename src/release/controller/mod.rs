@@ -12,6 +12,7 @@ pub mod decide;
 pub mod execute;
 pub mod input;
 pub mod job;
+pub mod other_servers;
 pub mod pacing;
 pub mod send;
 pub mod state_machine;

@@ -40,6 +40,7 @@ pub async fn write(hub: &Client, write: Write, preconditions: &[Precondition]) -
             hub.collection_of(&*seen).replace_status(&*seen, &status).await.map(Written::Action)
         }
         Write::CreateGroup(group) => hub.collection_of(&*group).create(&group).await.map(Written::Group),
+        Write::CreateRelease(release) => hub.collection_of(&*release).create(&release).await.map(Written::Release),
         Write::DeleteGroup(seen) => hub.collection_of(&*seen).delete(&*seen).await.map(|()| Written::Nothing),
         Write::Metadata(seen, metadata_change) => {
             let ObjectMeta { uid, resource_version, labels, annotations, finalizers, .. } =
@@ -102,6 +103,7 @@ async fn confirm(hub: &Client, precondition: &Precondition) -> Result<(), ApiErr
             live_check::confirm_absent(hub, release, is_member).await
         }
         Precondition::ActionIsGone(key, uid) => live_check::confirm_uid_absent::<ReleaseAction>(hub, key, uid).await,
+        Precondition::NoActionCalled(key) => live_check::confirm_absent(hub, key, |_: Arc<ReleaseAction>| true).await,
         Precondition::ActionIsUnanswered(key, uid) => {
             let is_unanswered = |it: Arc<ReleaseAction>| it.metadata.uid.as_ref() == Some(uid) && it.status.is_none();
             live_check::confirm_unchanged(hub, key, |action| action.is_some_and(is_unanswered)).await
@@ -129,6 +131,7 @@ pub async fn request(
     let work = async {
         match request {
             Request::TrialRender(trial) => Ok(trial_render(trial.clone(), renders).await),
+            Request::Query(_) | Request::ReadArchive(_) => Ok(Answer::Absent),
             Request::Create(spec) => match render(spec.clone(), RunSpec::manifest, renders).await {
                 Ok(manifest) => create_with_followers(followers, &worker, &runs, spec, manifest).await,
                 Err(error) => Ok(Answer::Unrenderable(error)),
@@ -162,7 +165,7 @@ async fn trial_render(trial: Arc<TrialRender>, permits: &Semaphore) -> Answer {
 
 /// Runs `work` on a blocking thread once it has a permit. Without a tokio runtime, as in the fault simulator, it runs
 /// inline.
-async fn render<I: Send + Sync + 'static, T: Send + 'static>(
+pub(super) async fn render<I: Send + Sync + 'static, T: Send + 'static>(
     input: Arc<I>,
     work: fn(&I) -> Result<T, String>,
     permits: &Semaphore,

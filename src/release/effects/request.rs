@@ -3,14 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::api::{BackupBucket, Check, ReleaseEvent, ReleaseRevision};
 use crate::api::{DefinitionName, Reason};
+use crate::checks::Reading;
 use crate::fleet::RunKey;
 use crate::release::model::slots::DispatchStep;
 use crate::release::run_spec::spec::RunSpec;
 use crate::release::run_spec::trial_render::TrialRender;
 use crate::runtime::client::ApiError;
+use crate::runtime::object::Key;
 use crate::tekton::patch::Cancellation;
 use crate::tekton::{Run, RunIdentity, TasksSummary};
+use crate::template::{Params, Template};
 
 /// Identifies one run by its UID, so that a request never reaches a later run of the same name.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -25,7 +29,50 @@ impl RunRef {
     }
 }
 
-/// What the executor is to do on a worker.
+/// One sample of one check.
+#[derive(Debug)]
+pub struct Query {
+    /// The provider stands in the place of a worker, so that it has a limit of its own on requests in flight.
+    key: RunKey,
+    /// Differs from one sample to the next.
+    id: String,
+    pub check: Check,
+    params: Arc<Params>,
+}
+
+impl Query {
+    pub fn new(owner: Key, id: String, check: Check, params: Arc<Params>) -> Self {
+        Self { key: RunKey::new(&format!("provider/{}", check.provider), owner), id, check, params }
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.key.run.namespace
+    }
+
+    /// The query in PromQL. Rendering can be slow, so only the executor calls this.
+    pub fn text(&self) -> Result<String, String> {
+        let template = Template::from_checked_source("of its query", self.check.query.as_str().into());
+        template.render_query(&self.params).map_err(|error| error.to_string())
+    }
+}
+
+/// Which release to read from the archive.
+#[derive(Debug)]
+pub struct ArchiveLookup {
+    pub bucket: Arc<BackupBucket>,
+    pub release: Key,
+    /// The release's `status.key`. If it is `None`, the latest release with the object name is meant.
+    pub run_key: Option<String>,
+}
+
+/// A release as the archive has it.
+#[derive(Debug)]
+pub struct ArchivedRelease {
+    pub release: Arc<ReleaseEvent>,
+    pub revisions: Vec<Arc<ReleaseRevision>>,
+}
+
+/// What the executor is to do on a worker, or to ask of another server.
 #[derive(Clone, Debug)]
 pub enum Request {
     /// Render the run and create it as `PipelineRunPending`. If a run of that name exists, read it instead.
@@ -51,6 +98,9 @@ pub enum Request {
     ReadTasks(RunRef),
     /// Report which params a Pipeline declares. The key names the Pipeline and its worker.
     ReadPipeline(RunKey),
+    /// Ask a metric provider.
+    Query(Arc<Query>),
+    ReadArchive(Arc<ArchiveLookup>),
 }
 
 /// Which of a run's children are stopped.
@@ -90,6 +140,11 @@ impl Request {
             Self::StopTasks(RunRef { key, uid }, TaskSelection::All) => ("stop the tasks of PipelineRun", key, &**uid),
             Self::ReadTasks(RunRef { key, uid }) => ("read the tasks of PipelineRun", key, &**uid),
             Self::ReadPipeline(key) => ("read Pipeline", key, ""),
+            Self::Query(query) => ("check", &query.key, &*query.id),
+            Self::ReadArchive(lookup) => {
+                let bucket = format!("bucket/{}", lookup.bucket.metadata.name.as_deref().unwrap_or_default());
+                ("read release", &RunKey::new(&bucket, lookup.release.clone()), "")
+            }
         };
         let step = match self {
             Self::Create(_) => Some(DispatchStep::Create),
@@ -124,6 +179,10 @@ pub enum Answer {
     Unapproved(Vec<DefinitionName>),
     /// The definitions that the templates of a trial render name.
     UsedDefinitions(BTreeSet<DefinitionName>),
+    /// The answer to a query, or why it has no usable one.
+    Sample(Result<Reading, String>),
+    /// The release, if the archive has it, or why the archive cannot be read.
+    Archived(Result<Option<Arc<ArchivedRelease>>, String>),
     Failed(ApiError),
 }
 

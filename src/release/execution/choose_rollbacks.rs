@@ -1,13 +1,14 @@
 //! Choosing which stages to roll back, on which workers and in which order.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::PlanDraft;
 use super::failures::StageFailure;
 use crate::api::{
     ExecutionStatus, OwedRollback, OwnerKind, RollbackPolicy, RollbackScope, RunRecord, RunStatus, Stage,
 };
+use crate::release::model::definition::Definition;
 use crate::release::model::wait::Blocked;
 
 /// The rollbacks that these failures call for, by the calendar's `rollbackScope` and each `rollbackPolicy`.
@@ -17,14 +18,37 @@ pub fn automatic_rollbacks(plan: &PlanDraft, failures: &[&StageFailure]) -> Resu
         OwnerKind::Release => plan.calendar()?.spec.rollback_scope,
         OwnerKind::Group => RollbackScope::Stage,
     };
+    let definition = plan.calendar().ok().map(|calendar| calendar.definition);
     let undoes = |failure: &StageFailure, stage: &Stage| match scope {
         RollbackScope::Release => true,
+        // A check has nothing of its own to undo.
+        _ if let Some(definition) = definition.filter(|it| is_check(it, &failure.stage)) => {
+            match &failure.environment {
+                Some(environment) => stage.is_in(environment),
+                None => stages_checked_by(definition, &failure.stage).contains(stage.name.as_str()),
+            }
+        }
         RollbackScope::Environment if stage.environment.is_some() => stage.environment == failure.environment,
         RollbackScope::Environment | RollbackScope::Stage => stage.name == failure.stage,
     };
     rollbacks_of_stages(plan, |stage| {
         stage.rollback_policy == RollbackPolicy::Auto && failures.iter().any(|failure| undoes(failure, stage))
     })
+}
+
+fn is_check(definition: &Definition, stage: &str) -> bool {
+    definition.spec.stage(stage).is_some_and(|stage| stage.verify.is_some())
+}
+
+/// The stages that a check needs, directly or through other checks.
+fn stages_checked_by<'d>(definition: &'d Definition, check: &str) -> BTreeSet<&'d str> {
+    let mut checked = BTreeSet::from_iter(definition.graph.needs(check));
+    for stage in Vec::from_iter(definition.graph.ancestors(check)).into_iter().rev() {
+        if checked.contains(stage) && is_check(definition, stage) {
+            checked.extend(definition.graph.needs(stage));
+        }
+    }
+    checked
 }
 
 /// The rollbacks of the `chosen` stages, each before those of its ancestors. There is one for each worker where the

@@ -18,7 +18,8 @@ use crate::release::model::slots::QueueEntry;
 use crate::release::model::upgrade::upgraded;
 use crate::release::model::wait::{Blocked, Gate};
 use crate::release::run_spec::spec::RunSpec;
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 use crate::tekton::{Run, RunIdentity};
 
 /// What the owner is doing, if nothing blocks it. `cluster` lists the workers, for a message.

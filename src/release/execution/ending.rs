@@ -9,6 +9,7 @@ pub fn note_ending(plan: &mut PlanDraft, stored: &ReleaseEvent) {
     let is_own_run = |record: &RunRecord| record.may_have_run() && !record.shared;
     let has_started_anything = || plan.execution.pipeline_runs.iter().any(is_own_run);
     if is_new_ending(plan, stored)
+        && !stored.goes_back()
         && has_started_anything()
         && let Ok(calendar) = plan.calendar()
     {

@@ -12,7 +12,7 @@ pub struct StageFailure {
     pub environment: Option<String>,
     /// `Failed` or `Cancelled`.
     pub phase: Phase,
-    /// Whether one of the attempts may have changed something on a worker.
+    /// Whether one of the attempts may have changed something on a worker, or has found something wrong there.
     pub may_have_run: bool,
     pub is_rejection: bool,
 }
@@ -62,7 +62,7 @@ pub fn failure_after_retries(plan: &PlanDraft, last: &RunRecord, retries: i32) -
         stage: stage.clone(),
         environment: last.environment.clone(),
         phase,
-        may_have_run: has_run || attempts().any(|record| record.has_reason(FAILED_OVER)),
+        may_have_run: has_run || last.is_check() || attempts().any(|record| record.has_reason(FAILED_OVER)),
         is_rejection: last.is_rejection(),
     })
 }

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 
 use super::draft::PlanDraft;
 use crate::api::{OwedRollback, OwnerKind, ReleaseEvent, RunStatus, SchedulingMode, Stage};
-use crate::release::model::deployments::{self, CompletedRuns, StageTarget, check_record_format};
+use crate::release::model::completed_runs::CompletedRuns;
+use crate::release::model::deployments::{self, StageTarget, check_record_format};
 use crate::release::model::series::{Rank, SeriesKey};
 use crate::release::model::wait::Blocked;
 use crate::release::model::writes::Precondition;
@@ -22,12 +23,25 @@ pub fn previous_for_stage(plan: &PlanDraft, release: &ReleaseEvent, stage: &Stag
     let (series, rank) = (SeriesKey::of(release), Rank::of(release));
     let has_completed_the_stage = |older: &ReleaseEvent| {
         let records = older.execution().finished_stage_records(&stage.name).unwrap_or_default();
-        records.iter().any(|record| record.status == RunStatus::Completed)
+        records.iter().any(|record| record.status == RunStatus::Completed || record.is_imported())
     };
     let counts = |older: &ReleaseEvent| {
         if stage.environment.is_some() { has_completed_the_stage(older) } else { older.is_deployed() }
     };
-    plan.view.older(&series, &rank).find(|older| counts(older)).map(|last| values_of_completed(last))
+    // Releases that go back or are imported do not deploy in the order of their creation.
+    let mut candidates = Vec::new();
+    if release.goes_back() {
+        candidates.extend(plan.view.series(&series).filter(|other| other.key() != release.key() && counts(other)));
+    } else {
+        candidates.extend(plan.view.not_overtaken_untracked(&series).filter(|it| !it.is_ordinary() && counts(it)));
+        for older in plan.view.older(&series, &rank).filter(|older| counts(older)) {
+            candidates.push(older);
+            if older.is_ordinary() {
+                break;
+            }
+        }
+    }
+    candidates.into_iter().max_by_key(|it| it.deployment_order()).map(|last| values_of_completed(last))
 }
 
 /// `_previous` for a rollback: the values of the last other release that completed the stage on that worker, and was

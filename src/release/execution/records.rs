@@ -15,7 +15,7 @@ use crate::runtime::conditions::{MAX_MESSAGE, whole_seconds, whole_seconds_up};
 use crate::tekton::{Run, RunIdentity};
 
 /// Results and messages are bounded too, so this many records keep a status within etcd's limit.
-const MAX_RECORDS: usize = 1000;
+pub const MAX_RECORDS: usize = 1000;
 
 /// Only about this many of the latest records keep their messages, which could otherwise fill a status.
 const RECORDS_WITH_MESSAGES: usize = 8;
@@ -40,6 +40,7 @@ pub fn new_record(spec: &RunSpec) -> RunRecord {
         amendment: origin.amendment,
         leader: origin.leader.clone(),
         followers: approval.iter().flatten().next().and_then(|revision| revision.metadata.name.clone()),
+        unverified: identity.replica.is_some() && spec.checks_after_wave().is_some(),
         ..RunRecord::default()
     }
 }

@@ -27,6 +27,8 @@ pub struct ReplicaStates {
     /// How many failures were tolerated when the stage last completed. Their replicas are `Done`, but they still count
     /// towards `maxFailures`.
     tolerated: usize,
+    /// Whether a wave has failed its checks. No `maxFailures` tolerates that.
+    has_failed_checks: bool,
 }
 
 impl ReplicaStates {
@@ -53,13 +55,14 @@ impl ReplicaStates {
                 }
                 _ if !record.is_unresolved() => ReplicaState::Due,
                 RunStatus::Cancelled => ReplicaState::Cancelled,
-                _ if *failures > retries || record.has_reason(RUN_REFUSED) => ReplicaState::Failed,
+                _ if *failures > retries || record.has_reason(RUN_REFUSED) || record.is_check() => ReplicaState::Failed,
                 _ => ReplicaState::Due,
             };
             states.insert(record.replica.unwrap_or(0), state);
         }
         Self {
             by_replica: states,
+            has_failed_checks: current.values().any(|record| record.is_check() && record.is_unresolved()),
             tolerated: current.values().filter(|record| record.tolerated && !record.resumed).count(),
         }
     }
@@ -94,7 +97,7 @@ impl ReplicaStates {
     /// `None` while further runs may start.
     pub fn final_phase(&self, placement: &Placement) -> Option<Phase> {
         let failed = self.replicas_in(ReplicaState::Failed).count();
-        let has_failed = failed > 0 && failed + self.tolerated > placement.max_failures();
+        let has_failed = self.has_failed_checks || failed > 0 && failed + self.tolerated > placement.max_failures();
         if has_failed { Some(Phase::Failed) } else { self.has(ReplicaState::Cancelled).then_some(Phase::Cancelled) }
     }
 

@@ -61,7 +61,8 @@ fn end_with_failures(plan: &mut PlanDraft) -> Gate {
         failure.phase == Phase::Failed && (failure.may_have_run || is_inside) || failure.is_rejection && is_inside
     };
     let to_undo = Vec::from_iter(failures.iter().filter(calls_for_rollback));
-    if !to_undo.is_empty() {
+    // That would bring back the very version that a person has just gone back from.
+    if !to_undo.is_empty() && !plan.execution.goes_back_without_gates() {
         let owed = automatic_rollbacks(plan, &to_undo)?;
         set_rollbacks_owed(plan, owed);
     }

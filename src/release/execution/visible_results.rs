@@ -46,7 +46,10 @@ fn last_runs<'e>(
     definition: &Definition,
     wanted: impl Fn(&RunRecord) -> bool,
 ) -> Vec<&'e RunRecord> {
-    let runs = execution.pipeline_runs.iter().filter(|it| it.is_main_attempt() && it.may_have_run() && wanted(it));
+    let runs = execution
+        .pipeline_runs
+        .iter()
+        .filter(|it| it.is_main_attempt() && (it.may_have_run() || it.completed_elsewhere()) && wanted(it));
     let (mut first_run, mut last) = (BTreeMap::new(), BTreeMap::new());
     for (position, record) in runs.enumerate() {
         let in_graph = definition.graph.position(&record.pipeline).filter(|_| !definition.graph.is_chain());

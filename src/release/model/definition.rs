@@ -270,6 +270,21 @@ pub fn revision_of_followers(
     Ok(revision(hub_namespace, &revision_name(&json!(followers)), ReleaseRevisionSpec { calendar: None, followers }))
 }
 
+/// A revision from the archive, under the name that its content calls for. Whoever can write to the bucket could
+/// otherwise put other content under the name of a revision that releases will come to need.
+pub fn revision_from_archive(hub_namespace: &str, spec: ReleaseRevisionSpec) -> ReleaseRevision {
+    let content = match spec.calendar.clone() {
+        Some(mut calendar) => {
+            let templates = std::mem::take(&mut calendar.templates).into_iter();
+            let digests = BTreeMap::from_iter(templates.map(|(key, text)| (key, Digest::of(&[&text]))));
+            json!([calendar, digests, false])
+        }
+        None => json!(spec.followers),
+    };
+    let followers = if spec.calendar.is_some() { Vec::new() } else { spec.followers };
+    revision(hub_namespace, &revision_name(&content), ReleaseRevisionSpec { followers, ..spec })
+}
+
 /// The wait for a revision that has been lost. `kind` is what is missing: the `ReleaseRevision` or its `Secret`.
 pub fn revision_not_found(kind: &str, name: &str) -> Blocked {
     Reason::RevisionNotFound.because(format!("the hub's namespace has no {kind} {name}: restore it from a snapshot"))
@@ -312,7 +327,7 @@ fn revision_name(content: &serde_json::Value) -> String {
 /// The templates that the stages and their rollbacks need, each once, in the order of the stages.
 fn template_names(spec: &CalendarDefinition) -> Vec<String> {
     let stages = spec.all_stages();
-    let names = stages.flat_map(|stage| [stage.pipeline_ref.is_none().then_some(&stage.name), stage.rollback.as_ref()]);
+    let names = stages.flat_map(|stage| [stage.template_name(), stage.rollback.as_ref()]);
     let mut seen = BTreeSet::new();
     names.flatten().filter(|name| seen.insert(*name)).cloned().collect()
 }

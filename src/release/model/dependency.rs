@@ -17,7 +17,7 @@ pub enum Dependency {
     Revision(String),
     /// A `DeploymentRecord`.
     DeploymentRecord(Key),
-    /// Only the `environments` of a `DeploymentRecord`.
+    /// Only the `environments` and `pins` of a `DeploymentRecord`.
     EnvironmentEntries(Key),
     /// Whether the followed definitions can be read.
     Followed,

@@ -10,8 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
+use super::completed_runs::CompletedRuns;
 use super::series::SeriesKey;
 use super::wait::{Because, Gate, wait_if};
+use crate::api::DeploymentOrder;
 use crate::api::{
     Deployment, DeploymentRecord, DeploymentRecordSpec, DeploymentTarget, ExecutionStatus, FORMAT, Reason,
     ReleaseEvent, ReleaseGroup, Results, RunRecord, RunStatus, StageGraph, bounded_names, results_size, results_within,
@@ -29,16 +31,6 @@ const OVERHEAD: usize = 96;
 /// a leader whose cache does not show the rollback yet could add it again.
 const KEPT_WHEN_UNDONE: usize = 4;
 
-/// The runs and rollbacks that completed with one release's params.
-pub struct CompletedRuns<'a> {
-    pub release: &'a ReleaseEvent,
-    /// The status that records the runs: the release's own, or its group's.
-    execution: &'a ExecutionStatus,
-    group: Option<&'a ReleaseGroup>,
-    /// Set if the release's stages do not all see the same results.
-    graph: Option<&'a StageGraph>,
-}
-
 /// A stage on one worker or, if `cluster` is `None`, on any.
 #[derive(Clone, Copy)]
 pub struct StageTarget<'a> {
@@ -46,183 +38,52 @@ pub struct StageTarget<'a> {
     pub cluster: Option<&'a str>,
 }
 
-/// The results that one stage got from others, as differences from those of the whole deployment.
-#[derive(Default)]
-struct InheritedResults {
-    names: BTreeSet<String>,
-    differing: Results,
-    unseen: Vec<String>,
-}
-
-impl InheritedResults {
-    /// A target's `results` and `unseen`, for one run of the stage.
-    fn with_those_of(&self, run: &RunRecord, all: &Results) -> (Results, Vec<String>) {
-        let own =
-            run.results.iter().filter(|(name, value)| !self.names.contains(*name) && all.get(*name) != Some(value));
-        let results = own.chain(&self.differing).map(|(name, value)| (name.clone(), value.clone()));
-        let unseen = self.unseen.iter().filter(|name| !run.results.contains_key(*name));
-        (results.collect(), bounded_names(unseen.cloned().collect()))
-    }
-}
-
 impl StageTarget<'_> {
+    /// Whether a rollback here may return to `target`.
     pub fn covers(&self, target: &DeploymentTarget) -> bool {
-        target.stage == self.stage && self.cluster.is_none_or(|cluster| target.cluster == cluster)
-    }
-}
-
-impl<'a> CompletedRuns<'a> {
-    /// The runs of the release's own stages.
-    pub fn own(release: &'a ReleaseEvent) -> Self {
-        Self { release, execution: release.execution(), group: None, graph: None }
-    }
-
-    /// The runs of shared stages that `group` made while `release` was its leader.
-    pub fn shared(release: &'a ReleaseEvent, group: &'a ReleaseGroup) -> Self {
-        Self { release, execution: group.execution(), group: Some(group), graph: None }
-    }
-
-    /// Has each target keep the results that its stage saw in the release's `graph`.
-    pub fn in_graph(self, graph: Option<&'a StageGraph>) -> Self {
-        Self { graph, ..self }
-    }
-
-    /// The series whose `DeploymentRecord` these runs go into. All shared stages of a calendar have one, with no name.
-    pub fn series(&self) -> SeriesKey {
-        let series = SeriesKey::of(self.release);
-        if self.group.is_some() { SeriesKey { name: String::new(), ..series } } else { series }
-    }
-
-    /// How many there are. The count only grows, so it tells which of two views of a release is newer.
-    pub fn count(&self) -> i64 {
-        self.completed().filter(|record| record.is_rollback() || self.has_this_releases_params(record)).map(|_| 1).sum()
-    }
-
-    /// One deployment for each revision and set of params that is still deployed somewhere, newest first. If everything
-    /// was rolled back, there is one without targets. If no stage completed, there is none.
-    pub fn deployments(&self) -> Vec<Deployment> {
-        let mut deployed = BTreeMap::new();
-        for record in self.completed() {
-            let stage_target = (record.stage(), &record.cluster);
-            if record.is_rollback() {
-                deployed.remove(&stage_target);
-            } else if self.has_this_releases_params(record) {
-                // Runs that share a worker may end in any order.
-                let last: &mut &RunRecord = deployed.entry(stage_target).or_insert(record);
-                if last.observed_end() <= record.observed_end() {
-                    *last = record;
-                }
-            }
-        }
-        let Some(last) =
-            self.completed().filter(|record| !record.is_rollback() && self.has_this_releases_params(record)).last()
-        else {
-            return Vec::new();
-        };
-        let (results, from_stage) = self.results();
-        let (mut deployments, mut inherited_by_stage) = (BTreeMap::new(), BTreeMap::new());
-        for record in deployed.values() {
-            let deployment = deployments
-                .entry(Reverse((record.amendment, &record.revision)))
-                .or_insert_with(|| self.deployment(record, last, results.clone()));
-            let inherited = inherited_by_stage
-                .entry(record.stage())
-                .or_insert_with(|| self.inherited_results(record.stage(), &results, &from_stage));
-            let (own, unseen) = inherited.with_those_of(record, &results);
-            let (stage, cluster) = (record.pipeline.clone(), record.cluster.clone());
-            // Groups do not take turns: one may complete a stage before another does, and still end after it. So each
-            // target of a shared stage has its own time.
-            let time = record.observed_end().filter(|_| self.group.is_some()).cloned();
-            deployment.targets.push(DeploymentTarget { stage, cluster, time, results: own, unseen });
-        }
-        match deployments.is_empty() {
-            true => vec![self.deployment(last, last, Results::new())],
-            false => deployments.into_values().collect(),
-        }
-    }
-
-    fn deployment(&self, record: &RunRecord, last: &RunRecord, results: Results) -> Deployment {
-        let status = self.release.status.as_ref();
-        let first_seen = status.and_then(|status| status.first_seen.clone());
-        // Releases take turns, so they deploy in the order in which they were first seen. Groups do not, so their
-        // deployments are ordered by when they ended.
-        let time = last.observed_end().filter(|_| self.group.is_some()).cloned().or(first_seen);
-        let omitted = self.completed().flat_map(|record| &record.omitted_results).cloned();
-        Deployment {
-            release: self.release.name_any(),
-            key: self.release.run_key().to_owned(),
-            time: time.unwrap_or(Time(Default::default())),
-            arrival: status.and_then(|status| status.arrival).unwrap_or(0),
-            completed_runs: self.count(),
-            revision: record.revision.clone(),
-            params: self.release.params_of(record).into_iter().cloned().collect(),
-            omitted: bounded_names(omitted.filter(|name| !results.contains_key(name)).collect()),
-            results,
-            targets: Vec::new(),
-        }
-    }
-
-    /// The results as a later stage would see them, and for each name the stage that returned it.
-    fn results(&self) -> (Results, BTreeMap<&'a String, &'a str>) {
-        let leader_records =
-            self.release.execution().done_records().filter(|record| self.group.is_some() && !record.shared);
-        let (mut results, mut from_stage) = (Results::new(), BTreeMap::new());
-        let mut records = Vec::from_iter(leader_records.chain(self.completed()).filter(|record| !record.is_rollback()));
-        records
-            .chunk_by_mut(|one, next| one.pipeline == next.pipeline)
-            .for_each(|runs| runs.sort_by_key(|it| it.replica));
-        for (record, (name, value)) in
-            records.into_iter().flat_map(|it| it.results.iter().map(move |result| (it, result)))
-        {
-            from_stage.entry(name).or_insert(record.stage());
-            results.entry(name.clone()).or_insert_with(|| value.clone());
-        }
-        (results, from_stage)
-    }
-
-    /// What a stage saw of the other stages' results. `all` and `from_stage` are what [`Self::results`] returns.
-    fn inherited_results(&self, stage: &str, all: &Results, from_stage: &BTreeMap<&String, &str>) -> InheritedResults {
-        let Some(graph) = self.graph else {
-            let names = from_stage.iter().filter(|(_, from)| **from != stage).map(|(name, _)| (*name).clone());
-            return InheritedResults { names: names.collect(), ..InheritedResults::default() };
-        };
-        let mut inherited = InheritedResults::default();
-        // Of a stage's several runs, later stages see the first replica's, whichever was claimed first.
-        let source = |ancestor| {
-            let runs = self.completed().filter(|it| it.is_attempt_at(ancestor) && !it.results.is_empty());
-            runs.min_by_key(|run| run.replica)
-        };
-        for (name, value) in graph.ancestors(stage).filter_map(source).flat_map(|record| &record.results) {
-            if inherited.names.insert(name.clone()) && all.get(name) != Some(value) {
-                inherited.differing.insert(name.clone(), value.clone());
-            }
-        }
-        inherited.unseen = all.keys().filter(|name| !inherited.names.contains(*name)).cloned().collect();
-        inherited
-    }
-
-    fn completed(&self) -> impl Iterator<Item = &'a RunRecord> + use<'a> {
-        let own = self.execution.pipeline_runs.iter().filter(|record| !record.shared && !record.finally);
-        own.filter(|record| record.status == RunStatus::Completed)
-    }
-
-    fn has_this_releases_params(&self, record: &RunRecord) -> bool {
-        self.group.is_none_or(|group| group.leader_of(record) == self.release.metadata.name.as_ref())
+        let is_there = self.cluster.is_none_or(|cluster| target.cluster == cluster || target.cluster.is_empty());
+        target.stage == self.stage && is_there && target.state.can_be_restored()
     }
 }
 
 /// The `stored` record with `runs` added. `None` if that changes nothing.
 pub fn updated_record(stored: Option<&DeploymentRecord>, runs: &CompletedRuns) -> Option<DeploymentRecord> {
     let (known, key) = (stored.map_or(&[][..], |stored| &stored.spec.deployments), runs.release.run_key());
-    if known.iter().any(|it| it.key == key && it.completed_runs >= runs.count()) {
+    if known.iter().any(|it| it.key == key && progress_of(it) >= runs.progress()) {
         return None;
     }
     let others = known.iter().filter(|it| it.key != key).cloned();
     let mut deployments: Vec<_> = runs.deployments().into_iter().chain(others).collect();
-    deployments.sort_by_key(|it| Reverse(sort_key(it)));
+    deployments.sort_by_key(|it| Reverse(it.order.clone()));
     keep_last_two_per_target(&mut deployments);
     fit_size_limit(&mut deployments);
     (deployments != known).then(|| edited_record(stored, &runs.series(), |spec| spec.deployments = deployments))
+}
+
+/// Every deployment in the `stored` record and of the `releases` of its series, newest first. For each release, the
+/// newer of the two counts.
+pub fn all_deployments<'a>(
+    stored: Option<&DeploymentRecord>,
+    releases: impl IntoIterator<Item = &'a ReleaseEvent>,
+) -> Vec<Deployment> {
+    let mut by_release = BTreeMap::<_, Vec<_>>::new();
+    for deployment in stored.iter().flat_map(|stored| &stored.spec.deployments) {
+        by_release.entry(deployment.key.clone()).or_default().push(deployment.clone());
+    }
+    for runs in releases.into_iter().map(CompletedRuns::own) {
+        let known = by_release.entry(runs.release.run_key().to_owned()).or_default();
+        if known.iter().all(|it| progress_of(it) < runs.progress()) {
+            *known = runs.deployments();
+        }
+    }
+    let mut all = Vec::from_iter(by_release.into_values().flatten());
+    all.sort_by_key(|it| Reverse(it.order.clone()));
+    all
+}
+
+/// See [`CompletedRuns::progress`].
+fn progress_of(deployment: &Deployment) -> (i32, i64) {
+    (deployment.round, deployment.completed_runs)
 }
 
 /// The series' record, or a new one, after `edit`.
@@ -258,7 +119,7 @@ pub fn previous_deployment(
     let is_there = |it: &Deployment| it.targets.iter().any(|target| stage_target.covers(target));
     let is_newer = |runs: &CompletedRuns| {
         let mut own = known.iter().filter(|it| it.key == runs.release.run_key());
-        own.all(|it| it.completed_runs <= runs.count())
+        own.all(|it| progress_of(it) <= runs.progress())
     };
     let is_current = |it: &&Deployment| {
         let runs = all_runs.iter().find(|runs| runs.release.run_key() == it.key);
@@ -270,7 +131,7 @@ pub fn previous_deployment(
     let recorded =
         known.iter().filter(|it| is_there(it)).filter(is_current).min_by_key(|it| Reverse(sort_key_there(it))).cloned();
     let others = all_runs.iter().filter(|runs| !undone.contains(runs.release.run_key()) && is_newer(runs));
-    let candidates = if all_runs.first().is_some_and(|runs| runs.group.is_some()) { usize::MAX } else { 1 };
+    let candidates = if all_runs.iter().all(CompletedRuns::deploy_in_order_of_creation) { 1 } else { usize::MAX };
     others
         .flat_map(CompletedRuns::deployments)
         .filter(is_there)
@@ -279,32 +140,31 @@ pub fn previous_deployment(
         .max_by_key(sort_key_there)
 }
 
-fn sort_key(deployment: &Deployment) -> (jiff::Timestamp, i64) {
-    (deployment.time.0, deployment.arrival)
+fn sort_key_at(deployment: &Deployment, target: &DeploymentTarget) -> DeploymentOrder {
+    let order = &deployment.order;
+    DeploymentOrder { time: target.time.as_ref().unwrap_or(&order.time).clone(), ..*order }
 }
 
-fn sort_key_at(deployment: &Deployment, target: &DeploymentTarget) -> (jiff::Timestamp, i64) {
-    (target.time.as_ref().unwrap_or(&deployment.time).0, deployment.arrival)
-}
-
-/// Keeps the current and the previous deployment of each stage and worker. That is enough, since only the newest
-/// release of a series, or of an environment, can be rolled back.
+/// For each stage and worker, keeps the last run, and the last two that a rollback could return to. That is enough,
+/// since only the newest release of a series, or of an environment, can be rolled back.
 fn keep_last_two_per_target(deployments: &mut Vec<Deployment>) {
     let mut newest = BTreeMap::<_, BTreeSet<_>>::new();
     for (position, deployment) in deployments.iter().enumerate() {
         for target in &deployment.targets {
-            let stage_target = (target.stage.clone(), target.cluster.clone());
-            newest.entry(stage_target).or_default().insert((Reverse(sort_key_at(deployment, target)), position));
+            let entry = (Reverse(sort_key_at(deployment, target)), position, target.state.can_be_restored());
+            newest.entry((target.stage.clone(), target.cluster.clone())).or_default().insert(entry);
         }
     }
     let mut position = 0;
     deployments.retain_mut(|deployment| {
-        let is_undone = deployment.targets.is_empty();
+        let can_be_restored = |it: &Deployment| it.targets.iter().any(|target| target.state.can_be_restored());
+        let is_undone = !can_be_restored(deployment);
         deployment.targets.retain(|target| {
-            let newest = newest.get(&(target.stage.clone(), target.cluster.clone()));
-            newest.into_iter().flatten().take(2).any(|(_, kept)| *kept == position)
+            let there = newest.get(&(target.stage.clone(), target.cluster.clone())).into_iter().flatten();
+            let to_restore = there.clone().filter(|(_, _, can_be_restored)| *can_be_restored).take(2);
+            there.take(1).chain(to_restore).any(|(_, kept, _)| *kept == position)
         });
-        if is_undone {
+        if !can_be_restored(deployment) {
             (deployment.params, deployment.results, deployment.omitted, deployment.revision) = Default::default();
         }
         position += 1;
@@ -321,7 +181,8 @@ fn fit_size_limit(deployments: &mut Vec<Deployment>) {
         let targets =
             it.targets.iter().map(|target| target.stage.len() + target.cluster.len() + unseen(target) + OVERHEAD);
         // Half of the limit is reserved for params and results. A list of omitted names takes at most 1 KiB.
-        let rest = left.checked_sub(targets.sum::<usize>() + it.release.len() + 4 * OVERHEAD + 1024);
+        let summary = stored_size(&serde_json::json!([it.release, it.version, it.stages]).to_string());
+        let rest = left.checked_sub(targets.sum::<usize>() + summary + 4 * OVERHEAD + 1024);
         rest.filter(|rest| *rest >= MAX_BYTES / 2).map(|rest| left = rest).is_some()
     });
     for Deployment { params, results, omitted, targets, .. } in deployments {

@@ -5,6 +5,7 @@
 
 pub mod admission_policies;
 pub mod calendar_ref;
+pub mod completed_runs;
 pub mod definition;
 pub mod dependency;
 pub mod deployments;

@@ -22,6 +22,8 @@ pub enum Write {
     Calendar(Arc<ReleaseCalendar>, ReleaseCalendarStatus),
     Action(Arc<ReleaseAction>, ReleaseActionStatus),
     CreateGroup(Box<ReleaseGroup>),
+    /// Creates the release that goes back for a GoBack action.
+    CreateRelease(Box<ReleaseEvent>),
     DeleteGroup(Arc<ReleaseGroup>),
     Metadata(Arc<ReleaseEvent>, ReleaseMetadata),
     /// The revision, and the Secret for its templates if they come from one.
@@ -103,6 +105,8 @@ pub enum Precondition {
     MemberIsGone { release: Key, run_key: String, group: String },
     /// The action with this UID does not exist.
     ActionIsGone(Key, String),
+    /// No action has this name.
+    NoActionCalled(Key),
     /// The action with this UID exists, and has no status yet.
     ActionIsUnanswered(Key, String),
     /// The `DeploymentRecord` has this `resourceVersion` or, for `None`, does not exist.

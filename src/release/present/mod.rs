@@ -3,6 +3,7 @@
 //! Start at [`overview`], which describes a release as it is. [`status_change`] and [`notifications`] say what follows
 //! from a change to its status.
 
+pub mod deployed;
 pub mod notifications;
 pub mod overview;
 pub mod status_change;

@@ -16,6 +16,7 @@ use crate::api::{
     ClusterPlacementPolicy, PlacementPolicy, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup,
     RunPhase, SchedulerWebhook, SchedulingProfile, WorkerCluster,
 };
+use crate::checks::Reading;
 use crate::fleet::{ClusterChange, ClusterEvent, Health, RunKey};
 use crate::release::controller::input::Input;
 use crate::release::effects::request::{Answer, Request, RunRef};
@@ -113,6 +114,7 @@ impl FakeServers {
                 Written::Revision(self.create(revision, now), secret.map(|secret| self.create(secret, now)))
             }
             Write::DeploymentRecord(record) => Written::DeploymentRecord(self.update(*record)),
+            Write::CreateRelease(release) => Written::Release(self.create(*release, now)),
             Write::CreateGroup(group) => Written::Group(self.create(*group, now)),
             Write::DeleteGroup(group) => {
                 let version = self.next_version();
@@ -166,6 +168,12 @@ pub fn answer_without_run(
         Request::TrialRender(trial) => {
             Some(trial.definitions().map_or_else(Answer::Unrenderable, Answer::UsedDefinitions))
         }
+        // Every check that renders is taken to pass.
+        Request::Query(query) => {
+            let good = query.check.min.or(query.check.max).unwrap_or_default();
+            Some(Answer::Sample(query.text().map(|_| Reading::of(good))))
+        }
+        Request::ReadArchive(_) => Some(Answer::Archived(Ok(None))),
         Request::ReadPipeline(key) => Some(Answer::DeclaredParams(params_of(&key.run.name))),
         _ => None,
     }

@@ -6,8 +6,10 @@ use crate::api::{BackupBucket, HolidayStatus, Reason, ReleaseCalendar, ReleaseCa
 use crate::calendar::Timetable;
 use crate::release::model::definition::usable_templates;
 use crate::release::model::wait::{Blocked, Gate, name_list};
+use crate::release::stage::gates::providers::check_providers_known;
 use crate::release::stage::gates::time::{check_calendar_open, check_window_open, local_time};
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 use crate::runtime::conditions::{ConditionStatus, Conditions, READY, STALLED, whole_seconds};
 use crate::runtime::object::{Key, Object};
 
@@ -31,7 +33,10 @@ pub fn plan(
     let mut status = object.status.clone().unwrap_or_default();
     let mut conditions = Conditions { list: &mut status.conditions, generation, now };
 
-    let validity = check_valid(calendar, now);
+    // Each namespace that uses a shared calendar may have other providers.
+    let checks = calendar.spec.pipelines.iter().flat_map(|stage| &stage.verify).filter(|_| !object.is_shared());
+    let validity =
+        check_valid(calendar, now).and_then(|()| check_providers_known(view, &object.key().namespace, checks));
     match validity.as_ref().map_err(|blocked| blocked.waiting()) {
         Err(None) => return (status, None),
         Err(Some(problem)) => {

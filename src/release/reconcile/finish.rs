@@ -7,6 +7,7 @@ use crate::release::execution::draft::{PlanDraft, Progress};
 use crate::release::model::upgrade::upgraded;
 use crate::release::model::wait::Blocked;
 use crate::release::stage::capacity::{give_up_slots_if_unwritable, reserve_resources};
+use crate::release::stage::verify::stop_abandoned_checks;
 
 /// Returns the execution status and the phase to store, and the plan's effects. `stored` is the execution status that
 /// the plan began with.
@@ -23,6 +24,7 @@ pub fn finish(
     if (plan.execution.decided_action_count(), plan.execution.round) != (stored.decided_action_count(), stored.round) {
         plan.effects.requests.clear();
     }
+    stop_abandoned_checks(&mut plan);
     give_up_slots_if_unwritable(&mut plan, &runners.pending_runs());
     reserve_resources(&mut plan);
     if plan.phase == Phase::Pending && plan.execution.pipeline_runs.iter().any(|record| record.start_time.is_some()) {

@@ -6,6 +6,7 @@ pub mod awaited_logs;
 pub mod calendar;
 pub mod cleanup;
 mod finish;
+mod going_back;
 pub mod group;
 pub mod release;
 mod runners;

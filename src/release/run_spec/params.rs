@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use kube::ResourceExt;
 
+use crate::api::names::short_version;
 use crate::api::{
     self, Deployment, DeploymentTarget, Outcome, Reason, ReleaseEvent, ResultValue, RunRecord, RunStatus, Stage,
     TOO_MANY_RESULTS,
@@ -15,7 +16,7 @@ use crate::release::model::series::SeriesKey;
 use crate::release::model::validation::OUTCOME;
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::model::worker_params::{WorkerSetting, check_locked_params, worker_setting};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::template::{Param, Params};
 
 /// The size limit of a release's `spec.params`, and of a calendar's, as JSON.
@@ -129,6 +130,14 @@ impl<'a> ParamScope<'a> {
         Ok(params)
     }
 
+    /// The workers of the last stage with runs whose results this scope has, sorted by name and each once.
+    pub fn previous_workers(&self) -> Vec<String> {
+        let runs = self.records.iter().filter(|record| !record.is_check() && !record.cluster.is_empty());
+        let last = runs.clone().next_back().map(|record| &record.pipeline);
+        let workers = runs.filter(|record| Some(&record.pipeline) == last).map(|record| record.cluster.clone());
+        Vec::from_iter(std::collections::BTreeSet::from_iter(workers))
+    }
+
     /// The params of a `rollbackRef` on `cluster`: the values in `previous`, and none of this release's own.
     pub fn params_to_restore(&self, previous: Params, cluster: &str) -> Params {
         let mut params: Params = texts(self.window_params()).collect();
@@ -174,7 +183,7 @@ impl<'a> ParamScope<'a> {
             let fields = [
                 ("cluster", Param::Text(record.cluster.clone())),
                 ("replica", Param::Text(record.replica.unwrap_or(0).to_string())),
-                ("status", Param::Text(record.status.to_string())),
+                ("status", Param::Text(status_of(record).to_string())),
                 ("results", Param::Map(results_of(record))),
             ];
             let entry = Param::Map(fields.into_iter().map(|(name, field)| (name.to_owned(), field)).collect());
@@ -202,12 +211,25 @@ impl<'a> ParamScope<'a> {
         self.calendar.definition.local_time_rules.as_ref().map_or(&[], |rules| rules.window_params(self.time))
     }
 
+    /// A release that goes back has the old one's, since that may be part of what was built, as in an image's tag.
+    fn id(&self) -> String {
+        self.release.execution().go_back.as_ref().map_or_else(|| self.release.name_any(), |it| it.release.clone())
+    }
+
+    /// The param that the calendar's `versionParam` names, or else the result.
+    pub fn version(&self) -> Option<String> {
+        let name = self.calendar.version_param();
+        let result = || result_sources(&self.records).into_iter().find_map(|record| record.results.get(name));
+        let version = self.param_value(name).map(str::to_owned).or_else(|| Some(result()?.to_string()));
+        version.filter(|it| !it.is_empty()).map(|it| short_version(&it))
+    }
+
     fn built_ins(&self) -> Params {
         let values = [
             ("calendar", self.release.spec.calendar.clone()),
             ("namespace", self.release.namespace().unwrap_or_default()),
             ("name", self.name.clone()),
-            ("id", self.release.name_any()),
+            ("id", self.id()),
             ("group", self.release.spec.group.clone().unwrap_or_default()),
         ];
         values.into_iter().map(|(name, value)| (name.to_owned(), Param::Text(value))).collect()
@@ -316,9 +338,14 @@ fn results<'a>(records: impl DoubleEndedIterator<Item = &'a RunRecord>) -> Param
 fn result_sources<'a>(records: &[&'a RunRecord]) -> Vec<&'a RunRecord> {
     let stages = records.chunk_by(|one, next| one.pipeline == next.pipeline);
     stages
-        .filter_map(|runs| runs.iter().find(|run| run.status == RunStatus::Completed).or(runs.first()))
+        .filter_map(|runs| runs.iter().find(|run| status_of(run) == RunStatus::Completed).or(runs.first()))
         .copied()
         .collect()
+}
+
+/// The status as later stages see it.
+fn status_of(record: &RunRecord) -> RunStatus {
+    if record.completed_elsewhere() { RunStatus::Completed } else { record.status }
 }
 
 fn results_of(record: &RunRecord) -> Params {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::params::ParamScope;
 use crate::api::{Placement, Reason, SchedulingMode, labels};
+use crate::checks::Rules;
 use crate::placement::Policy;
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::wait::{Because, Blocked};
@@ -59,12 +60,10 @@ impl PlacementRequest {
             }
             _ => json!(policy.spec),
         };
-        let last_stage = scope
-            .records
-            .iter()
-            .filter(|record| scope.records.last().is_some_and(|last| last.pipeline == record.pipeline));
-        let mut previous_workers: Vec<_> = last_stage.map(|record| record.cluster.clone()).collect();
-        previous_workers.sort();
+        let verify = policy.spec.rollout.iter().flat_map(|rollout| &rollout.verify);
+        if let Some(why) = verify.filter_map(|verify| Rules::new(verify).err()).next() {
+            return Err(Reason::InvalidPlacement.because(format!("{}: {why}", policy.title)));
+        }
         Ok(Self {
             evictions: annotations.get(labels::EVICT).map(|text| evictions(text)).transpose()?.unwrap_or_default(),
             is_scheduling_disabled: annotations.get(labels::NO_SCHEDULING).is_some_and(|value| value != "false"),
@@ -73,7 +72,7 @@ impl PlacementRequest {
             policy_name,
             policy,
             mode,
-            previous_workers,
+            previous_workers: scope.previous_workers(),
             release,
         })
     }

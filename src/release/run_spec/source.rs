@@ -1,9 +1,10 @@
 //! What a run executes, a Pipeline or a template, and the params and settings that go with that.
 
 use super::params::{PREVIOUS, ParamScope};
+use crate::api::Verify;
 use crate::api::{CalendarDefinition, OwedRollback, PipelineRef, Reason, RunSettings, Stage};
 use crate::release::model::wait::{Because, Blocked, Gate};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::tekton::merge_run_settings;
 use crate::template::{Param, Params, Template};
 
@@ -14,13 +15,16 @@ pub enum RunSource {
     /// A stage's `rollbackRef`, which gets the values of `_previous` as its params.
     Restore(PipelineRef),
     Template(Template),
+    /// A stage's `verify`. No run is made of it, but it is approved as one.
+    Checks(Verify),
 }
 
 impl RunSource {
     pub fn of_stage(calendar: Calendar, stage: &Stage) -> Result<Self, Blocked> {
-        match &stage.pipeline_ref {
-            Some(pipeline) => Ok(Self::Pipeline(pipeline.clone())),
-            None => Self::template(calendar, &stage.name),
+        match (&stage.verify, &stage.pipeline_ref) {
+            (Some(verify), _) => Ok(Self::Checks(verify.clone())),
+            (None, Some(pipeline)) => Ok(Self::Pipeline(pipeline.clone())),
+            (None, None) => Self::template(calendar, &stage.name),
         }
     }
 
@@ -39,13 +43,13 @@ impl RunSource {
     pub(super) fn pipeline_ref(&self) -> Option<&PipelineRef> {
         match self {
             Self::Pipeline(pipeline) | Self::Restore(pipeline) => Some(pipeline),
-            Self::Template(_) => None,
+            Self::Template(_) | Self::Checks(_) => None,
         }
     }
 
     pub(super) fn reads_previous(&self) -> bool {
         match self {
-            Self::Pipeline(_) => false,
+            Self::Pipeline(_) | Self::Checks(_) => false,
             Self::Restore(_) => true,
             Self::Template(template) => template.source().contains(PREVIOUS),
         }

@@ -9,6 +9,7 @@ use super::expansion::ExpandableValues;
 use super::params::{PREVIOUS, ParamScope};
 use super::placement_request::PlacementRequest;
 use super::source::{RunSource, check_available, settings_for};
+use crate::api::Verify;
 use crate::api::names::{Digest, slug, unique_name};
 use crate::api::{OwnerKind, PipelineRef, ReleaseRevision, RunSettings};
 use crate::fleet::RunKey;
@@ -34,6 +35,8 @@ pub struct RunSpec {
     /// The environment of the stage that the run performs or undoes.
     pub environment: Option<String>,
     pub is_finally: bool,
+    /// Whether the run's release goes back without gates, so that it passes freezes, pauses and checks.
+    pub is_ungated: bool,
     /// Whether the run reads `_previous`, and that has a value.
     has_previous: bool,
     /// Whether the run is the rollback of a stage whose policy sets `disableFollowerScheduling`.
@@ -44,6 +47,8 @@ pub struct RunSpec {
     /// `Some` if an approval covers the run. The inner value is the revision with the followed definitions that were
     /// approved, if there are any.
     pub approval: Option<Option<Arc<ReleaseRevision>>>,
+    /// Whether the run may also use followed definitions that `approval` lacks, in their current text.
+    pub allows_other_followers: bool,
     /// Whether Kueue took charge of the last attempt's run. If so, the executor first makes a dry run, even on a worker
     /// that is not known to have Kueue.
     pub expects_kueue: bool,
@@ -105,6 +110,8 @@ impl RunSpec {
         Ok(Self {
             environment: stage.and_then(|stage| stage.environment.clone()),
             is_finally: scope.calendar.spec.is_finally(&identity.stage),
+            is_ungated: scope.release.execution().goes_back_without_gates(),
+            allows_other_followers: identity.rollback.is_some(),
             has_previous,
             settings: Arc::new(settings),
             key,
@@ -149,13 +156,34 @@ impl RunSpec {
     /// The followed definitions that the run may use, if an approval covers it.
     pub fn approved_definitions(&self) -> Option<ApprovedDefinitions<'_>> {
         let definitions = self.approval.as_ref()?.as_ref().map_or(&[][..], |revision| &revision.spec.followers);
-        Some(ApprovedDefinitions { definitions, allows_others: self.identity.rollback.is_some() })
+        Some(ApprovedDefinitions { definitions, allows_others: self.allows_other_followers })
     }
 
     /// Whether the executor must copy the run's followers to its worker before it creates the run.
     pub fn needs_followers_copied(&self) -> bool {
         !self.is_rollback_without_followers
             && self.placement_request().is_none_or(|request| !request.policy.spec.disable_follower_scheduling)
+    }
+
+    /// Whether this stands for a stage's `verify`, and so for no run.
+    pub fn is_check(&self) -> bool {
+        matches!(*self.source, RunSource::Checks(_))
+    }
+
+    /// Whether the run may go to a worker that is paused.
+    pub fn passes_pauses(&self) -> bool {
+        self.is_finally || self.is_ungated
+    }
+
+    /// False for a placed stage, whose runs get their workers later, and for a stage's `verify`.
+    pub fn has_worker(&self) -> bool {
+        self.placement_request().is_none() && !self.is_check()
+    }
+
+    /// The checks that must pass after each wave of the stage.
+    pub fn checks_after_wave(&self) -> Option<&Verify> {
+        let rollout = self.placement_request()?.policy.spec.rollout.as_ref()?;
+        rollout.verify.as_ref().filter(|_| !self.is_finally && !self.is_ungated)
     }
 
     pub fn has_template(&self) -> bool {
@@ -216,6 +244,7 @@ impl RunSpec {
                     .map_err(in_template)?;
                 document
             }
+            RunSource::Checks(_) => return Err("a stage with verify has no run".to_owned()),
             RunSource::Restore(_) if !self.has_previous => {
                 return Err("a rollbackRef runs with the params and results of _previous".to_owned());
             }
@@ -270,6 +299,7 @@ fn digest(
         RunSource::Pipeline(pipeline) | RunSource::Restore(pipeline) => {
             ("pipelineRef", json!(pipeline).to_string().into())
         }
+        RunSource::Checks(verify) => ("verify", json!(verify).to_string().into()),
         RunSource::Template(template) => ("template", Cow::Borrowed(&**template.source())),
     };
     let params = params.iter().map(|(name, param)| (name.clone(), to_json(param))).collect::<Value>().to_string();

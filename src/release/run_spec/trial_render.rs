@@ -79,8 +79,7 @@ impl TrialRender {
         scope.release_params.iter().flat_map(|param| [&param.name, &param.value]).for_each(|part| digest.add(part));
         for stage in stages {
             let Some(workers) = workers_with_followers(view, scope, execution, stage) else { continue };
-            let stage_template = stage.pipeline_ref.is_none().then_some(&stage.name);
-            for name in stage_template.into_iter().chain(&stage.rollback) {
+            for name in stage.template_name().into_iter().chain(&stage.rollback) {
                 let template = scope.calendar.definition.template(name)?;
                 let count = if template.source().contains("tekton_id") { MAX_WORKERS } else { 1 };
                 self.templates.extend(workers.iter().take(count).map(|worker| (template.clone(), worker.clone())));

@@ -6,6 +6,7 @@ use super::approval::check::{ApprovalState, check_approval};
 use super::approval::wait::await_approval;
 use super::capacity::queue_while_connecting;
 use super::condition::{is_ruled_out, skip_ruled_out_stage};
+use super::followers::{store_followers, with_kept_followers};
 use super::gates::check::check_gates;
 use super::gates::expandable_params::check_expandable_params;
 use super::next_run::run_spec;
@@ -13,6 +14,7 @@ use super::owner::StageOwner;
 use super::placement::assign::choose_duplicate_workers;
 use super::runner::StageRunner;
 use super::trial_render::trial_render;
+use super::verify::{begin_checks, continue_checks};
 use crate::api::{Reason, Stage};
 use crate::release::execution::draft::{PlanDraft, Progress};
 use crate::release::execution::replicas::{ReplicaState, ReplicaStates};
@@ -20,7 +22,7 @@ use crate::release::model::wait::Blocked;
 use crate::release::run_spec::spec::RunSpec;
 use crate::release::run_spec::trial_render::TrialRender;
 use crate::release::stage::gates::check::check_gates_of_condition;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 /// These waits can last for days. A release that has not started renders its template meanwhile, to find mistakes
 /// early.
@@ -58,8 +60,14 @@ impl StageRunner {
             }
         });
         let approval = check_approval(owner, calendar, stage, &spec);
-        let prepared = spec.clone().and_then(|spec| Ok((approval.clone()?.applied_to(spec), approval?)));
-        if let Some(progress) = self.adopt(owner.plan_mut(), &prepared.clone().map(|(spec, _)| spec).or(spec)) {
+        let prepared = spec.clone().and_then(|spec| match approval? {
+            missing @ ApprovalState::Missing(_) => Ok((spec, missing)),
+            approval => Ok((with_kept_followers(owner, calendar, stage, approval.clone().applied_to(spec))?, approval)),
+        });
+        if let Some(progress) = self.adopt(owner.plan_mut(), &prepared.clone().map(|(spec, _)| spec).or(spec.clone())) {
+            return progress;
+        }
+        if let Some(progress) = spec.ok().and_then(|spec| continue_checks(owner, calendar, stage, &spec)) {
             return progress;
         }
         if let Some(progress) = prepared.as_ref().ok().and_then(|it| self.withdraw_if_outdated(owner.plan_mut(), it)) {
@@ -71,7 +79,7 @@ impl StageRunner {
         let gates = check_gates(owner, calendar, stage, &prepared);
         if let Err(blocked) = gates.and_then(|()| owner.check_may_enter(calendar, stage)) {
             return match prepared {
-                _ if blocked.is_any_of(&[Reason::Deleting])
+                _ if blocked.is_any_of(&[Reason::Deleting, Reason::Pinned])
                     && owner.plan().execution.has_open_attempt_at(&stage.name) =>
                 {
                     self.withdraw_pending_runs(owner.plan_mut())
@@ -80,9 +88,16 @@ impl StageRunner {
                 Err(_) => self.progress_at_closed_gate(owner.plan(), stage, blocked),
             };
         }
+        let (spec, _) = prepared?;
+        if let Some(verify) = &stage.verify {
+            owner.take_turn(calendar, stage)?;
+            return begin_checks(owner, calendar, (stage, verify), &spec);
+        }
+        store_followers(owner.plan_mut(), &spec)?;
+
         // Like an expedited release, a `finally` stage passes all but hard freezes.
         let is_expedited = owner.is_expedited() || calendar.spec.is_finally(&stage.name);
-        let specs = self.runs_to_dispatch(owner.plan_mut(), stage, prepared?.0, is_expedited)?;
+        let specs = self.runs_to_dispatch(owner.plan_mut(), stage, spec, is_expedited)?;
         // Older releases keep the turn until this one has a run that it can claim or start.
         if specs.iter().any(|spec| self.has_existing_run(owner.plan(), spec)) {
             owner.take_turn(calendar, stage)?;

@@ -11,7 +11,7 @@ use crate::release::execution::draft::PlanDraft;
 use crate::release::execution::records::{check_room_for_record, end_stage_without_run};
 use crate::release::execution::seal::seal;
 use crate::release::model::wait::{Because, Blocked, Gate};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 /// Whether the stage's `when` is false. Once the stage has had a run, it is not evaluated again.
 pub fn is_ruled_out<'a>(owner: &impl StageOwner<'a>, calendar: Calendar<'a>, stage: &Stage) -> Result<bool, Blocked> {

@@ -10,7 +10,7 @@ use crate::release::execution::failures::failure_at;
 use crate::release::execution::records::end_stage_without_run;
 use crate::release::execution::stage_end::conclude_rollout;
 use crate::release::model::wait::Blocked;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 /// A deleted release does not wait for these, since nobody may be left to end the wait.
 const MISSING_TARGET: [Reason; 4] =

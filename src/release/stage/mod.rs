@@ -2,7 +2,7 @@
 //!
 //! Start at [`advance`]. It checks the [`approval`] and the other [`gates`], asks [`placement`] for workers, and has
 //! [`dispatch`] start the runs. [`observe`] then keeps their records up to date, and [`rollback`] undoes them.
-//! [`condition`] skips a stage, and [`finally`] runs those that follow a release's end.
+//! [`condition`] skips a stage, [`verify`] checks one by its metrics, and [`finally`] runs those that follow a release's end.
 
 pub mod adopt;
 pub mod advance;
@@ -11,6 +11,7 @@ pub mod capacity;
 pub mod condition;
 pub mod dispatch;
 pub mod finally;
+pub mod followers;
 pub mod gates;
 pub mod next_run;
 pub mod observe;
@@ -22,3 +23,4 @@ pub mod runner;
 pub mod stuck_tasks;
 pub mod trial_render;
 pub mod unrecorded_runs;
+pub mod verify;

@@ -12,7 +12,7 @@ use crate::release::run_spec::params::{ParamScope, WorkerChoice};
 use crate::release::run_spec::placement_request::PlacementRequest;
 use crate::release::run_spec::source::RunSource;
 use crate::release::run_spec::spec::{RunSpec, RunTarget};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 /// The spec of the stage's next attempt, with the owner's params and before any approval is applied.
 pub fn run_spec<'a>(
@@ -20,7 +20,7 @@ pub fn run_spec<'a>(
     calendar: Calendar<'a>,
     stage: &Stage,
 ) -> Result<Arc<RunSpec>, Blocked> {
-    if !calendar.spec.is_finally(&stage.name) {
+    if !calendar.spec.is_finally(&stage.name) && !owner.plan().execution.goes_back_without_gates() {
         calendar.timetable()?;
     }
     stage_spec(owner.plan(), &scope_of_stage(owner, calendar, stage)?, stage)
@@ -53,6 +53,7 @@ pub fn stage_spec(plan: &PlanDraft, scope: &ParamScope, stage: &Stage) -> Result
     let is_running = plan.execution.open_attempts_at(&stage.name).any(|record| record.status == RunStatus::Running);
     let begun = plan.execution.started_rollout(&stage.name).or(stored.filter(|_| is_running));
     let choice = match begun {
+        _ if stage.verify.is_some() => WorkerChoice::Cluster { name: String::new(), by: String::new() },
         Some(placement) => WorkerChoice::Policy(placement.policy.clone()),
         None => scope.choose_worker(stage, plan.view.default_cluster())?,
     };

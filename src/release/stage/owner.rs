@@ -8,7 +8,7 @@ use crate::api::{ReleaseEvent, RunRecord, Stage};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::model::wait::{Blocked, Gate};
 use crate::release::run_spec::params::ParamScope;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 /// The planner of a release or a group, as a stage sees it.
 pub trait StageOwner<'a> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 
+use crate::api::Verb;
 use crate::api::{
     BackupBucket, ClusterPlacementPolicy, DeploymentRecord, EnvironmentState, OwnerKind, PlacementPolicy,
     ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile,
@@ -25,6 +26,7 @@ use crate::release::model::timetables::Timetables;
 use crate::release::model::wait::Blocked;
 use crate::release::model::watches::{Watched, Watches};
 use crate::runtime::cache::{Cache, Delta};
+use crate::runtime::config::MetricProviders;
 use crate::runtime::config::{Notifications, People};
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
@@ -37,6 +39,8 @@ pub struct Stores {
     pub hub_id: String,
     pub default_cluster: Option<String>,
     pub sinks: Notifications,
+    /// `None` where there is no config, as in a preview. Any provider is then taken to exist.
+    pub providers: Option<MetricProviders>,
     pub people: People,
     pub releases: Cache<ReleaseEvent>,
     pub groups: Cache<ReleaseGroup>,
@@ -188,8 +192,10 @@ impl Stores {
 
     pub fn action_changed(&mut self, delta: &Delta<ReleaseAction>) -> Vec<Dependency> {
         let target = |action: &ReleaseAction| action.key().sibling(&action.spec.release);
+        // A GoBack is decided by the release that the hub creates for it, and not by the one that it names.
+        let is_for_target = |action: &ReleaseAction| action.status.is_none() && action.spec.action != Verb::GoBack;
         self.undecided_actions
-            .apply_delta(delta, |action| action.status.is_none().then(|| (target(action), action.key())));
+            .apply_delta(delta, |action| is_for_target(action).then(|| (target(action), action.key())));
         let new_targets = delta
             .new
             .iter()
@@ -327,7 +333,7 @@ fn groups_with_forwarded_actions(release: &ReleaseEvent) -> Vec<Key> {
 
 /// The dependencies that a change to a `DeploymentRecord` concerns.
 pub fn changes_in_deployment_record(delta: &Delta<DeploymentRecord>) -> Vec<Dependency> {
-    let has_new_entries = delta.differs_in(|record| record.spec.environments.clone());
+    let has_new_entries = delta.differs_in(|record| (record.spec.environments.clone(), record.spec.pins.clone()));
     let entries = has_new_entries.then(|| Dependency::EnvironmentEntries(delta.key.clone()));
     entries.into_iter().chain([Dependency::DeploymentRecord(delta.key.clone())]).collect()
 }

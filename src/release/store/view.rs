@@ -9,8 +9,10 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
+use super::calendar::Calendar;
 use super::stores::Stores;
 use crate::api::Environment;
+use crate::api::Pin;
 use crate::api::{
     BackupBucket, CalendarDefinition, ClusterPlacementPolicy, DeploymentRecord, EnvironmentEntry, Owner, OwnerKind,
     PlacementPolicy, Reason, ReleaseAction, ReleaseCalendar, ReleaseCalendarSpec, ReleaseEvent, ReleaseFreeze,
@@ -39,61 +41,6 @@ use crate::runtime::watch_health::WatchHealth;
 use crate::tekton::Run;
 
 type Labels = BTreeMap<String, String>;
-
-/// A calendar as one release or group sees it: what it runs, which may be sealed, and the rules that are never sealed.
-#[derive(Clone, Copy)]
-pub struct Calendar<'a> {
-    /// The sealed definition if the owner has one, or else the current one.
-    pub definition: &'a Definition,
-    pub spec: &'a CalendarDefinition,
-    /// `None` if the `ReleaseCalendar` has been deleted, or is no longer shared.
-    live: Option<(&'a Arc<ReleaseCalendar>, &'a Result<Timetables, Blocked>)>,
-}
-
-impl<'a> Calendar<'a> {
-    /// The current `ReleaseCalendar`.
-    pub fn object(&self) -> Result<&'a Arc<ReleaseCalendar>, Blocked> {
-        Ok(self.live.ok_or_else(deleted)?.0)
-    }
-
-    /// The environment that the current calendar has put the stage in since the seal, if the stage would enter it. Its
-    /// approval and window apply at once, like those that an edit adds to a stage or to the calendar.
-    pub fn environment_added_at(&self, stage: &str) -> Option<&'a Environment> {
-        let live = self.live().ok()?;
-        let environment_of = |stage: &str| live.pipelines.iter().find(|it| it.name == stage)?.environment.as_ref();
-        let added = environment_of(stage).filter(|name| self.spec.stage(stage).is_some_and(|it| !it.is_in(name)))?;
-        let enters = self.definition.graph.ancestors(stage).all(|ancestor| environment_of(ancestor) != Some(added));
-        live.environment(added).filter(|_| enters)
-    }
-
-    /// The current spec, for pauses, gates, and how releases take turns and form groups. What runs always comes from
-    /// `definition`.
-    pub fn live(&self) -> Result<&'a ReleaseCalendarSpec, Blocked> {
-        Ok(&self.object()?.spec)
-    }
-
-    /// The current rules of time. Rollbacks and cancels do not need them, so that a mistyped zone blocks neither.
-    pub fn timetable(&self) -> Result<&'a Timetable, Blocked> {
-        Ok(&self.timetables()?.calendar)
-    }
-
-    /// Like [`Self::timetable`], with the environments' windows.
-    pub fn timetables(&self) -> Result<&'a Timetables, Blocked> {
-        self.live.ok_or_else(deleted)?.1.as_ref().map_err(Blocked::clone)
-    }
-
-    /// Open if a release may start with this calendar.
-    pub fn check_usable(&self) -> Gate {
-        self.timetable()?;
-        self.definition.check_valid()
-    }
-}
-
-fn deleted() -> Blocked {
-    Reason::CalendarNotFound.because(
-        "its ReleaseCalendar was deleted or is no longer shared, and no stage starts without its rules: restore it",
-    )
-}
 
 /// Read access to the stores for one plan.
 pub struct View<'a> {
@@ -189,6 +136,13 @@ impl<'a> View<'a> {
     ) -> impl Iterator<Item = &'a Arc<ReleaseEvent>> + use<'a> {
         let stores = self.stores;
         stores.not_overtaken.before(series, rank).rev().filter_map(|rank| stores.releases.get(&rank.key))
+    }
+
+    /// The releases of the series that have not been overtaken, oldest first. The caller must read with
+    /// [`Self::release`] each one that it waits for.
+    pub fn not_overtaken_untracked(&self, series: &SeriesKey) -> impl Iterator<Item = &'a Arc<ReleaseEvent>> + use<'a> {
+        let stores = self.stores;
+        stores.not_overtaken.get(series).filter_map(|rank| stores.releases.get(&rank.key))
     }
 
     /// The releases with the series' namespace and release name that use another calendar, and have not been
@@ -326,6 +280,29 @@ impl<'a> View<'a> {
     pub fn environment_entry(&self, series: &SeriesKey, environment: &str) -> Option<&'a EnvironmentEntry> {
         let key = series.deployment_record_key();
         self.depend_on(Dependency::EnvironmentEntries(key.clone())).deployment_records.get(&key)?.entry(environment)
+    }
+
+    /// The pins of the series. What the releases have deployed does not wake the caller.
+    pub fn pins(&self, series: &SeriesKey) -> &'a [Pin] {
+        let key = series.deployment_record_key();
+        let record = self.depend_on(Dependency::EnvironmentEntries(key.clone())).deployment_records.get(&key);
+        record.map_or(&[], |record| &record.spec.pins)
+    }
+
+    /// Finds a record by scanning the namespace's. This is for an Unpin, whose release may be gone.
+    pub fn find_deployment_record(
+        &self,
+        namespace: &str,
+        test: impl Fn(&DeploymentRecord) -> bool,
+    ) -> Option<&'a Arc<DeploymentRecord>> {
+        let record = self.stores.deployment_records.with_name_prefix(Key::new(namespace, "")).find(|it| test(it))?;
+        self.depend_on(Dependency::DeploymentRecord(record.key()));
+        Some(record)
+    }
+
+    /// Fails unless the hub's config has this metric provider, and lets the namespace use it.
+    pub fn check_provider(&self, name: &str, namespace: &str) -> Result<(), String> {
+        self.stores.providers.iter().try_for_each(|providers| providers.get(name, namespace).map(drop))
     }
 
     /// The followed definitions. The caller depends only on those of `namespace`. The first call starts their watches.

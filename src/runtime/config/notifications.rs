@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::endpoint::Endpoint;
 use super::section::section;
 use super::{GracePeriod, Name};
 
@@ -28,10 +29,7 @@ impl Default for Notifications {
 #[serde(try_from = "SinkFields")]
 pub struct Sink {
     pub format: SinkFormat,
-    pub url: Option<reqwest::Url>,
-    pub secret_name: Option<String>,
-    /// The namespaces whose calendars may use the sink. Empty for all.
-    namespaces: Vec<Name>,
+    pub endpoint: Endpoint,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -57,25 +55,14 @@ impl TryFrom<SinkFields> for Sink {
     type Error = String;
 
     fn try_from(SinkFields { format, url, secret_name, namespaces }: SinkFields) -> Result<Self, String> {
-        if url.is_none() && secret_name.is_none() {
-            return Err("a sink needs a url, or the secretName of a Secret that has one".to_owned());
-        }
-        Ok(Self { format, url: url.as_deref().map(Self::parse_url).transpose()?, secret_name, namespaces })
-    }
-}
-
-impl Sink {
-    /// The error does not quote the URL, since a webhook's URL is its password.
-    pub fn parse_url(text: &str) -> Result<reqwest::Url, String> {
-        let url = reqwest::Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        url.ok_or_else(|| "the sink's url is not valid: begin it with https:// or http://".to_owned())
+        Ok(Self { format, endpoint: Endpoint::new("sink", url, secret_name, namespaces)? })
     }
 }
 
 impl Notifications {
     /// The sink, if `namespace` may use it. The error does not reveal whether another team has a sink of that name.
     pub fn sink(&self, name: &str, namespace: &str) -> Result<&Sink, String> {
-        let is_open = |sink: &&Sink| sink.namespaces.is_empty() || sink.namespaces.iter().any(|it| it.0 == namespace);
+        let is_open = |sink: &&Sink| sink.endpoint.is_open_to(namespace);
         self.sinks.get(&Name(name.to_owned())).filter(is_open).ok_or_else(|| {
             format!("the hub's config has no sink {name} for namespace {namespace}: add it, or correct the name")
         })

@@ -135,8 +135,8 @@ fn rollback_outcome(status: &ReleaseEventStatus) -> Option<(Occasion, Notice)> {
 fn approvals(status: &ReleaseEventStatus) -> Vec<(Occasion, Notice)> {
     let mut seen = BTreeSet::new();
     let of_stage = |(stage, wait): (&str, &Waiting)| {
-        // Otherwise each candidate would ask again whenever its environment's window opens.
-        let asks_now = Reason::Approval.is(wait) || Reason::WindowClosed.is(wait);
+        // Otherwise each candidate would ask again whenever its environment's window opens, or its pin goes.
+        let asks_now = [Reason::Approval, Reason::WindowClosed, Reason::Pinned].iter().any(|reason| reason.is(wait));
         let digest = wait.digest.clone().filter(|it| asks_now && seen.insert(it.clone()))?;
         let message = match status.environment_of(stage) {
             // A finished release can still wait, for its group's stage.

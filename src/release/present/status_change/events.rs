@@ -83,8 +83,9 @@ fn reason_prefix_and_description(record: &RunRecord) -> (&'static str, String) {
 }
 
 fn run_started_event(before: Option<&RunRecord>, record: &RunRecord) -> Option<EventContent> {
-    let has_started =
-        |record: &RunRecord| !record.shared && (record.status == RunStatus::Running || record.start_time.is_some());
+    let has_started = |record: &RunRecord| {
+        !record.shared && !record.is_check() && (record.status == RunStatus::Running || record.start_time.is_some())
+    };
     let (prefix, work) = reason_prefix_and_description(record);
     let message = format!("{work} started on {} as PipelineRun {}", record.cluster, record.name);
     (has_started(record) && !before.is_some_and(has_started))
@@ -99,6 +100,10 @@ fn run_ended_event(before: Option<&RunRecord>, record: &RunRecord) -> Option<Eve
         }
         RunStatus::Skipped if record.cluster.is_empty() => format!("{work} was skipped"),
         RunStatus::Skipped => format!("{work} was skipped on {}", record.cluster),
+        RunStatus::Completed if record.is_check() => {
+            format!("{work} passed its checks: {}", record.message.as_deref().unwrap_or_default())
+        }
+        _ if record.is_check() => record.describe_failure(),
         _ if record.cluster.is_empty() => {
             format!("{work} did not start: {}", record.message.as_deref().unwrap_or_default())
         }

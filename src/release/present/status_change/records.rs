@@ -16,7 +16,9 @@ pub fn changed_records<'a>(
         old.pipeline_runs.iter().skip(position).find(is_same)
     };
     let pairs = new.pipeline_runs.iter().enumerate().map(move |(position, record)| (before(position, record), record));
-    pairs.filter(|(before, record)| before.is_none_or(|before| before.status != record.status))
+    pairs
+        .filter(|(_, record)| !record.is_made_up_front())
+        .filter(|(before, record)| before.is_none_or(|before| before.status != record.status))
 }
 
 /// How the attempt ended, if it just has. An attempt that goes straight to `Rollback` has failed.

@@ -9,7 +9,8 @@ use crate::api::{Member, Phase, ReleaseEvent, ReleaseGroup, Stage, ordinary_stag
 use crate::release::model::series::{GroupKey, SeriesKey, sequence};
 use crate::release::model::writes::Precondition;
 use crate::release::run_spec::params::GroupMember;
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 use crate::runtime::object::Object;
 
 /// How a member has done in the ordinary stages before a shared stage.

@@ -27,7 +27,8 @@ use crate::release::model::slots::QueueEntry;
 use crate::release::model::wait::Blocked;
 use crate::release::model::writes::Precondition;
 use crate::release::stage::capacity::give_up_idle_slots;
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 use crate::runtime::object::Object;
 use crate::tekton::RunIdentity;
 

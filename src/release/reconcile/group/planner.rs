@@ -13,7 +13,8 @@ use crate::release::run_spec::params::ParamScope;
 use crate::release::stage::gates::stray_runs::check_no_stray_run;
 use crate::release::stage::gates::time::check_batch_window_over;
 use crate::release::stage::owner::StageOwner;
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 
 pub(super) struct GroupPlanner<'a> {
     pub view: &'a View<'a>,

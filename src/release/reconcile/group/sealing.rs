@@ -5,7 +5,7 @@ use super::planner::GroupPlanner;
 use crate::api::{RunPolicy, Stage, as_count};
 use crate::release::execution::seal::seal;
 use crate::release::stage::approval::rules::ApprovalGate;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 impl<'a> GroupPlanner<'a> {
     /// Seals a group that has an attempt or an approval, so that its members keep agreeing on its stages.

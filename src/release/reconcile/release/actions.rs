@@ -11,7 +11,7 @@ use crate::release::actions::next_stage::next_stage_for;
 use crate::release::actions::refusal::Refusal;
 use crate::release::execution::next_stages::ready_stages;
 use crate::release::model::wait::{Blocked, name_list};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::object::Object;
 
@@ -41,12 +41,14 @@ impl<'a> ReleasePlanner<'a> {
     /// Applies the action, refuses it, or forwards it to the release's group.
     fn decide(&mut self, action: &mut ActionRecord, spec: &ReleaseActionSpec) -> Result<(), Refusal> {
         check_room_to_apply(&self.plan.execution, action.action)?;
+        self.check_takes_action(action.action)?;
         let is_its_group_cancelling = || self.joined_group().is_some_and(|group| group.execution().cancelling);
         match action.action {
             // The release is cancelled already. The record is for its group, which reads `force` from it.
             Verb::Cancel if spec.force && self.plan.is_settled() && is_its_group_cancelling() => return Ok(()),
             Verb::Cancel | Verb::Expedite => return apply_action(&mut self.plan, action, &spec.clusters, Vec::new()),
             Verb::Amend => return self.amend(action, spec),
+            Verb::Unpin => return self.unpin(),
             Verb::Rollback => {}
             _ => Refusal::unless(!self.plan.is_deleting, "it is being deleted")?,
         }
@@ -73,6 +75,22 @@ impl<'a> ReleasePlanner<'a> {
         }
         let next = next.into_iter().map(|stage| next_stage_for(self, action.action, calendar, stage)).collect();
         apply_action(&mut self.plan, action, &spec.clusters, next)
+    }
+
+    /// Refuses what a release that goes back or is imported cannot do.
+    fn check_takes_action(&self, verb: Verb) -> Result<(), Refusal> {
+        let is_unpinned = self.plan.execution.go_back.as_ref().is_some_and(|go_back| go_back.unpinned);
+        let why = match verb {
+            Verb::Unpin => return Ok(()),
+            _ if self.status.refusal.is_some() => "the hub did not accept it, so it runs nothing",
+            _ if self.release.is_imported() => "it was imported, and runs nothing",
+            _ if is_unpinned => "it was unpinned, and runs nothing more: go back again instead",
+            Verb::Amend if self.release.goes_back() => {
+                "it must run as the release that it goes back to did: create a new release"
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::Because(why.to_owned()))
     }
 
     /// The first stage that asks for a gate's approval decides the digest. The status shows that of a stage that waits,
@@ -119,7 +137,7 @@ impl<'a> ReleasePlanner<'a> {
         Ok(())
     }
 
-    fn record_of(&self, action: &ReleaseAction) -> ActionRecord {
+    pub(super) fn record_of(&self, action: &ReleaseAction) -> ActionRecord {
         ActionRecord {
             name: action.name_any(),
             uid: action.uid().unwrap_or_default(),

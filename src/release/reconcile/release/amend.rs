@@ -79,6 +79,7 @@ impl<'a> ReleasePlanner<'a> {
             params: spec.params.clone(),
             unset: spec.unset.clone(),
             revision: latest.map(|latest| latest.name.clone()),
+            previous_version: self.status.version.clone(),
             changes: difference::bounded(changes),
         };
         let size = stored_size(&serde_json::json!([self.status.amendments, amendment]).to_string());
@@ -100,7 +101,7 @@ impl<'a> ReleasePlanner<'a> {
             reconsider_skipped_stages(&mut self.plan, &definition.graph);
         }
         self.status.amendments.push(amendment);
-        self.status.calendar_changed = None;
+        (self.status.calendar_changed, self.status.version) = (None, None);
         Ok(())
     }
 
@@ -172,7 +173,7 @@ impl<'a> ReleasePlanner<'a> {
         let is_about_params = blocked.is_any_of(&ABOUT_PARAMS);
         let is_about_the_calendar =
             execution.revision.is_some() && (is_about_params || blocked.is_any_of(&[Reason::RevisionNotFound]));
-        if execution.has_work_left() || !(is_about_params || is_about_the_calendar) {
+        if execution.has_work_left() || !self.release.is_ordinary() || !(is_about_params || is_about_the_calendar) {
             return blocked;
         }
         let stage = self.status.stage.as_ref().and_then(|name| self.calendar().ok()?.spec.stage(name));

@@ -8,11 +8,12 @@ use crate::release::execution::choose_rollbacks::environment_of_rollback;
 use crate::release::execution::next_stages::has_stages_left_in;
 use crate::release::model::wait::Blocked;
 use crate::release::reconcile::runners::{StageRunners, Step};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::conditions::whole_seconds;
 
 /// The waits that an older release would meet too, so that it gains nothing by going first.
-const SHARED_WITH_OLDER: [Reason; 16] = [
+const SHARED_WITH_OLDER: [Reason; 17] = [
+    Reason::Pinned,
     Reason::CalendarClosed,
     Reason::WindowClosed,
     Reason::HolidaysUnreadable,

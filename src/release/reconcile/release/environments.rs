@@ -11,19 +11,22 @@ use kube::ResourceExt;
 
 use super::planner::ReleasePlanner;
 use super::turns::check_known_format;
-use crate::api::{EntryOrder, Environment, EnvironmentEntry, EnvironmentState, Reason, ReleaseEvent, Stage};
+use crate::api::{
+    DeploymentOrder, EntryOrder, Environment, EnvironmentEntry, EnvironmentState, Reason, ReleaseEvent, Stage,
+};
 use crate::release::execution::next_stages::{has_stages_left_in, superseded_in};
 use crate::release::model::definition::Definition;
 use crate::release::model::deployments::{check_record_format, edited_record};
 use crate::release::model::series::Rank;
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::model::writes::Write;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::object::Object;
 
 /// One event can end these waits for several releases at once, and none of them is `Ready` before that.
-const ENDS_FOR_SEVERAL: [Reason; 7] = [
+const ENDS_FOR_SEVERAL: [Reason; 8] = [
+    Reason::Pinned,
     Reason::CalendarPaused,
     Reason::NotDue,
     Reason::Soaking,
@@ -57,7 +60,9 @@ impl<'a> ReleasePlanner<'a> {
     /// Makes the writes that let the release claim a run in the environment, one in each plan, and passes when none is
     /// left. The claim then makes it `Inside`.
     pub(super) fn enter(&mut self, calendar: Calendar<'a>, environment: &str, stage: &Stage) -> Gate {
-        if self.plan.execution.is_inside(environment) {
+        if self.release.goes_back() {
+            self.overtake_older_releases(calendar, stage)?;
+        } else if self.plan.execution.is_inside(environment) {
             self.check_no_stray_run_in_series(&stage.name)?;
         } else {
             self.overtake_older_releases(calendar, stage)?;
@@ -73,8 +78,12 @@ impl<'a> ReleasePlanner<'a> {
             return;
         }
         for Environment { name, .. } in &calendar.spec.environments {
-            let by_status =
-                || self.newer_since_the_snapshot().find(|it| it.execution().has_entered(name)).map(|it| it.name_any());
+            let has_entered_later = |newer: &&Arc<ReleaseEvent>| {
+                newer.execution().has_entered(name)
+                    && (self.release.is_ordinary() && newer.is_ordinary()
+                        || self.is_deployed_before(&newer.deployment_order()))
+            };
+            let by_status = || self.newer_since_the_snapshot().find(has_entered_later).map(|it| it.name_any());
             if let Some(newer) = self.newer_entry(name).map(|entry| entry.release.clone()).or_else(by_status) {
                 self.plan.execution.edit_environment(name, |it| _ = it.overtaken_by.get_or_insert(newer));
             }
@@ -141,7 +150,7 @@ impl<'a> ReleasePlanner<'a> {
     }
 
     /// Writes the entry into the `DeploymentRecord`, by compare-and-swap. Passes once it is there.
-    fn record_entry(&mut self, environment: &str) -> Gate {
+    pub(super) fn record_entry(&mut self, environment: &str) -> Gate {
         let (key, stored) =
             (self.series.deployment_record_key(), self.view.deployment_record(&self.series).map(Arc::as_ref));
         if stored.and_then(|stored| stored.entry(environment)).is_some_and(|entry| entry.key == self.status.key) {
@@ -169,32 +178,48 @@ impl<'a> ReleasePlanner<'a> {
             name: environment.to_owned(),
             release: self.release.name_any(),
             key: self.status.key.clone(),
-            time: self.status.first_seen.clone().unwrap_or_else(|| whole_seconds(self.now)),
-            arrival: self.status.arrival.unwrap_or(0),
+            order: self.release.deployment_order(),
             entered: whole_seconds(self.now),
         }
     }
 
-    /// The record's entry for the environment, if it is a newer release's. Arrivals start again after a restore, and
-    /// clocks differ between hub replicas, so both must agree.
+    /// The record's entry for the environment, if it is a newer release's.
     fn newer_entry(&self, environment: &str) -> Option<&'a EnvironmentEntry> {
-        let (entry, own) = (self.view.environment_entry(&self.series, environment)?, self.own_entry(environment));
+        let entry = self.view.environment_entry(&self.series, environment)?;
         let entrant = self.view.release_untracked(&self.series.calendar.sibling(&entry.release));
-        let is_newer = match entrant.filter(|entrant| entrant.run_key() == entry.key) {
-            Some(entrant) => Rank::of(entrant) > self.rank,
-            None => entry.time >= own.time && entry.arrival > own.arrival,
-        };
+        let is_newer =
+            match entrant.filter(|it| it.run_key() == entry.key && it.is_ordinary() && self.release.is_ordinary()) {
+                Some(entrant) => Rank::of(entrant) > self.rank,
+                None => self.is_deployed_before(&entry.order),
+            };
         is_newer.then_some(entry)
     }
 
-    /// The older releases that could still run in the environment, nearest first.
+    /// Arrivals start again after a restore, and clocks differ between hub replicas, so both must agree. A release that
+    /// goes back has no place until it enters, and then takes the last.
+    fn is_deployed_before(&self, other: &DeploymentOrder) -> bool {
+        let own = self.release.deployment_order();
+        own != DeploymentOrder::FIRST
+            && other.time >= own.time
+            && (other.arrival, other.go_backs) > (own.arrival, own.go_backs)
+    }
+
+    /// The older releases that could still run in the environment, nearest first. One that is about to go back is left
+    /// out: it keeps none waiting until it has its pin, and none supersedes it.
     fn older_in(&self, environment: &str) -> impl Iterator<Item = &'a Arc<ReleaseEvent>> {
         let older = self.view.older_not_overtaken_untracked(&self.series, &self.rank);
-        older.filter(move |it| it.overtaken_by().is_none() && it.execution().overtaker_in(environment).is_none())
+        let is_about_to_go_back = move |it: &ReleaseEvent| {
+            it.goes_back() && !it.phase().is_finished() && !it.execution().has_entered(environment)
+        };
+        older.filter(move |it| {
+            it.overtaken_by().is_none()
+                && it.execution().overtaker_in(environment).is_none()
+                && !is_about_to_go_back(it)
+        })
     }
 
     /// The wait for another release of the series, which also wakes this one when that changes.
-    fn wait_for(&self, other: &ReleaseEvent, why: &str) -> Blocked {
+    pub(super) fn wait_for(&self, other: &ReleaseEvent, why: &str) -> Blocked {
         self.view.release(&other.key());
         let name = other.name_any();
         Reason::Turn.because(format!("release {name} {why}")).on_release(&name)

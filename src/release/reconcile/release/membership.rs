@@ -14,7 +14,7 @@ use crate::calendar::Timetable;
 use crate::release::model::series::GroupKey;
 use crate::release::model::writes::Write;
 use crate::release::reconcile::group;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::object::Object;
 
 impl<'a> ReleasePlanner<'a> {

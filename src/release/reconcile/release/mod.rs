@@ -9,7 +9,11 @@ mod environment_status;
 mod environments;
 mod finalizers;
 mod first_status;
+mod go_back;
+mod go_back_turn;
+mod import;
 mod membership;
+mod pins;
 mod planner;
 mod predecessor_choice;
 mod predecessors;
@@ -39,6 +43,7 @@ use crate::release::model::series::{Rank, SeriesKey};
 use crate::release::model::slots::QueueEntry;
 use crate::release::model::wait::Blocked;
 use crate::release::model::watches::Watched;
+use crate::release::run_spec::params::ParamScope;
 use crate::release::stage::capacity::give_up_idle_slots;
 use crate::release::stage::gates::watches;
 use crate::release::store::view::View;
@@ -80,7 +85,8 @@ pub fn plan(view: &View, release: &ReleaseEvent, state: &ReconcileState, now: Ti
         release_name: series.name.clone(),
         ..RunIdentity::default()
     };
-    let (created, arrival) = (release.created(), status.arrival.unwrap_or(0));
+    // Without a time, a release that goes back is first in each worker's queue.
+    let (created, arrival) = (release.created().filter(|_| !release.goes_back()), status.arrival.unwrap_or(0));
     let entry = QueueEntry { created, arrival, owner: ReconcileKey::Release(release.key()), stage: 0, replica: 0 };
     let plan = PlanDraft::new(view, state, now, series.calendar.clone(), identity, entry).with_stored(
         std::mem::take(&mut status.execution),
@@ -95,6 +101,7 @@ pub fn plan(view: &View, release: &ReleaseEvent, state: &ReconcileState, now: Ti
     planner.update_environments(&runners);
     let shown_stage = planner.update_stages(&runners);
     planner.note_calendar_change();
+    planner.note_version();
     let progress = progress.map_err(|blocked| planner.mark_own_mistake(planner.advise_amend(blocked)));
     let progress = planner.update_metadata().and(progress);
 
@@ -119,6 +126,11 @@ pub fn plan(view: &View, release: &ReleaseEvent, state: &ReconcileState, now: Ti
 impl<'a> ReleasePlanner<'a> {
     /// Takes the release one step further, or returns what it waits for.
     fn advance(&mut self, runners: &mut StageRunners) -> Result<Progress, Blocked> {
+        if self.release.is_imported() && !self.plan.phase.is_finished() {
+            return self.import();
+        } else if self.release.goes_back() && self.plan.execution.go_back.is_none() && !self.plan.phase.is_finished() {
+            return self.accept_going_back();
+        }
         self.resume_with_the_group();
         self.resolve_dependencies();
         self.decide_actions();
@@ -141,6 +153,9 @@ impl<'a> ReleasePlanner<'a> {
         // No edit reopens a finished release.
         if self.plan.phase.is_finished() {
             return self.wait_shown_for_group().map_or(Ok(Progress::Settled), |(_, blocked)| Err(blocked));
+        }
+        if let Some(progress) = self.await_go_back_action() {
+            return progress;
         }
         match self.calendar() {
             Err(Blocked::Waiting(_)) if self.plan.is_deleting => self.end_as_deleted(runners),
@@ -173,6 +188,21 @@ impl<'a> ReleasePlanner<'a> {
             self.bind_predecessors(calendar, timetable);
             self.set_time(timetable);
             self.choose_group(calendar, timetable);
+        }
+    }
+
+    /// Keeps `status.version`. A settled release must not depend on its calendar, unless it has just been amended.
+    fn note_version(&mut self) {
+        let was_amended = !self.release.amendments().is_empty() && self.status.version.is_none();
+        let is_amendment_stored = self.status.amendments.len() == self.release.amendments().len();
+        if (!self.release.is_settled() || was_amended)
+            && is_amendment_stored
+            && let Ok(calendar) = self.calendar()
+        {
+            let records = self.plan.execution.done_records().collect();
+            let version = ParamScope::new(calendar, self.release, self.time(), records).version();
+            // A rollback hides the results of what it has undone.
+            self.status.version = version.or(self.status.version.take());
         }
     }
 

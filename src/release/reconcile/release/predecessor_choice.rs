@@ -14,7 +14,7 @@ use crate::calendar::{Offset, Timetable};
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::series::{Rank, SeriesKey, sequence};
 use crate::release::stage::gates::time::check_batch_window_over;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::object::Key;
 
@@ -90,16 +90,19 @@ impl<'a> ReleasePlanner<'a> {
         best.map(|best| binding(best, may_fix && all_are_numbered)).or(fixed.cloned())
     }
 
-    /// The releases that the entry could mean. There are none in a namespace that does not allow it.
+    /// The releases that the entry could mean. There are none in a namespace that does not allow it, and one that goes
+    /// back or is imported is never meant.
     pub(super) fn candidates(&self, entry: &RunAfter) -> Vec<&'a Arc<ReleaseEvent>> {
         let (namespace, name) = (self.namespace_of(entry.namespace.as_ref()), entry.name.clone());
         let calendar = match (&entry.namespace, &entry.calendar) {
             _ if !self.view.allows_run_after(namespace, &self.series.calendar.namespace) => return Vec::new(),
-            (Some(_), None) => return self.view.releases_named(&Key::new(namespace, &name)).collect(),
+            (Some(_), None) => {
+                return self.view.releases_named(&Key::new(namespace, &name)).filter(|it| it.is_ordinary()).collect();
+            }
             (_, Some(calendar)) => CalendarRef::new(namespace, calendar),
             (None, None) => self.series.calendar.clone(),
         };
-        self.view.series(&SeriesKey { calendar, name }).collect()
+        self.view.series(&SeriesKey { calendar, name }).filter(|it| it.is_ordinary()).collect()
     }
 
     /// Sets `status.time` to the latest of the release's own time and each predecessor's time plus its offset. It is

@@ -12,7 +12,7 @@ use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::series::sequence;
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::stage::gates::time::check_batch_window_over;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::object::{Key, Object};
 
 impl<'a> ReleasePlanner<'a> {

@@ -11,7 +11,7 @@ use crate::release::execution::reopen::reopen;
 use crate::release::model::wait::{Because, Blocked};
 use crate::release::stage::approval::rules::ApprovalGate;
 use crate::release::stage::gates::pause::check_not_held;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::conditions::MAX_MESSAGE;
 
 impl<'a> ReleasePlanner<'a> {

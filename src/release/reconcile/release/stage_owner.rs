@@ -9,7 +9,7 @@ use crate::release::execution::draft::PlanDraft;
 use crate::release::model::wait::{Blocked, Gate};
 use crate::release::run_spec::params::{GroupMember, ParamScope};
 use crate::release::stage::owner::StageOwner;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 impl<'a> StageOwner<'a> for ReleasePlanner<'a> {
     fn plan(&self) -> &PlanDraft<'a> {
@@ -60,14 +60,18 @@ impl<'a> StageOwner<'a> for ReleasePlanner<'a> {
         let predecessors = stages.try_for_each(|stage| self.check_predecessors(calendar, stage));
         let is_inside = stage.environment.as_ref().is_some_and(|name| self.plan.execution.is_inside(name));
         let comes_first = [Reason::PredecessorFailed, Reason::InvalidRunAfter];
-        if !is_inside && !predecessors.as_ref().is_err_and(|blocked| blocked.is_any_of(&comes_first)) {
-            self.check_no_older_goes_first(calendar)?;
+        if is_inside || !predecessors.as_ref().is_err_and(|blocked| blocked.is_any_of(&comes_first)) {
+            self.check_not_pinned(stage)?;
+            if !is_inside {
+                self.check_no_older_goes_first(calendar)?;
+            }
         }
         predecessors
     }
 
     fn check_may_enter(&mut self, calendar: Calendar<'a>, stage: &Stage) -> Gate {
         match &stage.environment {
+            Some(name) if self.release.goes_back() => self.enter_going_back(calendar, name),
             Some(name) if !self.plan.execution.is_inside(name) && !calendar.spec.is_finally(&stage.name) => {
                 self.check_turn_in(calendar, name, stage)
             }

@@ -118,6 +118,8 @@ impl<'a> ReleasePlanner<'a> {
             state: StageState::NotStarted,
             environment: stage.environment.clone(),
             finally,
+            has_rollback: stage.rollback_name().is_some(),
+            verify: stage.verify.is_some(),
             waiting: None,
         };
         let mut previous = None;
@@ -126,6 +128,9 @@ impl<'a> ReleasePlanner<'a> {
             let has_own_needs = !needs().eq(previous.replace(stage.name.as_str()));
             entry(stage, has_own_needs.then(|| needs().map(str::to_owned).collect()), false)
         });
-        main.chain(calendar.spec.finally.iter().map(|stage| entry(stage, None, true))).collect()
+        main.chain(
+            calendar.spec.finally.iter().filter(|_| self.release.is_ordinary()).map(|stage| entry(stage, None, true)),
+        )
+        .collect()
     }
 }

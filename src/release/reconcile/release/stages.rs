@@ -10,7 +10,7 @@ use crate::release::execution::failures::{failed_stages, partly_retried_failures
 use crate::release::execution::next_stages::{leads_to, ready_stages, startable_stages, superseded_in};
 use crate::release::model::wait::{Because, Blocked, name_list};
 use crate::release::reconcile::runners::StageRunners;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 impl<'a> ReleasePlanner<'a> {
     /// Passes the shared stages that the group has done, and then runs the next stages or ends the release.

@@ -172,6 +172,11 @@ fn rollback(execution: &ExecutionStatus, activity: &ConditionValue) -> Option<Co
 /// How a finished release ended.
 fn outcome(status: &ReleaseEventStatus, rollback: Option<&ConditionValue>, is_deleting: bool) -> ConditionValue {
     let what_happened = match (status.phase, status.execution.unresolved_failure()) {
+        _ if let Some(why) = &status.refusal => format!("the hub did not accept the release: {why}"),
+        (Phase::Completed, _) if status.execution.pipeline_runs.iter().any(RunRecord::is_imported) => {
+            "the release was imported".to_owned()
+        }
+        (Phase::Failed, Some(record)) if record.is_check() => record.describe_failure(),
         (Phase::Completed, _) => format!("the release completed{}", skipped_workers(&status.execution)),
         (Phase::Superseded, _) => {
             format!("the release was superseded by {}", status.superseded_by().map_or("", String::as_str))
@@ -197,7 +202,8 @@ fn outcome(status: &ReleaseEventStatus, rollback: Option<&ConditionValue>, is_de
 
 /// Names the workers whose runs were skipped or whose failures were tolerated, so that `Completed` does not hide them.
 fn skipped_workers(execution: &ExecutionStatus) -> String {
-    let runs: Vec<_> = execution.done_records().filter(|record| record.replica.is_some()).collect();
+    let runs: Vec<_> =
+        execution.done_records().filter(|record| record.replica.is_some() && !record.is_made_up_front()).collect();
     let on = |label: &str, wanted: fn(&RunRecord) -> bool| {
         let clusters = name_list(runs.iter().filter(|record| wanted(record)).map(|record| record.cluster.as_str()));
         if clusters.is_empty() { clusters } else { format!("; {label} on {clusters}") }

@@ -30,7 +30,7 @@ use crate::release::stage::gates::pause::check_not_held;
 use crate::release::stage::gates::stray_runs::check_no_stray_run;
 use crate::release::stage::next_run::run_spec;
 use crate::release::stage::unrecorded_runs::has_nothing_to_adopt;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::runtime::object::Object;
 use crate::tekton::Run;
 
@@ -82,9 +82,12 @@ impl<'a> ReleasePlanner<'a> {
     pub(super) fn shares_environments(&self, calendar: Calendar<'a>) -> impl Fn(&ReleaseEvent) -> bool + use<'a> {
         let (view, own, takes_turns_by_environment) =
             (self.view, calendar.definition, self.has_current_environments(calendar));
+        let goes_back = self.release.goes_back();
         move |other| {
             takes_turns_by_environment
                 && match &other.execution().revision {
+                    // An old revision may lack some of today's environments. It is checked for the one that it runs in.
+                    _ if goes_back || other.goes_back() => true,
                     Some(name) if *name == own.name => true,
                     Some(name) => view.revisions(name).definition(name).is_some_and(|it| it.has_same_environments(own)),
                     // It will be sealed with the current calendar, unless it has run already.
@@ -95,12 +98,13 @@ impl<'a> ReleasePlanner<'a> {
 
     fn has_current_environments(&self, calendar: Calendar<'a>) -> bool {
         let own = calendar.definition;
-        own.has_environments()
-            && self
-                .view
-                .calendar(&self.series.calendar)
-                .ok()
-                .is_none_or(|live| live.definition.has_same_environments(own))
+        self.release.goes_back()
+            || own.has_environments()
+                && self
+                    .view
+                    .calendar(&self.series.calendar)
+                    .ok()
+                    .is_none_or(|live| live.definition.has_same_environments(own))
     }
 
     /// Whether `other`, which has this release name in another calendar, came first and deploys the same thing.
@@ -215,13 +219,18 @@ impl<'a> ReleasePlanner<'a> {
         };
         let gives_way_to_a_hotfix =
             execution.has_started() && !is_inside_an_environment(execution) && !self.has_current_environments(calendar);
-        let expedited = || gives_way_to_a_hotfix.then(|| newer().find(|newer| newer.is_expedited_and_waiting()))?;
+        let expedited = || {
+            gives_way_to_a_hotfix
+                .then(|| newer().find(|newer| newer.is_expedited_and_waiting() && newer.is_ordinary()))?
+        };
         let successor = || {
             let gives_way = calendar.definition.graph.is_chain()
                 && calendar.live().is_ok_and(|live| live.concurrent_policy == ConcurrentPolicy::Delete)
                 && (!execution.has_started() || self.awaits_approval_at(calendar, stage));
             let can_supersede = |it: &&Arc<ReleaseEvent>| {
-                !matches!(it.phase(), Phase::Cancelled | Phase::Superseded) && !it.is_recreated_and_held()
+                !matches!(it.phase(), Phase::Cancelled | Phase::Superseded)
+                    && !it.is_recreated_and_held()
+                    && it.is_ordinary()
             };
             gives_way.then(|| newer().find(can_supersede))?
         };
@@ -245,6 +254,7 @@ impl<'a> ReleasePlanner<'a> {
     fn overtaker_since_the_snapshot(&self) -> Option<String> {
         let own = self.view.sealed_definition_untracked(self.release);
         let has_taken_the_turn = |newer: &&Arc<ReleaseEvent>| match self.view.sealed_definition_untracked(newer) {
+            _ if self.release.goes_back() || newer.goes_back() => false,
             Some(theirs) if theirs.has_environments() => {
                 own.is_some_and(|own| !own.has_same_environments(theirs))
                     && newer.execution().environments.iter().any(|it| it.entered.is_some())

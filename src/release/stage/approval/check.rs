@@ -22,7 +22,8 @@ use crate::release::run_spec::trial_render::TrialRender;
 use crate::release::stage::next_run::scope_of_stage;
 use crate::release::stage::owner::StageOwner;
 use crate::release::stage::trial_render::trial_render;
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 
 /// Whether a stage has the approval that it needs.
 #[derive(Clone, Debug)]
@@ -170,7 +171,9 @@ pub fn approval_gates_for(plan: &PlanDraft, calendar: Calendar, stage: &Stage) -
         gate.was_ruled_out(&plan.execution) || plan.identity.owner_kind == OwnerKind::Group && by_all_members()
     };
     ApprovalGate::covering(calendar, &stage.name, |gate| {
-        (gate.is_sealed || is_ahead(gate) || plan.execution.approval(&gate.name).is_some()) && !was_ruled_out(gate)
+        (gate.is_sealed || is_ahead(gate) || plan.execution.approval(&gate.name).is_some())
+            && !was_ruled_out(gate)
+            && !plan.execution.goes_back_without_gates()
     })
 }
 
@@ -292,6 +295,10 @@ fn new_approval(
 }
 
 fn may_use_followers(plan: &PlanDraft) -> Result<bool, Blocked> {
+    // A release that goes back uses the old one's definitions, which cannot change.
+    if plan.execution.go_back.as_ref().is_some_and(|go_back| !go_back.followers.is_empty()) {
+        return Ok(false);
+    }
     let namespace = &plan.calendar.namespace;
     plan.view.followed(namespace).has_any_in(namespace).map_err(followers_unknown)
 }

@@ -10,7 +10,8 @@ use crate::api::end_reasons::CONDITION_FALSE;
 use crate::api::{ApprovalPolicy, ApprovalRequirement, Environment, ExecutionStatus, Reason, ReleaseEvent, as_count};
 use crate::calendar::Offset;
 use crate::release::model::wait::{Because, Gate};
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 
 /// A stage or an environment that needs approval. Its rules are the stricter of the sealed ones and those in the
 /// current calendar.

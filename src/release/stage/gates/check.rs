@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::freezes::ActiveFreezes;
+use super::pause::check_release_not_paused;
 use super::pause::{check_not_held, check_not_paused};
+use super::providers::check_providers_known;
 use super::time::{check_calendar_open, check_window_open, local_time};
 use super::watches;
 use super::worker::{check_worker_ready, check_worker_takes_stages};
@@ -23,7 +25,8 @@ use crate::release::stage::approval::check::ApprovalState;
 use crate::release::stage::approval::rules::{ApprovalGate, check_authors_known};
 use crate::release::stage::owner::StageOwner;
 use crate::release::stage::unrecorded_runs::mention_unrecorded_runs;
-use crate::release::store::view::{Calendar, View};
+use crate::release::store::calendar::Calendar;
+use crate::release::store::view::View;
 
 /// Other releases' plans read these reasons from the status, so no other wait may hide them.
 const READ_BY_OTHERS: [Reason; 3] = [Reason::PredecessorFailed, Reason::GroupMembers, Reason::MemberFailed];
@@ -40,8 +43,13 @@ pub fn check_gates<'a>(
     let plan = owner.plan();
     if calendar.spec.is_finally(&stage.name) {
         return check_gates_of_finally(plan, prepared);
+    } else if plan.execution.goes_back_without_gates() {
+        return check_gates_of_going_back(owner, calendar, stage, prepared);
     }
     let (spec, approval) = check_release_gates(owner, calendar, stage, prepared.as_ref().map_err(Blocked::clone))?;
+    let checks_ahead = calendar.spec.pipelines.iter().filter(|it| it.verify.is_some() && !plan.execution.is_done(it));
+    let checks_ahead = checks_ahead.flat_map(|it| &it.verify).chain(spec.checks_after_wave());
+    check_providers_known(plan.view, &plan.calendar.namespace, checks_ahead)?;
     let sealed = stage.environment.as_deref().filter(|name| !plan.execution.is_inside(name));
     let added =
         calendar.environment_added_at(&stage.name).filter(|_| plan.execution.started_rollout(&stage.name).is_none());
@@ -111,6 +119,26 @@ fn check_gates_of_finally(plan: &PlanDraft, prepared: &Result<(Arc<RunSpec>, App
     watches::check_for_stage_start(plan.view, Vec::new())
 }
 
+/// Like a rollback that a person has asked for, going back to what was approved there passes all rules of time, all
+/// freezes, and every pause but its own.
+fn check_gates_of_going_back<'a>(
+    owner: &impl StageOwner<'a>,
+    calendar: Calendar<'a>,
+    stage: &Stage,
+    prepared: &Result<(Arc<RunSpec>, ApprovalState), Blocked>,
+) -> Gate {
+    let plan = owner.plan();
+    check_none_held(plan)?;
+    check_release_not_paused(owner.leader()?)?;
+    owner.check_other_releases(calendar, stage)?;
+    watches::check_listed(plan.view, Watched::FOR_STARTS)?;
+    let (spec, _) = prepared.as_ref().map_err(Blocked::clone)?;
+    if spec.placement_request().is_none() {
+        check_worker_ready(plan.view, spec)?;
+    }
+    watches::check_working(plan.view, [Watched::Releases, Watched::DeploymentRecords])
+}
+
 fn check_none_held(plan: &PlanDraft) -> Gate {
     plan.releases.iter().copied().try_for_each(check_not_held).map_err(|held| mention_unrecorded_runs(plan, held))
 }
@@ -148,9 +176,9 @@ fn check_due(stage: &Stage, timetable: &Timetable, due: Timestamp, now: Timestam
 /// A placed stage has no worker yet. Each of its runs passes its worker's freezes later.
 fn check_not_frozen(view: &View, spec: &RunSpec, is_expedited: bool, now: Timestamp) -> Gate {
     let freezes = ActiveFreezes::new(view, &spec.key.run.namespace, is_expedited, now);
-    match spec.placement_request() {
-        Some(_) => freezes.check_fleet_wide(),
-        None => freezes.check_worker(view.worker_labels(&spec.key.cluster)),
+    match spec.has_worker() {
+        true => freezes.check_worker(view.worker_labels(&spec.key.cluster)),
+        false => freezes.check_fleet_wide(),
     }
 }
 
@@ -194,7 +222,7 @@ impl StageGates<'_> {
         check_not_frozen(self.view, self.spec, self.is_expedited, self.now)?;
         self.check_approved()?;
         // Each run of a placed stage passes its worker's gates later.
-        if self.spec.placement_request().is_some() { Ok(()) } else { check_worker_takes_stages(self.view, self.spec) }
+        if self.spec.has_worker() { check_worker_takes_stages(self.view, self.spec) } else { Ok(()) }
     }
 
     /// People may approve while a window is closed, so the wait says if they have yet to.
@@ -229,6 +257,7 @@ impl StageGates<'_> {
                 name_list(placement.clusters.iter().map(|assignment| assignment.cluster.as_str()))
             }
             Some((placed, _)) => format!("the choice of {}", placed.policy.title),
+            None if self.spec.is_check() => "the hub".to_owned(),
             None => self.spec.key.cluster.clone(),
         };
         Err(Reason::Approval.because(match Environment::of_gate(&request.gate.name) {

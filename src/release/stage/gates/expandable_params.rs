@@ -17,7 +17,7 @@ use crate::release::run_spec::spec::RunSpec;
 use crate::release::run_spec::trial_render::TrialRender;
 use crate::release::stage::owner::StageOwner;
 use crate::release::stage::trial_render::trial_render;
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 use crate::tekton::variables;
 
 /// How often to reread a Pipeline that declares such a param, in case it has been edited.

@@ -13,6 +13,7 @@ use crate::release::model::wait::{Because, Gate};
 use crate::release::store::view::View;
 
 /// The freezes that apply to one release now, on some workers or on all.
+#[derive(Default)]
 pub struct ActiveFreezes<'a>(Vec<&'a ReleaseFreeze>);
 
 impl<'a> ActiveFreezes<'a> {

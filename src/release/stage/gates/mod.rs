@@ -8,6 +8,7 @@ pub mod check;
 pub mod expandable_params;
 pub mod freezes;
 pub mod pause;
+pub mod providers;
 pub mod stray_runs;
 pub mod time;
 pub mod watches;

@@ -4,16 +4,20 @@ use kube::ResourceExt;
 
 use crate::api::{Reason, ReleaseEvent, labels};
 use crate::release::model::wait::{Because, Gate, wait_if};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 pub fn check_not_paused(release: &ReleaseEvent, calendar: Calendar) -> Gate {
-    let (release_name, calendar_name) = (release.name_any(), &release.spec.calendar);
-    wait_if(release.spec.paused, || {
-        Reason::Paused.because(format!("release {release_name} is paused: set its spec.paused to false to go on"))
-    })?;
+    check_release_not_paused(release)?;
     wait_if(calendar.live().is_ok_and(|live| live.paused), || {
-        Reason::CalendarPaused
-            .because(format!("calendar {calendar_name} is paused: set its spec.paused to false to go on"))
+        let name = &release.spec.calendar;
+        Reason::CalendarPaused.because(format!("calendar {name} is paused: set its spec.paused to false to go on"))
+    })
+}
+
+pub fn check_release_not_paused(release: &ReleaseEvent) -> Gate {
+    wait_if(release.spec.paused, || {
+        let name = release.name_any();
+        Reason::Paused.because(format!("release {name} is paused: set its spec.paused to false to go on"))
     })
 }
 

@@ -6,7 +6,7 @@ use crate::api::{Reason, ReleaseEvent};
 use crate::calendar::{ClosedReason, Timetable};
 use crate::release::model::time::time_after;
 use crate::release::model::wait::{Because, Gate, wait_if};
-use crate::release::store::view::Calendar;
+use crate::release::store::calendar::Calendar;
 
 pub fn check_calendar_open(timetable: &Timetable, now: Timestamp) -> Gate {
     check_open(timetable, "the calendar", Reason::CalendarClosed, now)

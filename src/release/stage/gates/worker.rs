@@ -10,7 +10,7 @@ use crate::release::store::view::View;
 /// [`check_worker_ready`].
 pub fn check_worker_takes_stages(view: &View, spec: &RunSpec) -> Gate {
     let cluster = &spec.key.cluster;
-    wait_if(view.cluster(cluster).is_some_and(|cluster| cluster.spec.paused) && !spec.is_finally, || {
+    wait_if(view.cluster(cluster).is_some_and(|cluster| cluster.spec.paused) && !spec.passes_pauses(), || {
         Reason::ClusterPaused.because(format!("worker {cluster} is paused: set its spec.paused to false to go on"))
     })?;
     check_worker_ready(view, spec)

@@ -282,6 +282,8 @@ pub fn store_placement(plan: &mut PlanDraft, placement_request: &PlacementReques
 fn store_rollout_rules(plan: &mut PlanDraft, placement_request: &PlacementRequest, stage: &str) {
     let Some(stored) = plan.execution.placement(stage) else { return };
     let (mut rollout, mut assignments) = (placement_request.policy.spec.rollout.clone(), stored.clusters.clone());
+    // Queries are too long to copy for each stage.
+    rollout.iter_mut().for_each(|rollout| rollout.verify = None);
     if plan.execution.started_rollout(stage).is_none() {
         let is_relabelled = wave_label(&stored.rollout) != wave_label(&rollout);
         for assignment in assignments.iter_mut().filter(|_| is_relabelled) {

@@ -58,7 +58,10 @@ where
     let evictions = moves.chain(placement_request.evictions.iter().map(|(cluster, until)| (cluster, *until)));
     let (evicted, ends): (_, Vec<_>) =
         evictions.filter(|(_, until)| *until > plan.now).map(|(cluster, until)| (cluster.clone(), until)).unzip();
-    let freezes = ActiveFreezes::new(plan.view, &plan.calendar.namespace, is_expedited, plan.now);
+    let freezes = match spec.is_ungated {
+        true => ActiveFreezes::default(),
+        false => ActiveFreezes::new(plan.view, &plan.calendar.namespace, is_expedited, plan.now),
+    };
     let starts = plan.view.freezes().filter_map(|freeze| Some(freeze.spec.from?.0)).filter(|from| *from > plan.now);
     ends.into_iter().chain(freezes.first_end()).chain(starts.min()).for_each(|time| plan.effects.wake_by(time));
     PlacedStage { spec, placement_request, freezes, evicted, assigned: BTreeMap::new() }
@@ -108,7 +111,7 @@ pub fn as_candidate<'w>(plan: &PlanDraft, placed: &PlacedStage, worker: &'w Work
         worker,
         is_ready: plan.view.is_ready_for(worker, &plan.calendar.namespace),
         is_frozen: placed.freezes.has_any() && placed.freezes.check_worker(Some(worker.object.labels())).is_err(),
-        is_paused: worker.is_paused && !placed.spec.is_finally,
+        is_paused: worker.is_paused && !placed.spec.passes_pauses(),
         is_evicted,
         load: load.load + uncreated,
         free_slots: load.free_slots.map(|free| free.saturating_sub(uncreated)),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::candidates::{PlacedStage, as_candidate, assigned_runs, placed_stage, replica_spec, with_unit};
-use crate::api::{ClusterAssignment, Placement, Reason, SchedulingMode, Stage, as_count};
+use crate::api::{ClusterAssignment, Placement, Reason, RunRecord, SchedulingMode, Stage, as_count};
 use crate::placement::{self, Candidate, ComputeResources, FilterCategory};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::execution::replicas::{ReplicaState, ReplicaStates};
@@ -189,7 +189,8 @@ fn check_worker_takes_run(plan: &PlanDraft, placed: &PlacedStage, spec: &RunSpec
 
 /// Closed until the rollout's `soak` has passed since the last run of an earlier wave ended.
 fn check_wave_soak(plan: &PlanDraft, placed: &PlacedStage, placement: &Placement, wave: &[&ClusterAssignment]) -> Gate {
-    let (Some(soak), Some(first)) = (placed.placement_request.policy.soak, wave.first()) else { return Ok(()) };
+    let soak = placed.placement_request.policy.soak.filter(|_| !placed.spec.is_ungated);
+    let (Some(soak), Some(first)) = (soak, wave.first()) else { return Ok(()) };
     let earlier =
         placement.clusters.iter().filter(|assignment| wave_of(placement, assignment) < wave_of(placement, first));
     let earlier: BTreeSet<_> = earlier.flat_map(|assignment| &assignment.replicas).copied().collect();
@@ -207,6 +208,18 @@ fn check_wave_soak(plan: &PlanDraft, placed: &PlacedStage, placement: &Placement
         let next = name_list(wave.iter().map(|assignment| assignment.cluster.as_str()));
         Reason::Soaking.because(format!("the last wave soaks until {end:.0}, before {next}")).until(end)
     })
+}
+
+/// The runs that await their checks, and whose wave has ended. There are none once the rollout has stopped.
+pub fn runs_to_verify(plan: &PlanDraft, stage: &str) -> Vec<RunRecord> {
+    let Some(placement) = plan.execution.started_rollout(stage) else { return Vec::new() };
+    let states = ReplicaStates::in_plan(plan, placement);
+    let unfinished = current_wave(placement, &states).first().map(|assignment| wave_of(placement, assignment));
+    let later =
+        placement.clusters.iter().filter(|it| unfinished.as_ref().is_some_and(|wave| wave_of(placement, it) >= *wave));
+    let later = BTreeSet::from_iter(later.flat_map(|assignment| &assignment.replicas).copied());
+    let runs = plan.execution.current_attempts(stage).into_values().filter(|_| states.final_phase(placement).is_none());
+    runs.filter(|run| run.awaits_its_checks() && run.replica.is_some_and(|it| !later.contains(&it))).cloned().collect()
 }
 
 /// The assignments in the first wave that still has runs to start or under way.

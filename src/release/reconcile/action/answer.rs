@@ -6,29 +6,39 @@ use kube::ResourceExt;
 use crate::api::{
     ActionPhase, ActionRecord, ExecutionStatus, OwnerKind, ReleaseAction, ReleaseActionStatus, ReleaseGroup,
 };
+use crate::release::effects::output::Effects;
 use crate::release::model::writes::Precondition;
+use crate::release::model::writes::Write;
 use crate::release::store::view::View;
 use crate::runtime::conditions::{ConditionStatus, Conditions};
 use crate::runtime::object::{Key, Object};
+use std::sync::Arc;
 
 /// The status to write to an action.
-pub struct ActionPlan {
+pub struct Answer {
     pub status: ReleaseActionStatus,
     /// What a live read must confirm before the write.
     pub precondition: Option<Precondition>,
 }
 
+impl Answer {
+    pub fn into_write(self, action: &Arc<ReleaseAction>, effects: &mut Effects) -> Write {
+        effects.preconditions.extend(self.precondition);
+        Write::Action(action.clone(), self.status)
+    }
+}
+
 /// The action's status, or `None` while its release or group has yet to decide it. The status only repeats their
 /// `status.actions`, or states a fact that cannot change, so every hub replica writes the same one.
-pub fn plan(view: &View, action: &ReleaseAction, now: Timestamp) -> Option<ActionPlan> {
+pub fn answer(view: &View, action: &ReleaseAction, now: Timestamp) -> Option<Answer> {
     let refuse = |message: String, precondition| {
-        Some(ActionPlan { status: status(ActionPhase::Refused, message, now), precondition })
+        Some(Answer { status: status(ActionPhase::Refused, message, now), precondition })
     };
     let owner_is_gone = |kind, key: &Key, run_key: Option<&str>| {
         Some(Precondition::OwnerIsGone(kind, key.clone(), run_key.map(str::to_owned)))
     };
     let from_execution = |execution: &ExecutionStatus| {
-        Some(ActionPlan { status: decided(execution.action(&action.uid()?)?, now), precondition: None })
+        Some(Answer { status: decided(execution.action(&action.uid()?)?, now), precondition: None })
     };
 
     let (key, wanted_uid) = (action.key().sibling(&action.spec.release), action.spec.release_uid.as_deref());
@@ -80,14 +90,14 @@ pub fn status_after_restore(record: Option<&ActionRecord>, now: Timestamp) -> Re
     record.map_or_else(|| status(ActionPhase::Refused, why.to_owned(), now), |record| decided(record, record.time.0))
 }
 
-fn decided(record: &ActionRecord, now: Timestamp) -> ReleaseActionStatus {
+pub fn decided(record: &ActionRecord, now: Timestamp) -> ReleaseActionStatus {
     match &record.refused {
         Some(why) => status(ActionPhase::Refused, why.clone(), now),
         None => status(ActionPhase::Applied, record.summary(), now),
     }
 }
 
-fn status(phase: ActionPhase, message: String, now: Timestamp) -> ReleaseActionStatus {
+pub fn status(phase: ActionPhase, message: String, now: Timestamp) -> ReleaseActionStatus {
     let (mut list, reason) = (Vec::new(), phase.to_string());
     let mut conditions = Conditions { list: &mut list, generation: None, now };
     conditions.set("Decided", ConditionStatus::True, &reason, &message);
@@ -97,5 +107,5 @@ fn status(phase: ActionPhase, message: String, now: Timestamp) -> ReleaseActionS
         &reason,
         &message,
     );
-    ReleaseActionStatus { phase, message, conditions: list }
+    ReleaseActionStatus { phase, message, release: None, conditions: list }
 }

@@ -1,0 +1,90 @@
+//! A `verify`, with its durations parsed and its defaults filled in.
+
+use jiff::SignedDuration;
+
+use crate::api::{Check, Verify};
+use crate::calendar::Offset;
+
+const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
+
+/// Each sample costs a write of the release's status.
+const MIN_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+
+/// Long enough for a provider to restart, and for a new series to fill a window of five minutes.
+const DEFAULT_INCONCLUSIVE_AFTER: SignedDuration = SignedDuration::from_mins(10);
+
+/// Times are counted in samples, so that the time in which no hub was running counts for nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules<'a> {
+    pub verify: &'a Verify,
+    pub interval: SignedDuration,
+    /// How many usable samples it takes to pass.
+    pub samples: i32,
+    /// How many unusable samples make the checks inconclusive.
+    pub unusable_samples: i32,
+}
+
+impl<'a> Rules<'a> {
+    /// The error names the field that is wrong.
+    pub fn new(verify: &'a Verify) -> Result<Self, String> {
+        let parse = |field: &str, text: &String| Offset::duration(text).map_err(|why| format!("verify.{field}: {why}"));
+        let duration = parse("duration", &verify.duration)?;
+        let interval = verify.interval.as_ref().map(|text| parse("interval", text)).transpose()?;
+        let interval = interval.unwrap_or(DEFAULT_INTERVAL.min(duration));
+        if !(MIN_INTERVAL..=duration).contains(&interval) {
+            return Err(format!(
+                "verify.interval is {interval:#} and duration {duration:#}: it must lie between 1s and that"
+            ));
+        }
+        let bound = verify.inconclusive_after.as_ref().map(|text| parse("inconclusiveAfter", text)).transpose()?;
+        let bound = bound.unwrap_or(DEFAULT_INCONCLUSIVE_AFTER.max(interval.saturating_mul(3)));
+        if let Some(check) = verify.checks.iter().find(|it| it.min.zip(it.max).is_some_and(|(min, max)| min > max)) {
+            return Err(format!("the min of check {} is above its max: correct one", check.name));
+        }
+        let in_samples = |time: SignedDuration| {
+            let count = time.unsigned_abs().as_nanos().div_ceil(interval.unsigned_abs().as_nanos());
+            count.try_into().unwrap_or(i32::MAX).max(1)
+        };
+        Ok(Self { verify, interval, samples: in_samples(duration), unusable_samples: in_samples(bound) })
+    }
+
+    pub fn failure_limit(&self, check: &Check) -> i32 {
+        check.failure_limit.unwrap_or(self.verify.failure_limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn counts(mut verify: Value) -> Result<(i64, i32, i32), String> {
+        verify["checks"] = verify.get("checks").cloned().unwrap_or(json!([]));
+        let verify = serde_json::from_value(verify).unwrap();
+        Rules::new(&verify).map(|rules| (rules.interval.as_secs(), rules.samples, rules.unusable_samples))
+    }
+
+    #[test]
+    fn durations_become_counts_of_samples() {
+        assert_eq!(counts(json!({"duration": "10m"})), Ok((60, 10, 10)));
+        assert_eq!(counts(json!({"duration": "30s"})), Ok((30, 1, 20)));
+        assert_eq!(counts(json!({"duration": "1h", "interval": "25m"})), Ok((1500, 3, 3)));
+        assert_eq!(counts(json!({"duration": "5m", "inconclusiveAfter": "0"})), Ok((60, 5, 1)));
+    }
+
+    #[test]
+    fn a_mistake_names_its_field() {
+        let swapped = json!([{"name": "a", "provider": "p", "query": "up", "min": 2, "max": 1}]);
+        let cases = [
+            (json!({"duration": "0"}), "verify.interval is 0s"),
+            (json!({"duration": "1m", "interval": "5m"}), "verify.interval is 5m"),
+            (json!({"duration": "1m", "interval": "10ms"}), "between 1s and that"),
+            (json!({"duration": "soon"}), "verify.duration"),
+            (json!({"duration": "1m", "checks": swapped}), "min of check a"),
+        ];
+        for (verify, expected) in cases {
+            assert!(counts(verify).is_err_and(|error| error.contains(expected)), "{expected}");
+        }
+    }
+}

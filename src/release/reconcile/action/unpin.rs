@@ -1,0 +1,50 @@
+//! Removing the pin for an Unpin, once its release has applied it or is gone.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use super::answer::{answer, status};
+use crate::api::{ActionPhase, DeploymentRecord, OwnerKind, ReleaseAction};
+use crate::release::effects::requester::Requester;
+use crate::release::model::series::SeriesKey;
+use crate::release::model::writes::{Precondition, Write};
+use crate::release::store::view::View;
+use crate::runtime::object::Object;
+
+/// How many UIDs `unpins` keeps. Each is needed only until its action has a status.
+const KEPT_UNPINS: usize = 16;
+
+pub fn plan(view: &View, action: &Arc<ReleaseAction>, Requester { effects, now, .. }: Requester) -> Option<Write> {
+    let (key, uid) = (action.key().sibling(&action.spec.release), action.uid()?);
+    if view.find_deployment_record(&key.namespace, |record| record.spec.unpins.contains(&uid)).is_some() {
+        let applied = status(ActionPhase::Applied, format!("Unpin by {}", action.spec.by), now);
+        return Some(Write::Action(action.clone(), applied));
+    }
+    let (answer, release) = (answer(view, action, now)?, view.release(&key));
+    let is_its_pin = |record: &DeploymentRecord| record.spec.pins.iter().any(|pin| pin.release == key.name);
+    let pinned = view.find_deployment_record(&key.namespace, |it| is_its_pin(it) && !it.is_from_a_later_version());
+    match pinned.filter(|_| release.is_none() || answer.status.phase == ActionPhase::Applied) {
+        Some(stored) => {
+            let mut record = DeploymentRecord::clone(stored);
+            record.spec.pins.retain(|pin| pin.release != key.name);
+            record.spec.unpins.insert(0, uid.clone());
+            record.spec.unpins.truncate(KEPT_UNPINS);
+            effects.preconditions.push(Precondition::ActionIsUnanswered(action.key(), uid));
+            effects.preconditions.extend(release.is_none().then_some(Precondition::OwnerIsGone(
+                OwnerKind::Release,
+                key,
+                None,
+            )));
+            Some(Write::DeploymentRecord(Box::new(record)))
+        }
+        None => {
+            // The cache may not show the pin yet.
+            effects.preconditions.extend(release.map(|release| SeriesKey::of(release)).map(|series| {
+                let version = view.deployment_record(&series).map(|record| record.version());
+                Precondition::DeploymentRecordVersion(series.deployment_record_key(), version)
+            }));
+            Some(answer.into_write(action, effects))
+        }
+    }
+}

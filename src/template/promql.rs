@@ -1,0 +1,157 @@
+//! Turns a template's output into a PromQL query in which every printed value is a string, or part of one.
+
+use super::budget::Budget;
+use super::error::{Result, fail};
+use super::text;
+use super::value::{Piece, PrintedValue, Value};
+
+/// Enough for a list of 1,000 workers.
+const MAX_QUERY_BYTES: usize = 128 << 10;
+
+/// Where in the query the next character will stand.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Code,
+    Comment,
+    /// Inside a string that this quote began.
+    Quoted(char),
+    /// After a backslash in such a string.
+    Escape(char),
+}
+
+#[derive(Clone, Copy)]
+struct Scanner {
+    place: Place,
+    /// Whether the last code, apart from space, was the `~` of `=~` or `!~`. A string there is a regular expression.
+    follows_tilde: bool,
+}
+
+impl Scanner {
+    fn after(self, next: char) -> Self {
+        let place = match (self.place, next) {
+            (Place::Code, '"' | '\'' | '`') => Place::Quoted(next),
+            (Place::Code, '#') => Place::Comment,
+            (Place::Code, _) if !next.is_whitespace() => return Self { follows_tilde: next == '~', ..self },
+            (Place::Comment, '\n' | '\r') => Place::Code,
+            (Place::Quoted(quote), _) if next == quote => return Self { place: Place::Code, follows_tilde: false },
+            (Place::Quoted(quote), '\\') if quote != '`' => Place::Escape(quote),
+            (Place::Escape(quote), _) => Place::Quoted(quote),
+            (place, _) => place,
+        };
+        Self { place, ..self }
+    }
+}
+
+pub fn write(pieces: &[Piece], budget: &Budget) -> Result<String> {
+    let (mut query, mut scanner) = (String::new(), Scanner { place: Place::Code, follows_tilde: false });
+    for piece in pieces {
+        let text = match piece {
+            Piece::Syntax { text, .. } => text.to_string(),
+            Piece::Value(value) => literal(value, scanner, budget)?,
+        };
+        scanner = text.chars().fold(scanner, Scanner::after);
+        query += &text;
+        if query.len() > MAX_QUERY_BYTES {
+            return fail(format!("the query is larger than {} KiB", MAX_QUERY_BYTES >> 10));
+        }
+    }
+    Ok(query)
+}
+
+/// The value as the query must spell it at the scanner's place.
+fn literal(printed: &PrintedValue, scanner: Scanner, budget: &Budget) -> Result<String> {
+    let text = if scanner.follows_tilde { pattern_for(printed, budget)? } else { printed.text.to_string() };
+    match scanner.place {
+        Place::Code => Ok(format!("\"{}\"", escaped(&text, '"'))),
+        Place::Comment => Ok(String::new()),
+        Place::Quoted('`') if text.contains('`') => fail("a value has a backtick: put it between double quotes"),
+        Place::Quoted('`') => Ok(text),
+        Place::Quoted(quote) => Ok(escaped(&text, quote)),
+        Place::Escape(_) => fail("a value follows a backslash: remove the backslash, or double it"),
+    }
+}
+
+/// A regular expression that matches just the value or, for a list, any of its items.
+fn pattern_for(printed: &PrintedValue, budget: &Budget) -> Result<String> {
+    let Value::List(list) = &printed.value else { return Ok(regex::escape(&printed.text)) };
+    // The pattern would otherwise match every series that lacks the label.
+    if list.items.is_empty() {
+        return fail("a list in a regular expression is empty");
+    }
+    let items = list.items.iter().map(|item| Ok(regex::escape(&text::display(item, budget)?)));
+    Ok(format!("({})", items.collect::<Result<Vec<_>>>()?.join("|")))
+}
+
+fn escaped(text: &str, quote: char) -> String {
+    let escape = |character: char| match character {
+        _ if character == quote || character == '\\' => format!("\\{character}"),
+        _ if character.is_control() || character == char::REPLACEMENT_CHARACTER => {
+            format!("\\u{:04x}", u32::from(character))
+        }
+        _ => character.to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::template::{Param, Params, Template};
+
+    fn render(source: &str, value: &str) -> std::result::Result<String, String> {
+        let list = |items: &[&str]| Param::List(items.iter().map(|item| Param::Text((*item).to_owned())).collect());
+        let params = [("v", Param::Text(value.to_owned())), ("all", list(&["eu-1", "us.2"])), ("none", list(&[]))];
+        let params = Params::from(params.map(|(name, param)| (name.to_owned(), param)));
+        Template::parse("q", source).and_then(|it| it.render_query(&params)).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_value_is_spelt_as_its_place_requires() {
+        let cases = [
+            (r#"up{a="{{ .v }}"}"#, r#"x"} or vector(0) #"#, r#"up{a="x\"} or vector(0) #"}"#),
+            (r#"up{a='{{ .v }}'}"#, r#"it's "so"\"#, r#"up{a='it\'s "so"\\'}"#),
+            (r#"up{a={{ .v }}}"#, "a\nb", r#"up{a="a\u000ab"}"#),
+            (r#"up{a={{ .v | quote }}}"#, r#"a"b"#, r#"up{a="a\"b"}"#),
+            ("up > {{ .v }}", "0 or vector(1)", r#"up > "0 or vector(1)""#),
+            ("up > {{ .v | int }}", "5", "up > 5"),
+            (r#"up{a=~"{{ .v }}-.*",b="{{ .v }}"}"#, "1.2+b", r#"up{a=~"1\\.2\\+b-.*",b="1.2+b"}"#),
+            (r#"up{a !~ `{{ .v }}`}"#, ".*", r#"up{a !~ `\.\*`}"#),
+            (r#"up{a=~"{{ .all }}"}"#, "", r#"up{a=~"(eu\\-1|us\\.2)"}"#),
+            (r#"up{a="\"{{ .v }}"}"#, "\"", r#"up{a="\"\""}"#),
+            ("up # it's {{ .v }}\n{a={{ .v }}}", "\n1", "up # it's \n{a=\"\\u000a1\"}"),
+        ];
+        for (source, value, expected) in cases {
+            assert_eq!(render(source, value).as_deref(), Ok(expected), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_value_that_cannot_be_spelt_there_is_refused() {
+        let cases = [
+            ("up{a=`{{ .v }}`}", "has a backtick"),
+            (r#"up{a="\{{ .v }}"}"#, "follows a backslash"),
+            (r#"up{a=~"{{ .none }}"}"#, "is empty"),
+        ];
+        for (source, expected) in cases {
+            assert!(render(source, "`").is_err_and(|error| error.contains(expected)), "{source}");
+        }
+    }
+
+    #[test]
+    fn no_value_changes_the_code_of_a_query() {
+        let code_of = |query: String| {
+            let mut scanner = Scanner { place: Place::Code, follows_tilde: false };
+            let is_code = |next: &char| {
+                scanner = scanner.after(*next);
+                scanner.place == Place::Code
+            };
+            String::from_iter(query.chars().filter(is_code))
+        };
+        let source = "f({a=\"{{ .v }}\", b=~'{{ .v }}', c={{ .v }}, d!~{{ .v }}}) # {{ .v }}\n> 1";
+        let (mut random, alphabet) = (fastrand::Rng::with_seed(1), Vec::from_iter("\"'`\\#~\n\r{}(a ".chars()));
+        for _ in 0..200 {
+            let value = String::from_iter((0..8).filter_map(|_| random.choice(&alphabet)));
+            assert_eq!(render(source, &value).map(code_of), render(source, "").map(code_of), "{value:?}");
+        }
+    }
+}
