@@ -1,25 +1,22 @@
 //! Posting to a sink. No error quotes its URL, its token or its reply.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use k8s_openapi::api::core::v1::Secret;
-use parking_lot::Mutex;
 use reqwest::header::CONTENT_TYPE;
 use tracing::warn;
 
-use super::controller::{Input, Job, NotifyController, Route};
-use super::message::Message;
-use crate::runtime::client::{Client, Selector, log_failure};
+use crate::runtime::client::{Client, log_failure};
 use crate::runtime::config::{Config, Sink};
 use crate::runtime::controller::Executor;
 use crate::runtime::endpoint::EndpointClients;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::object::Object;
-use crate::runtime::{text, tls};
+use super::controller::{Input, Job, NotifyController, Route};
+use super::message::Message;
+
+
 
 /// The metric's label for a sink that the config lacks. Anyone may write any name into a calendar.
 const UNDEFINED: &str = "(undefined)";

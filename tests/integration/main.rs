@@ -19,6 +19,7 @@ mod board;
 mod buckets;
 mod bursts;
 mod capacity;
+mod checks;
 mod cluster_commands;
 mod collector;
 mod connections;

@@ -7,19 +7,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
-
+use crate::api::{Deployment, DeploymentOrder, DeploymentRecord, DeploymentRecordSpec, DeploymentTarget, FORMAT, Reason, ReleaseEvent, bounded_names, results_size, results_within, stored_size};
+use crate::runtime::object::Key;
 use super::completed_runs::CompletedRuns;
 use super::series::SeriesKey;
 use super::wait::{Because, Gate, wait_if};
-use crate::api::DeploymentOrder;
-use crate::api::{
-    Deployment, DeploymentRecord, DeploymentRecordSpec, DeploymentTarget, ExecutionStatus, FORMAT, Reason,
-    ReleaseEvent, ReleaseGroup, Results, RunRecord, RunStatus, StageGraph, bounded_names, results_size, results_within,
-    stored_size,
-};
-use crate::runtime::object::Key;
+
+
 
 /// The size limit of a `DeploymentRecord`, as JSON. By default, etcd takes 1.5 MiB.
 const MAX_BYTES: usize = 1 << 20;

@@ -9,16 +9,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::calendar::Calendar;
-use super::stores::Stores;
-use crate::api::Environment;
-use crate::api::Pin;
-use crate::api::{
-    BackupBucket, CalendarDefinition, ClusterPlacementPolicy, DeploymentRecord, EnvironmentEntry, Owner, OwnerKind,
-    PlacementPolicy, Reason, ReleaseAction, ReleaseCalendar, ReleaseCalendarSpec, ReleaseEvent, ReleaseFreeze,
-    ReleaseGroup, SchedulerWebhook, SchedulingProfile, Stage, WorkerCluster, labels,
-};
-use crate::calendar::Timetable;
+use crate::api::{BackupBucket, ClusterPlacementPolicy, DeploymentRecord, EnvironmentEntry, Owner, OwnerKind, Pin, PlacementPolicy, Reason, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile, Stage, WorkerCluster, labels};
 use crate::fleet::{Denial, Health, RunKey};
 use crate::follower::Definitions;
 use crate::placement::{Worker, WorkerIndex};
@@ -30,8 +21,7 @@ use crate::release::model::revisions::Revisions;
 use crate::release::model::series::{GroupKey, Rank, SeriesKey};
 use crate::release::model::slots::Slots;
 use crate::release::model::templates::{TemplateSource, Templates};
-use crate::release::model::timetables::Timetables;
-use crate::release::model::wait::{Because, Blocked, Gate};
+use crate::release::model::wait::{Because, Blocked};
 use crate::release::model::watches::Watched;
 use crate::runtime::cache::Cache;
 use crate::runtime::index::Index;
@@ -39,6 +29,10 @@ use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Lookup;
 use crate::runtime::watch_health::WatchHealth;
 use crate::tekton::Run;
+use super::calendar::Calendar;
+use super::stores::Stores;
+
+
 
 type Labels = BTreeMap<String, String>;
 

@@ -14,7 +14,7 @@ use super::{Hub, deploy, items, process, until, with_timeout};
 pub struct Prometheus {
     _process: Child,
     _folder: TempDir,
-    address: String,
+    pub address: String,
 }
 
 impl Prometheus {

@@ -1,7 +1,9 @@
 use serde_json::{Value, json};
 
-use super::*;
+use crate::api::ReleaseGroup;
 use crate::release::model::completed_runs::CompletedRuns;
+use super::*;
+
 
 /// `runs` is a list of words: `eu` for a run that completed on that worker, `eu!` for one that failed, and `-eu` for a
 /// rollback.

@@ -2,14 +2,9 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
-
-use super::planner::ReleasePlanner;
+use crate::api::{Import, Phase, Reason, ReleaseEvent, ResultValue, Results, RunRecord, RunStatus, Stage, results_size};
 use crate::api::end_reasons::{IMPORTED, RAN_BEFORE};
 use crate::api::names::suggestion;
-use crate::api::{
-    Import, Phase, Reason, ReleaseEvent, ResultValue, Results, RunRecord, RunStatus, Stage, results_size,
-};
 use crate::release::execution::draft::Progress;
 use crate::release::execution::records::{MAX_RECORDS, record_without_run};
 use crate::release::execution::seal::{check_releases_sealed, seal};
@@ -22,6 +17,9 @@ use crate::release::stage::next_run::run_spec;
 use crate::release::stage::placement::assign::choose_duplicate_workers;
 use crate::release::store::calendar::Calendar;
 use crate::tekton::Run;
+use super::planner::ReleasePlanner;
+
+
 
 /// These end by themselves. Any other wait fails the import, so that it never keeps other releases waiting.
 const BRIEF_WAITS: [Reason; 4] = [Reason::Sealing, Reason::WatchFailing, Reason::Webhook, Reason::Turn];

@@ -5,11 +5,15 @@
 mod backlog;
 mod bursts;
 mod capacity;
+mod checks;
 mod conditions;
 mod environment_changes;
 mod environments;
 mod finally;
+mod going_back;
+mod going_back_sources;
 mod graphs;
+mod imports;
 mod params;
 mod placement;
 mod races;

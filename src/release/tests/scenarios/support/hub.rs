@@ -26,6 +26,10 @@ use crate::runtime::controller::Controller;
 use crate::runtime::object::Object;
 use crate::runtime::watch::Change;
 use crate::tekton::{Run, TasksSummary};
+use crate::api::{DeploymentRecord, ReleaseActionStatus, ReleaseRevision, Verb};
+use crate::checks::Reading;
+use crate::release::effects::request::ArchivedRelease;
+use crate::runtime::object::Version;
 
 /// Begins with what [`synced_controller`] knows. The servers answer at once, unless a field says otherwise. A run ends
 /// only when the test ends it.
@@ -57,6 +61,18 @@ pub struct TestHub {
     pub declared_params: BTreeSet<String>,
     /// The runs that the controller has asked to clean up, which removes their finalizers.
     pub cleaned_up_runs: Vec<RunKey>,
+    /// What the provider answers to every query. While this is `None`, each check gets a good value.
+    pub metric: Option<Result<f64, String>>,
+    /// The text of every query, in order.
+    pub queries: Vec<String>,
+    /// The only release that the archive has.
+    pub archived: Option<Arc<ArchivedRelease>>,
+    /// The status of each GoBack and Unpin, in order.
+    pub answers: Vec<ReleaseActionStatus>,
+    /// The last `DeploymentRecord` that the hub has written.
+    pub deployment_record: Option<Arc<DeploymentRecord>>,
+    /// Every revision that the hub has created.
+    pub revisions: Vec<Arc<ReleaseRevision>>,
     webhook_replies: Vec<Input>,
     releases: BTreeMap<String, Arc<ReleaseEvent>>,
     servers: FakeServers,
@@ -81,6 +97,7 @@ impl TestHub {
             delayed_writes: None,
             declared_params: BTreeSet::new(),
             cleaned_up_runs: Vec::new(),
+            metric: None, queries: Vec::new(), archived: None, answers: Vec::new(), deployment_record: None, revisions: Vec::new(),
             webhook_replies: Vec::new(),
             releases: BTreeMap::new(),
             // Later than the objects that a test gives the controller by hand.
@@ -193,6 +210,20 @@ impl TestHub {
         self.observe_release(release);
     }
 
+    /// Removes the release, whatever finalizers it has.
+    pub fn remove_release(&mut self, name: &str) {
+        let release = self.releases.remove(name).unwrap();
+        self.servers.version += 1;
+        self.observe(Input::Releases(Change::Deleted(release.key(), Version(self.servers.version))));
+        self.settle();
+    }
+
+    /// Removes every revision, as happens to those that nothing names.
+    pub fn remove_revisions(&mut self) {
+        self.servers.version += 1;
+        self.observe(Input::Revisions(Change::Listed(Vec::new(), Version(self.servers.version))));
+    }
+
     fn observe_release(&mut self, release: Arc<ReleaseEvent>) {
         self.releases.insert(release.key().name.clone(), release.clone());
         self.observe(Input::Releases(Change::Applied(release)));
@@ -301,6 +332,7 @@ impl TestHub {
                 key,
                 write @ (Write::Release(..)
                 | Write::Metadata(..)
+                | Write::CreateRelease(_)
                 | Write::CreateRevision(_)
                 | Write::DeploymentRecord(_)),
                 _,
@@ -311,6 +343,11 @@ impl TestHub {
             Job::Write(key, Write::Calendar(seen, status), _) => {
                 self.calendar_status = status.clone();
                 let written = self.apply_write(Write::Calendar(seen, status));
+                self.observe(Input::Done(key, Ok(written)));
+            }
+            Job::Write(key, Write::Action(seen, status), _) if matches!(seen.spec.action, Verb::GoBack | Verb::Unpin) => {
+                self.answers.push(status.clone());
+                let written = self.apply_write(Write::Action(seen, status));
                 self.observe(Input::Done(key, Ok(written)));
             }
             Job::CallWebhook(key, question) => {
@@ -339,13 +376,26 @@ impl TestHub {
                 self.observe_release(through_json(&*release));
                 Written::Nothing
             }
-            Written::Revision(revision, secret) => Written::Revision(through_json(&*revision), secret),
-            Written::DeploymentRecord(record) => Written::DeploymentRecord(through_json(&*record)),
+            Written::Revision(revision, secret) => {
+                self.revisions.push(revision.clone());
+                Written::Revision(through_json(&*revision), secret)
+            }
+            Written::DeploymentRecord(record) => Written::DeploymentRecord(self.deployment_record.insert(through_json(&*record)).clone()),
             other => other,
         }
     }
 
     fn answer(&mut self, request: &Request) -> Answer {
+        match request {
+            Request::ReadArchive(_) => return Answer::Archived(Ok(self.archived.clone())),
+            Request::Query(query) => {
+                self.queries.extend(query.text());
+                if let Some(metric) = self.metric.clone() {
+                    return Answer::Sample(metric.map(Reading::of));
+                }
+            }
+            _ => {}
+        }
         if let Some(answer) = answer_without_run(request, &self.tasks, |_| self.declared_params.clone()) {
             return answer;
         }

@@ -7,10 +7,11 @@ use super::objects::{at_second, params};
 use crate::api::{ReleaseEvent, RunPhase, StageStatus};
 use crate::release::controller::input::Input;
 use crate::runtime::watch::Change;
+use crate::api::{ActionPhase, ReleaseActionStatus};
 
 /// Gives each of the `stages` the Pipeline of its own name.
 fn with_pipelines(mut stages: Value) -> Value {
-    for stage in stages.as_array_mut().unwrap().iter_mut().filter(|stage| stage.get("pipelineRef").is_none()) {
+    for stage in stages.as_array_mut().unwrap().iter_mut().filter(|stage| ["pipelineRef", "verify"].iter().all(|field| stage.get(field).is_none())) {
         stage["pipelineRef"] = json!({"name": stage["name"]});
     }
     stages
@@ -81,6 +82,26 @@ impl TestHub {
         self.submit_action_spec(spec);
         self.settle();
         self.release(release).execution().actions[before].refused.clone().map_or(Ok(()), Err)
+    }
+
+    /// Goes back to `release` in production. Returns the name of the new release, or the hub's refusal.
+    pub fn go_back(&mut self, release: &str, fields: Value) -> Result<String, String> {
+        let mut spec = json!({"release": release, "action": "GoBack", "environment": "production", "reason": "errors"});
+        json_patch::merge(&mut spec, &fields);
+        Ok(self.answer_to(spec)?.release.unwrap())
+    }
+
+    /// Removes the pin that `release` has left.
+    pub fn unpin(&mut self, release: &str) -> Result<(), String> {
+        self.answer_to(json!({"release": release, "action": "Unpin"})).map(drop)
+    }
+
+    fn answer_to(&mut self, mut spec: Value) -> Result<ReleaseActionStatus, String> {
+        spec["by"] = json!("oncall");
+        self.submit_action_spec(spec);
+        self.settle();
+        let answer = self.answers.pop().unwrap();
+        if answer.phase == ActionPhase::Applied { Ok(answer) } else { Err(answer.message) }
     }
 
     /// Approves the first digest that the release shows.
