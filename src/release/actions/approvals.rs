@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::next_stage::NextStage;
+use super::next_stage::{NextStage, repeats_an_approval};
 use super::refusal::{Refusal, check_named_stage, check_stage_idle, refusal_for_sealing, too_late_message};
 use crate::api::end_reasons::REJECTED;
 use crate::api::{ActionRecord, ApprovalRecord, OwnerKind, RunRecord};
@@ -15,14 +15,12 @@ use crate::release::stage::approval::wait::end_unapproved;
 
 /// Adds the action's user to the approvers of the next stage, and seals the owner.
 pub fn approve(plan: &mut PlanDraft, action: &mut ActionRecord, next: Option<NextStage>) -> Result<(), Refusal> {
+    let is_repeated = next.as_ref().is_some_and(|next| repeats_an_approval(plan, action, next.stage));
     let (stage, state) = approval_state_for(plan, action, next)?;
     let ApprovalState::Missing(request) = &state else {
         // Approving what is already approved is no error. Users may approve each member of a group, and several users
         // may approve one release at the same time.
-        let is_same_approval =
-            |it: &ApprovalRecord| (it.stage == stage || !plan.is_chain()) && Some(&it.digest) == action.digest.as_ref();
-        let is_given =
-            matches!(state, ApprovalState::Given { .. }) && plan.execution.approvals.iter().any(is_same_approval);
+        let is_given = matches!(state, ApprovalState::Given { .. }) && is_repeated;
         return Refusal::unless(is_given, format!("stage {stage} needs no approval"));
     };
     let ApprovalRequest { gate, record, followers, approvers, .. } = &**request;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::next_stage::NextStage;
+use super::next_stage::{NextStage, repeats_an_approval};
 use super::refusal::Refusal;
 use crate::api::{ActionRecord, ApprovalRecord, Verb};
 use crate::release::execution::draft::PlanDraft;
@@ -53,12 +53,11 @@ pub fn stage_to_decide<'a>(
         ambiguous(unapproved),
     )?;
 
-    let was_approved = |stage: &str| plan.execution.approvals.iter().any(|it| it.stage == stage && is_the_digest(it));
     next.sort_by_key(|next| {
         let fits = [
             action.stage.as_ref() == Some(&next.stage.name),
             request(next).is_some_and(|(_, has_the_digest)| has_the_digest),
-            was_approved(&next.stage.name),
+            repeats_an_approval(plan, action, next.stage),
             matches!(next.approval, Err(Blocked::Undetermined)),
             request(next).is_some(),
         ];

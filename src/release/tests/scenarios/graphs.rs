@@ -126,6 +126,20 @@ fn each_gate_has_its_own_digest_and_a_reject_must_say_which_it_means() {
 }
 
 #[test]
+fn an_approve_that_names_one_stage_and_the_digest_of_another_is_refused() {
+    let two = json!({"approval": "Required", "approvalPolicy": {"count": 2}});
+    let mut hub = after_build(diamond(json!({"unit": two, "scan": {"approval": "Required", "soakBefore": "1h"}})));
+    let [unit, scan] = [1, 2].map(|index| hub.status("v1")["stages"][index]["waiting"]["digest"].take());
+    for digest in [&unit, &scan] {
+        hub.act("v1", "Approve", json!({"digest": digest})).unwrap();
+    }
+    let mut approve_scan = |digest| hub.act("v1", "Approve", json!({"digest": digest, "stage": "scan", "by": "bob"}));
+    assert_eq!(approve_scan(unit), Err("stage scan needs no approval".to_owned()));
+    assert_eq!(approve_scan(scan), Ok(()));
+    assert_has(hub.wait("v1"), "needs 2 approvals, has 1 (from ann)");
+}
+
+#[test]
 fn stages_behind_one_gate_ask_once_and_neither_starts_on_half_the_approvers() {
     let mut hub =
         TestHub::with_calendar(diamond(json!({"build": {"approval": "Required", "approvalPolicy": {"count": 2}}})));
