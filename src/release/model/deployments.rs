@@ -147,7 +147,7 @@ impl<'a> CompletedRuns<'a> {
         // Releases take turns, so they deploy in the order in which they were first seen. Groups do not, so their
         // deployments are ordered by when they ended.
         let time = last.observed_end().filter(|_| self.group.is_some()).cloned().or(first_seen);
-        let omitted = self.completed().flat_map(|record| &record.omitted_results).cloned();
+        let omitted = self.result_sources().flat_map(|record| &record.omitted_results).cloned();
         Deployment {
             release: self.release.name_any(),
             key: self.release.run_key().to_owned(),
@@ -189,7 +189,7 @@ impl<'a> CompletedRuns<'a> {
         let mut inherited = InheritedResults::default();
         // Of a stage's several runs, later stages see the first replica's, whichever was claimed first.
         let source = |ancestor| {
-            let runs = self.completed().filter(|it| it.is_attempt_at(ancestor) && !it.results.is_empty());
+            let runs = self.result_sources().filter(|it| it.is_attempt_at(ancestor) && !it.results.is_empty());
             runs.min_by_key(|run| run.replica)
         };
         for (name, value) in graph.ancestors(stage).filter_map(source).flat_map(|record| &record.results) {
@@ -199,6 +199,12 @@ impl<'a> CompletedRuns<'a> {
         }
         inherited.unseen = all.keys().filter(|name| !inherited.names.contains(*name)).cloned().collect();
         inherited
+    }
+
+    /// The completed runs and, with a graph, also the group's runs of shared stages, whose results later stages saw.
+    fn result_sources(&self) -> impl Iterator<Item = &'a RunRecord> {
+        let shared = self.execution.pipeline_runs.iter().filter(|record| record.shared && self.graph.is_some());
+        self.completed().chain(shared.filter(|record| record.status == RunStatus::Completed))
     }
 
     fn completed(&self) -> impl Iterator<Item = &'a RunRecord> + use<'a> {

@@ -82,6 +82,22 @@ fn each_worker_keeps_its_own_results_and_the_params_that_it_ran_with() {
 }
 
 #[test]
+fn a_stage_keeps_the_results_that_it_got_from_a_shared_stage() {
+    let mut member = release(1, "eu");
+    let shared = json!({
+        "pipeline": "open", "attempt": 1, "cluster": "eu", "status": "Completed", "shared": true,
+        "results": {"ticket": "T-1"}, "omittedResults": ["report"],
+    });
+    member.status.as_mut().unwrap().execution.pipeline_runs.insert(0, serde_json::from_value(shared).unwrap());
+    let stages: Vec<_> = serde_json::from_value(json!([{"name": "open"}, {"name": "deploy"}])).unwrap();
+    let graph = StageGraph::new(&stages).unwrap();
+
+    let deployment = CompletedRuns::own(&member).in_graph(Some(&graph)).deployments().remove(0);
+    assert_eq!(json!(deployment.targets), json!([{"stage": "deploy", "cluster": "eu", "results": {"ticket": "T-1"}}]));
+    assert_eq!(deployment.omitted, ["report"]);
+}
+
+#[test]
 fn a_record_stays_within_its_size_limit_and_names_what_it_omits() {
     let large = |version: i64| {
         let mut release = release(version, &format!("worker{version}"));
