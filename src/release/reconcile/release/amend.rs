@@ -11,6 +11,8 @@ use crate::api::{
     RunRecord, StageGraph, amended, stored_size,
 };
 use crate::release::actions::refusal::{Refusal, refusal_for_sealing, too_late_message};
+use crate::release::execution::choose_rollbacks::{environment_of_rollback, rollbacks_of_stages};
+use crate::release::execution::draft::PlanDraft;
 use crate::release::execution::next_stages::superseded_in;
 use crate::release::execution::seal::store_definition;
 use crate::release::model::definition::Definition;
@@ -131,6 +133,7 @@ impl<'a> ReleasePlanner<'a> {
         )?;
         check_stages_that_ran(&self.plan.execution, current.map(|current| &current.spec), &latest.spec)?;
         check_environments_kept(&self.plan.execution, current, latest)?;
+        check_rollbacks_stay_in_environments(&self.plan, latest)?;
         let changed = current.filter(|current| !current.has_same_shared_stages(latest));
         if let Some(group) = changed.and_then(|current| self.group_that_may_be_sealed(&current.spec.pipelines)) {
             return Err(Refusal::Because(format!(
@@ -253,6 +256,28 @@ fn check_environments_kept(
         ))),
         _ => Ok(()),
     }
+}
+
+/// Refuses a move to a calendar with environments if a run could then be rolled back outside all of them. A run keeps
+/// the rollback that it was made with, and the release would no longer take turns there.
+fn check_rollbacks_stay_in_environments(plan: &PlanDraft, new: &Definition) -> Result<(), Refusal> {
+    if !new.has_environments() {
+        return Ok(());
+    }
+    let rollbacks = match rollbacks_of_stages(plan, |_| true) {
+        // The rollbacks of a lost revision are lost with it.
+        Err(Blocked::Waiting(_)) => Vec::new(),
+        rollbacks => rollbacks?,
+    };
+    let is_kept = |name: &String| new.spec.environments.iter().any(|environment| environment.name == *name);
+    let outside = rollbacks.iter().find(|it| !environment_of_rollback(&plan.execution, it).is_some_and(is_kept));
+    outside.map_or(Ok(()), |rollback| {
+        Err(Refusal::Because(format!(
+            "stage {} has run outside the calendar's environments, so its rollback could undo a newer release: \
+             go on without --latest-calendar, or create a new release",
+            rollback.stage
+        )))
+    })
 }
 
 #[cfg(test)]

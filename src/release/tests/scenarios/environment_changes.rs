@@ -56,3 +56,23 @@ fn the_newest_candidate_goes_once_the_calendar_is_mended() {
     hub.edit_calendar(build_and_deploy(&json!({})));
     assert_eq!(hub.running(), "v2 deploy");
 }
+
+#[test]
+fn an_amend_is_refused_if_it_would_leave_a_rollback_outside_the_environments() {
+    let undo = json!({"name": "undo"});
+    let stages = json!([{"name": "build", "rollbackRef": undo}, {"name": "deploy", "approval": "Required"}]);
+    let without_environments = json!({"pipelines": stages});
+    let mut with_another = build_and_deploy(&json!({}));
+    with_another["environments"] = json!([{"name": "test"}, {"name": "production"}]);
+    let try_out = json!({"name": "try", "environment": "test", "rollbackRef": undo});
+    with_another["pipelines"].as_array_mut().unwrap().insert(1, try_out);
+
+    for (calendar, done, stage) in [(without_environments, "build", "build"), (with_another, "build try", "try")] {
+        let mut hub = TestHub::with_calendar(calendar);
+        hub.merge("v1", &[]);
+        hub.complete("v1", done);
+        hub.edit_calendar(build_and_deploy(&json!({})));
+        let refusal = hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap_err();
+        assert_has(refusal, &format!("stage {stage} has run outside the calendar's environments"));
+    }
+}
