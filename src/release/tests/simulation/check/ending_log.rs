@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct EndingLog {
-    /// The release has ended, and its runs and rollbacks have not.
+    /// The release has ended on a revision with `finally` stages, and its runs and rollbacks have not.
     pub is_ending: bool,
     /// The endings for which no `finally` stage has a record yet, oldest first.
     pub unserved: Vec<Ending>,

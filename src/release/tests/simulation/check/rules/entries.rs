@@ -99,7 +99,18 @@ pub fn check_status(facts: &Facts, update: &HubUpdate, coverage: &mut Coverage) 
 fn check_entry(facts: &Facts, update: &HubUpdate, environment: &str, coverage: &mut Coverage) -> CheckResult {
     let HubUpdate { old, new, sent } = update;
     coverage.record(if has_entered(old, environment) { "entry:again" } else { "entry:first" });
-    check_may_enter(facts, (old, new), environment, sent, coverage)
+    check_may_enter(facts, (old, &as_of_its_claim(update, environment)), environment, sent, coverage)
+}
+
+/// The release without the records that the write adds after its first claim in the environment. One write may hold
+/// both that claim and a later failure, such as a worker's refusal of the next stage's run.
+fn as_of_its_claim(update: &HubUpdate, environment: &str) -> Value {
+    let mut release = update.new.clone();
+    let claim = update.added_records().find(|(_, record)| record["environment"] == environment && record.has("uid"));
+    if let Some((index, _)) = claim {
+        release["status"]["pipelineRuns"] = update.new.records()[..=index].into();
+    }
+    release
 }
 
 /// The conditions of an entry. They apply already when the release overtakes the older ones, just before it enters.

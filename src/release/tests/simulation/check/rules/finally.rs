@@ -46,7 +46,8 @@ fn note_ending(log: &mut EndingLog, update: &HubUpdate) {
     }
     let is_reopened = old.number("status.round") != new.number("status.round");
     let has_ended_anew = old.text("status.phase") != new.text("status.phase") || is_reopened;
-    log.is_ending = new.is_finished() && (log.is_ending || has_ended_anew);
+    // An Amend adds no `finally` stages to an ending that has happened.
+    log.is_ending = new.is_finished() && if has_ended_anew { !finally.is_empty() } else { log.is_ending };
     let is_quiet = !new.has("status.rollbacksOwed") && own_records(new).all(|it| has_ended(it) || it.flag("finally"));
     if log.is_ending && is_quiet && own_records(new).any(progress::may_have_run) {
         log.is_ending = false;
