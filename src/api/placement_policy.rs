@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::Toleration;
 
@@ -55,7 +56,10 @@ pub struct PlacementPolicySpec {
     pub tolerations: Vec<Toleration>,
     /// If set, the stage runs only on these workers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["cluster"]))]
+    #[schemars(
+        length(max = 1000),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["cluster"])
+    )]
     pub placement: Vec<ListedCluster>,
     /// `Single`: one run, on the best worker. `Duplicate`: one run on each worker. `Divide`: `replicas` runs, spread
     /// over the workers.
@@ -119,7 +123,7 @@ pub struct ClusterPlacementPolicySpec {
 
 /// How many runs a stage has: one (`Single`), one on each worker (`Duplicate`), or a given number (`Divide`).
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum SchedulingMode {
     #[default]
@@ -129,7 +133,7 @@ pub enum SchedulingMode {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum ReplicasStrategy {
     #[default]
@@ -162,7 +166,8 @@ pub struct PreferredTerm {
     "rule": "(self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values) > 0)",
     "message": "give no values with Exists and DoesNotExist, and some with the other operators"
 }, {
-    "rule": "!(self.operator in ['Gt', 'Lt']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^-?[0-9]{1,18}$'))",
+    "rule": "!(self.operator in ['Gt', 'Lt']) \
+             || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^-?[0-9]{1,18}$'))",
     "message": "Gt and Lt take one whole number, in quotes"
 }]))]
 pub struct Requirement {
@@ -175,9 +180,7 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
-#[derive(
-    Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr)]
 pub enum Operator {
     In,
     NotIn,

@@ -40,7 +40,8 @@ use super::{Param, ReleaseEvent, Verb};
     "rule": "!has(self.clusters) || self.action in ['Retry', 'Skip', 'Rollback']",
     "message": "only Retry, Skip and Rollback can name clusters: remove clusters"
 }, {
-    "rule": "(has(self.params) || has(self.unset) || has(self.latestCalendar) && self.latestCalendar) == (self.action == 'Amend')",
+    "rule": "(has(self.params) || has(self.unset) || has(self.latestCalendar) && self.latestCalendar) \
+             == (self.action == 'Amend')",
     "message": "an Amend, and no other action, needs params, unset or latestCalendar"
 }, {
     "rule": "!has(self.revision) || has(self.latestCalendar) && self.latestCalendar",
@@ -73,7 +74,10 @@ pub struct ReleaseActionSpec {
     pub digest: Option<String>,
     /// For an Amend: the params to set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(min = 1, max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    #[schemars(
+        length(min = 1, max = 256),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
+    )]
     pub params: Vec<Param>,
     /// For an Amend: the params to remove.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

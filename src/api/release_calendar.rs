@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::labels;
 use super::{
@@ -159,7 +160,7 @@ pub struct CalendarParam {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum GroupPolicy {
     #[default]
@@ -168,7 +169,7 @@ pub enum GroupPolicy {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum ConcurrentPolicy {
     #[default]
@@ -177,7 +178,7 @@ pub enum ConcurrentPolicy {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum RollbackScope {
     #[default]
@@ -213,7 +214,7 @@ pub struct TemplateRef {
     PartialOrd,
     Serialize,
     strum::Display,
-    strum::IntoStaticStr,
+    IntoStaticStr,
 )]
 pub enum TemplateKind {
     #[default]

@@ -28,7 +28,8 @@ use super::{
     derive = "PartialEq",
     validation = Rule::new(
         "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Running'] && !has(oldSelf.status.revision) \
-         && !has(oldSelf.status.amendments) || (has(self.spec.params) ? has(oldSelf.spec.params) && self.spec.params == oldSelf.spec.params \
+         && !has(oldSelf.status.amendments) \
+         || (has(self.spec.params) ? has(oldSelf.spec.params) && self.spec.params == oldSelf.spec.params \
          : !has(oldSelf.spec.params))"
     ).message(
         "the params of a release that is sealed, amended or finished cannot change: use `yardmaster release amend`, \

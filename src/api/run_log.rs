@@ -5,6 +5,7 @@ use kube::api::ObjectMeta;
 use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::names::unique_name;
 use super::{RunRecord, RunStatus};
@@ -112,7 +113,7 @@ pub struct RunLogState {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum RunLogPhase {
     #[default]

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::Results;
 use super::end_reasons::{ABANDONED, FAILED_OVER, LEFT_BEHIND, ORPHANED, REPLACED, UNSCHEDULABLE, WITHDRAWN};
@@ -212,7 +213,7 @@ impl RunRecord {
 /// The state of an attempt. `Rollback` means that it failed or was cancelled, and its rollback is due or has run.
 /// `Unknown` means that its worker is not registered.
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum RunStatus {
     #[default]

@@ -15,7 +15,9 @@ pub fn conditions(_: &mut SchemaGenerator) -> Schema {
                 "status": {"type": "string", "enum": ["True", "False", "Unknown"]},
                 "reason": {"type": "string", "description": "One word, for programs."},
                 "message": {"type": "string", "description": "The details, for people."},
-                "lastTransitionTime": {"type": "string", "format": "date-time", "description": "When `status` last changed."},
+                "lastTransitionTime": {
+                    "type": "string", "format": "date-time", "description": "When `status` last changed.",
+                },
                 "observedGeneration": {"type": "integer", "format": "int64"},
             },
         },

@@ -2,6 +2,7 @@
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::{ApprovalPolicy, PipelineRef, RunSettings};
 
@@ -85,7 +86,7 @@ pub struct Stage {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum RunPolicy {
     #[default]
@@ -94,7 +95,7 @@ pub enum RunPolicy {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum AfterPolicy {
     #[default]
@@ -103,7 +104,7 @@ pub enum AfterPolicy {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum ApprovalRequirement {
     #[default]
@@ -112,7 +113,7 @@ pub enum ApprovalRequirement {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum RollbackPolicy {
     #[default]

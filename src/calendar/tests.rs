@@ -201,7 +201,10 @@ fn the_next_change_is_the_first_moment_that_differs() {
         let timetable = try_timetable(json!({
             "timeZone": zone,
             "weekdays": [{"from": random.i32(0..7), "to": random.i32(0..7)}],
-            "hours": [{"from": random.i32(0..12), "to": random.i32(12..24)}, {"from": random.i32(0..24), "to": random.i32(0..24)}],
+            "hours": [
+                {"from": random.i32(0..12), "to": random.i32(12..24)},
+                {"from": random.i32(0..24), "to": random.i32(0..24)},
+            ],
             "skipDays": [format!("2027-04-0{}", random.u8(1..10))],
         }))
         .unwrap();
@@ -249,7 +252,11 @@ fn a_closed_calendar_knows_when_its_reason_changes() {
 
 #[test]
 fn names_and_times_mean_the_same_as_numbers_and_are_stored_as_written() {
-    let spec = |[first, last, from, to]: [Value; 4]| json!({"weekdays": [{"from": first, "to": last}], "hours": [{"from": from, "to": to}], "pipelines": []});
+    let spec = |[first, last, from, to]: [Value; 4]| {
+        json!({
+            "weekdays": [{"from": first, "to": last}], "hours": [{"from": from, "to": to}], "pipelines": [],
+        })
+    };
     let cases = [
         [json!(1), json!(4), json!(9), json!(24)],
         [json!("mon"), json!("Thu"), json!("9"), json!("24:00")],

@@ -133,12 +133,14 @@ impl Args {
         }
         if is_repeat {
             print(
-                "\nThis snapshot was restored here before, so only Secrets are added. Objects that were deleted since then stay deleted.\n",
+                "\nThis snapshot was restored here before, so only Secrets are added. \
+                 Objects that were deleted since then stay deleted.\n",
             )?;
         } else if !is_dry_run {
             let (kinds, held) = ("releaseevents,releaseschedules,backupschedules", labels::HELD);
             print(&format!(
-                "\nStart the hub in namespace {}. With Helm, pass --set crds.install=false unless the chart is installed already.\n\
+                "\nStart the hub in namespace {}. With Helm, pass --set crds.install=false unless the chart is \
+                 installed already.\n\
                  Unfinished releases and all schedules are held:\n  \
                  kubectl get {kinds} -A -l {held}\nOnce you have checked one, resume it:\n  \
                  kubectl label -n NAMESPACE releaseevent NAME {held}-\n",

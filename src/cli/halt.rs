@@ -93,8 +93,8 @@ impl HaltArgs {
         let acknowledged = wait_until_acknowledged(&freezes, &stored, &mut read_error_note);
         let Ok(outcome) = tokio::time::timeout(self.timeout.unsigned_abs(), acknowledged).await else {
             let why = format!(
-                "the halt is stored, but no hub has acknowledged it within {:#}{read_error_note}, so stages may still start. \
-                 {UNACKNOWLEDGED_HALT_NOTE} `yardmaster check` says whether a hub runs and can watch",
+                "the halt is stored, but no hub has acknowledged it within {:#}{read_error_note}, so stages may still \
+                 start. {UNACKNOWLEDGED_HALT_NOTE} `yardmaster check` says whether a hub runs and can watch",
                 self.timeout
             );
             return Err(ExitError(ExitStatus::TimedOut, why).into());

@@ -279,7 +279,10 @@ impl CollectorController {
 
         let reports = self.dispatched.iter().flat_map(|dispatched| dispatched.reports_of(&cluster));
         let reports = reports.chain(self.sources.reports_of(&cluster));
-        let differs = |key: &&Key| matches!(self.next_write(key, now), NextWrite::Now(write) if !matches!(write, Write::Acknowledge(_)));
+        let differs = |key: &&Key| match self.next_write(key, now) {
+            NextWrite::Now(write) => !matches!(write, Write::Acknowledge(_)),
+            _ => false,
+        };
         let differing = reports.filter(differs).cloned().collect();
         let pass = Pass { began, differing, outcome: if is_fully_watched { Outcome::Success } else { Outcome::Error } };
         for key in &pass.differing {

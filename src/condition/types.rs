@@ -87,7 +87,10 @@ pub fn check(condition: &Expression, names: &KnownNames) -> Result<(), String> {
 
 /// Refuses to compare `params._outcome` with a string that is no outcome.
 fn check_outcome(variable: &Expression, value: &Expression) -> Result<(), String> {
-    let is_outcome = matches!(variable, Expression::Member { of, key } if matches!(**of, Expression::Params) && key.as_text() == Some("_outcome"));
+    let is_outcome = matches!(
+        variable,
+        Expression::Member { of, key } if matches!(**of, Expression::Params) && key.as_text() == Some("_outcome")
+    );
     match value.as_text().filter(|text| is_outcome && !Outcome::VARIANTS.contains(text)) {
         Some(text) => {
             Err(format!("_outcome is never {:?}: it is one of {}", abridge(text, 63), Outcome::VARIANTS.join(", ")))

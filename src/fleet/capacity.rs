@@ -114,7 +114,8 @@ partial_structs! {
     Condition { r#type: String, status: String }
     pub Pod { spec: PodSpec, status: PodStatus }
     PodSpec {
-        node_name: String, containers: Vec<Container>, init_containers: Vec<Container>, resources: Needs, overhead: Amounts
+        node_name: String, containers: Vec<Container>, init_containers: Vec<Container>,
+        resources: Needs, overhead: Amounts
     }
     PodStatus { container_statuses: Vec<Container>, init_container_statuses: Vec<Container> }
     Container { name: String, restart_policy: String, resources: Needs }

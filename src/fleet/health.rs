@@ -55,8 +55,9 @@ impl Outage {
 
     pub fn identity_changed(missing: &Key) -> Self {
         let message = format!(
-            "the credentials seem to lead to another cluster than the one with this worker's runs under way or to be undone, such as \
-             PipelineRun {missing}: point the Secret back, or give those runs up with `yardmaster release cancel --force`"
+            "the credentials seem to lead to another cluster than the one with this worker's runs under way or to be \
+             undone, such as PipelineRun {missing}: point the Secret back, \
+             or give those runs up with `yardmaster release cancel --force`"
         );
         Self::new(OutageReason::IdentityChanged, message)
     }

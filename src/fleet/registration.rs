@@ -168,7 +168,10 @@ mod tests {
 
     fn secret(name: &str, day: u8, mut labels: Value) -> Arc<Secret> {
         labels[labels::CLUSTER] = json!("eu");
-        let metadata = json!({"namespace": "hub", "name": name, "labels": labels, "creationTimestamp": format!("2027-01-0{day}T00:00:00Z")});
+        let metadata = json!({
+            "namespace": "hub", "name": name, "labels": labels,
+            "creationTimestamp": format!("2027-01-0{day}T00:00:00Z"),
+        });
         Arc::new(serde_json::from_value(json!({"metadata": metadata})).unwrap())
     }
 

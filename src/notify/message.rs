@@ -136,8 +136,9 @@ mod tests {
             body(SinkFormat::Slack, "Failed", "a", None, "stage a failed")["text"],
             "Release team/cart in eu: stage a failed\nyardmaster release describe -n team cart"
         );
+        let in_an_environment = "stage b in environment us needs approval";
         assert_eq!(
-            body(SinkFormat::Slack, "NeedsApproval", "b", Some("2"), "stage b in environment us needs approval")["text"],
+            body(SinkFormat::Slack, "NeedsApproval", "b", Some("2"), in_an_environment)["text"],
             "Release team/cart: stage b in environment us needs approval\n\
              yardmaster release approve -n team cart --stage b"
         );

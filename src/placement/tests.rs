@@ -88,7 +88,11 @@ fn labels_and_taints_decide_which_workers_a_duplicate_goes_to() {
         worker("e", json!({}), taint("drain", "NoExecute"), None),
         worker("f", json!({}), json!({"namespaces": ["other"]}), None),
     ];
-    let term = |key, operator, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+    let term = |key, operator, values: &[&str]| {
+        json!({
+            "matchExpressions": [{"key": key, "operator": operator, "values": values}],
+        })
+    };
     let cases = [
         (json!({}), "abc"),
         (json!({"clusterSelector": {"tier": "prod"}}), "ab"),
@@ -99,7 +103,11 @@ fn labels_and_taints_decide_which_workers_a_duplicate_goes_to() {
         (json!({"clusterAffinity": [term("zone", "Lt", &["2"]), term("tier", "DoesNotExist", &[])]}), "ac"),
         (json!({"tolerations": [{"key": "gpu", "value": "yes"}]}), "abcd"),
         (
-            json!({"tolerations": [{"key": "gpu", "value": "no"}, {"key": "drain", "operator": "Exists", "effect": "NoSchedule"}]}),
+            json!({
+                "tolerations": [
+                    {"key": "gpu", "value": "no"}, {"key": "drain", "operator": "Exists", "effect": "NoSchedule"},
+                ],
+            }),
             "abc",
         ),
         (json!({"tolerations": [{"operator": "Exists"}]}), "abcde"),
@@ -193,7 +201,9 @@ fn equal_workers_share_the_releases_and_each_release_always_gets_the_same() {
 #[test]
 fn replicas_are_divided_by_free_capacity_and_never_exceed_it() {
     let [a, b] = [("a", 30), ("b", 10)].map(|(name, cpu)| worker(name, json!({}), json!({}), Some((cpu, 50))));
-    let bounds = json!([{"cluster": "a", "preferences": {"maxReplicas": 3}}, {"cluster": "b", "preferences": {"minReplicas": 4}}]);
+    let bounds = json!([
+        {"cluster": "a", "preferences": {"maxReplicas": 3}}, {"cluster": "b", "preferences": {"minReplicas": 4}},
+    ]);
     let cases = [
         (json!({}), [None, None], 0, [15, 5]),
         (json!({}), [Some(2), Some(6)], 0, [2, 6]),

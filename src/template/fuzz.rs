@@ -61,7 +61,8 @@ fn expected(x: &str) -> Json {
 pub fn seeds() -> Vec<Vec<u8>> {
     let others = [
         "\0a: \"b\"\n---\n- 'c' # {{ .x }}",
-        "a: &b {{ range $i, $v := .list }}{{ if eq $i 0 }}{{ $v | upper | trunc 3 }}{{ else }}x{{ end }}{{ end }}\nc: *b",
+        "a: &b {{ range $i, $v := .list }}{{ if eq $i 0 }}{{ $v | upper | trunc 3 }}{{ else }}x{{ end }}{{ end }}\nc: \
+         *b",
         r#"[{{ .time | date "2006-01-02" }}, {{ .time.Format "Jan 2" }}, {{ add 1 (mul 2 3) | div 4 | mod 5 }}]"#,
         r#"a: {{ regexReplaceAll "(a+)" .x "${1}" }} {{ semverCompare "^1.2" "1.3.0" }} {{ b64enc .x | b64dec }}"#,
         r#"{{ with splitList "," .x }}{{ printf "%5.2s %d %q" (first .) (len .) (substr 0 2 (last .)) }}{{ end }}"#,

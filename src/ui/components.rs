@@ -70,7 +70,9 @@ pub fn stage_graph(steps: &Steps, stage: &dyn Fn(&StageView) -> Markup, heading:
         ol.graph { @for step in steps { li { ul { @for block in step {
             @match block {
                 Block::Stage(view) => { (stage(view)) }
-                Block::Environment(name, inner) => { li.environment { (heading(name)) (stage_graph(inner, stage, heading)) } }
+                Block::Environment(name, inner) => {
+                    li.environment { (heading(name)) (stage_graph(inner, stage, heading)) }
+                }
             }
         } } } } }
     }

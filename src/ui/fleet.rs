@@ -78,7 +78,9 @@ fn row(worker: &WorkerCluster, now: &Zoned) -> Markup {
             } }
             td.status { (message) }
             td.faint.tight {
-                @if let Some(time) = status.and_then(|status| status.last_contact.as_ref()) { (relative_time(time.0, now)) }
+                @if let Some(time) = status.and_then(|status| status.last_contact.as_ref()) {
+                    (relative_time(time.0, now))
+                }
             }
         }
     }

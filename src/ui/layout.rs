@@ -56,7 +56,9 @@ fn banners(board: &Board, now: Timestamp) -> Markup {
         board.watch_errors.iter().find(|(resource, error)| error.code() != Some(403) || *resource == "releaseevents");
     html! {
         @if let Some((_, error)) = outage {
-            p.banner.bad role="alert" { "This page may be out of date: the management cluster cannot be read. " (error) }
+            p.banner.bad role="alert" {
+                "This page may be out of date: the management cluster cannot be read. " (error)
+            }
         }
         @for freeze in board.freezes.objects().filter(|freeze| freeze.spec.is_active_at(now)) {
             p.banner.frozen { (freeze.summary()) }

@@ -21,8 +21,9 @@ pub fn page(board: &Board, key: &Key, now: &Zoned) -> Page {
         None => html! {
             h1 { (key.name) }
             p.card.empty {
-                (why_not_loaded(board, "releaseevents", board.releases.is_synced())
-                    .unwrap_or("The hub has no such release. If it was archived, yardmaster release describe shows it."))
+                (why_not_loaded(board, "releaseevents", board.releases.is_synced()).unwrap_or(
+                    "The hub has no such release. If it was archived, yardmaster release describe shows it."
+                ))
             }
         },
     };
@@ -48,7 +49,8 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
                 ("Authors", Some(&*authors).filter(|names| !names.is_empty())),
                 ("Sealed as", release.execution().revision.as_deref()),
             ];
-            (facts.iter().filter_map(|(title, fact)| Some(format!("{title}: {}", (*fact)?))).collect::<Vec<_>>().join(" · "))
+            @let known = facts.iter().filter_map(|(title, fact)| Some(format!("{title}: {}", (*fact)?)));
+            (Vec::from_iter(known).join(" · "))
         }
         div #status class={"banner " (release_class(release))} {
             @if let Some(waiting) = release.waiting() { strong { (sentence_case(&waiting.reason)) ": " } }
@@ -61,7 +63,8 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
             }
             @if let Some(command) = overview::next_command(release) { div { code { (command) } } }
         }
-        @for delivery in release.notifications().iter().flat_map(|it| &it.pending).filter(|it| it.error.is_some()).take(1) {
+        @let pending = release.notifications().iter().flat_map(|it| &it.pending);
+        @for delivery in pending.filter(|it| it.error.is_some()).take(1) {
             p.banner.attention {
                 "A notification to " (delivery.sink) " is unsent: " (delivery.error.as_deref().unwrap_or_default())
             }

@@ -66,7 +66,9 @@ impl Axis {
         let end = self.percent(period.end);
         let start = self.percent(period.start).min(end - 0.6);
         let (x, width) = (format!("{start:.3}%"), format!("{:.3}%", end - start));
-        html! { @if self.overlaps(period) { rect class=(class) x=(x) width=(width) height="100%" { title { (title) } } } }
+        html! {
+            @if self.overlaps(period) { rect class=(class) x=(x) width=(width) height="100%" { title { (title) } } }
+        }
     }
 }
 
@@ -215,7 +217,8 @@ fn release_row(release: &ReleaseEvent, calendar: &Key, axis: &Axis, now: Timesta
                         };
                         @let (what, outcome) = (overview::attempt_title(record), overview::attempt_status(record));
                         @let title = format!("{what} on {}: {outcome}", record.cluster);
-                        (axis.band(class, &(start.0..record.completion_time.as_ref().map_or(now, |time| time.0)), &title))
+                        @let end = record.completion_time.as_ref().map_or(now, |time| time.0);
+                        (axis.band(class, &(start.0..end), &title))
                     }
                 }
             }
@@ -232,7 +235,8 @@ fn lifetime(release: &ReleaseEvent, now: Timestamp) -> Range<Timestamp> {
         ..overview::finished_at(release).map_or(until, |end| last_run.map_or(end, |run| run.max(end)))
 }
 
-/// The holidays of the calendar or of an environment's window. The hub lists them, so the board need not read the files.
+/// The holidays of the calendar or of an environment's window. The hub lists them, so the board need not read the
+/// files.
 fn holidays(calendar: &ReleaseCalendar, environment: Option<&String>) -> impl Iterator<Item = Range<Timestamp>> {
     let listed = calendar.status.iter().flat_map(|status| &status.holidays);
     listed

@@ -1,5 +1,5 @@
-//! Decides which of a calendar's finished releases to delete from the hub. The limits of a shared calendar apply to each
-//! namespace by itself.
+//! Decides which of a calendar's finished releases to delete from the hub. The limits of a shared calendar apply to
+//! each namespace by itself.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

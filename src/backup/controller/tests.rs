@@ -37,7 +37,10 @@ fn release(name: &str, phase: &str, edit: Value) -> Value {
         (number.parse::<i64>().unwrap(), object(name, json!({"calendar": "shop", "releaseName": series})));
     let finished =
         json!({"type": "Finished", "status": "True", "reason": "", "message": "", "lastTransitionTime": at(number)});
-    release["status"] = json!({"phase": phase, "key": name, "releaseName": series, "sequence": number, "time": at(number), "conditions": [finished]});
+    release["status"] = json!({
+        "phase": phase, "key": name, "releaseName": series, "sequence": number, "time": at(number),
+        "conditions": [finished],
+    });
     json_patch::merge(&mut release, &edit);
     release
 }
@@ -226,7 +229,10 @@ fn a_schedules_limits_count_its_own_releases_by_outcome() {
 }
 
 fn cluster_scoped(name: &str, spec: Value) -> Value {
-    let metadata = json!({"name": name, "resourceVersion": "1", "generation": 1, "creationTimestamp": at(0), "finalizers": ["yardmaster.dev/bucket"]});
+    let metadata = json!({
+        "name": name, "resourceVersion": "1", "generation": 1, "creationTimestamp": at(0),
+        "finalizers": ["yardmaster.dev/bucket"],
+    });
     json!({"metadata": metadata, "spec": spec})
 }
 

@@ -35,7 +35,10 @@ async fn write(
     to: &Recipients,
 ) -> Snapshot {
     let (hub, name) = ("hub".to_owned(), layout::snapshot_name(at(hour), "abcdef"));
-    let manifest = json!({"name": name, "hub": hub, "namespace": "home", "time": at(hour), "version": "1", "schedule": schedule, "parts": []});
+    let manifest = json!({
+        "name": name, "hub": hub, "namespace": "home", "time": at(hour), "version": "1", "schedule": schedule,
+        "parts": [],
+    });
     let mut writer = SnapshotWriter::new(storage, to, serde_json::from_value(manifest).unwrap());
     for (kind, object) in objects {
         writer.add(kind, object).await.unwrap();

@@ -95,7 +95,8 @@ impl BucketClient {
         let body = match provider::region(&self.provider) {
             "us-east-1" => String::new(),
             region => format!(
-                "<CreateBucketConfiguration><LocationConstraint>{region}</LocationConstraint></CreateBucketConfiguration>"
+                "<CreateBucketConfiguration><LocationConstraint>{region}</LocationConstraint>\
+                 </CreateBucketConfiguration>"
             ),
         };
         self.send(Method::PUT, body, "create", "BucketAlreadyOwnedByYou").await

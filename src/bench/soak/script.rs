@@ -60,8 +60,8 @@ pub enum Intervention {
     CancelInProduction,
 }
 
-/// How many kinds of release `releases_of_kind` knows. Each round has all of them, shuffled. A round has 40 releases, so
-/// that the smallest soak that CI runs leaves out none.
+/// How many kinds of release `releases_of_kind` knows. Each round has all of them, shuffled. A round has 40 releases,
+/// so that the smallest soak that CI runs leaves out none.
 const KINDS: usize = 29;
 
 pub fn releases(random: &mut Rng, count: usize) -> Vec<ScriptedRelease> {

@@ -54,7 +54,9 @@ impl Account {
                 "apiVersion": "rbac.authorization.k8s.io/v1",
                 "kind": "RoleBinding",
                 "metadata": {"name": name, "namespace": namespace},
-                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "yardmaster-worker"},
+                "roleRef": {
+                    "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "yardmaster-worker",
+                },
                 "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}],
             })
         };
@@ -67,7 +69,10 @@ impl Account {
         let annotations = json!({"kubernetes.io/service-account.name": self.name});
         let metadata =
             json!({"name": format!("{}-token", self.name), "namespace": NAMESPACE, "annotations": annotations});
-        json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token", "metadata": metadata})
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token",
+            "metadata": metadata,
+        })
     }
 
     pub async fn create(&self, worker: &Client) -> Result<(), Error> {

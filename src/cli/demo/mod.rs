@@ -49,7 +49,8 @@ impl Args {
         }
     }
 
-    /// Sets `phase` as soon as the last release to production has ended. With `--keep`, this function goes on until it is cancelled.
+    /// Sets `phase` as soon as the last release to production has ended. With `--keep`, this function goes on until it
+    /// is cancelled.
     async fn run_in_sandbox(
         &self,
         programs: &Programs,

@@ -24,7 +24,9 @@ use crate::runtime::object::Object;
 /// you one of its authors.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  yardmaster release amend checkout-hbx6b -p version=1.11 --latest-calendar")]
-#[command(group = clap::ArgGroup::new("change").args(["param", "unset", "latest_calendar"]).required(true).multiple(true))]
+#[command(
+    group = clap::ArgGroup::new("change").args(["param", "unset", "latest_calendar"]).required(true).multiple(true)
+)]
 pub struct Args {
     /// A param to set. It may be repeated.
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = flag_values::name_and_value)]

@@ -101,7 +101,8 @@ async fn forbidden_message(hub: &NamespacedClient<'_>, CalendarRef { key, .. }: 
     let user = hub.client.user_name().await.unwrap_or("USER".to_owned());
     format!(
         "you may not read calendar {key}, which the command checks the release against. Its owner can allow that: \
-         kubectl -n {} create rolebinding {}-reads-calendars --clusterrole yardmaster-shared-calendars --user '{user}'.{}",
+         kubectl -n {} create rolebinding {}-reads-calendars --clusterrole yardmaster-shared-calendars --user \
+         '{user}'.{}",
         key.namespace,
         hub.namespace,
         hint.unwrap_or_default()

@@ -52,7 +52,8 @@ pub struct Args {
     /// The group to join, whose members run their shared stages together
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// Wait for the release of this name, or for this stage of it, such as payments/payments:deploy. It may be repeated.
+    /// Wait for the release of this name, or for this stage of it, such as payments/payments:deploy. It may be
+    /// repeated.
     ///
     /// Without a calendar, that is a release of any calendar if you give a namespace, and otherwise of this one's.
     #[arg(long, value_name = after::SYNTAX, value_parser = after::parse)]

@@ -171,7 +171,10 @@ mod tests {
         for (phase, reason, expected) in cases {
             let (time, message) = (jiff::Timestamp::UNIX_EPOCH, "what happened");
             let conditions = ["Ready", "RolledBack"].map(|kind| {
-                json!({"type": kind, "reason": reason, "status": "False", "message": message, "lastTransitionTime": time})
+                json!({
+                    "type": kind, "reason": reason, "status": "False", "message": message,
+                    "lastTransitionTime": time,
+                })
             });
             let status = json!({"phase": phase, "conditions": conditions});
             let release = json!({"metadata": {"name": "cart"}, "spec": {"calendar": "shop"}, "status": status});

@@ -190,7 +190,8 @@ fn aws_auth_config_runs_whichever_tool_is_listed() {
         let workers_config = serde_saphyr::from_str(&workers_config).unwrap();
         let aws = json!({"awsAuthConfig": {"clusterName": "a", "roleARN": "arn:aws:iam::1:role/b"}});
         let exec = format!(
-            "{{execProviderConfig: {{command: {command}, args: [{args}, --cluster-name, a, --role-arn, 'arn:aws:iam::1:role/b']}}}}"
+            "{{execProviderConfig: {{command: {command}, args: [{args}, --cluster-name, a, --role-arn, \
+             'arn:aws:iam::1:role/b']}}}}"
         );
         assert_eq!(
             read_argo("https://eu", &aws.to_string(), &workers_config).unwrap(),

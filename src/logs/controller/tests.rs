@@ -13,7 +13,10 @@ fn at(second: i64) -> Timestamp {
 }
 
 fn record(name: &str, status: &str, ended: i64) -> Value {
-    json!({"pipeline": name, "attempt": 1, "cluster": "eu", "name": name, "uid": name, "status": status, "observedTime": at(ended)})
+    json!({
+        "pipeline": name, "attempt": 1, "cluster": "eu", "name": name, "uid": name, "status": status,
+        "observedTime": at(ended),
+    })
 }
 
 /// The controller, with the test as its API server and its worker.

@@ -27,7 +27,8 @@ pub fn approve(plan: &mut PlanDraft, action: &mut ActionRecord, next: Option<Nex
     Refusal::unless(
         action.digest.as_ref() == Some(&record.digest),
         format!(
-            "that digest is not of what stage {stage} would run now: check its params, templates and workers, and approve {}",
+            "that digest is not of what stage {stage} would run now: check its params, templates and workers, \
+             and approve {}",
             record.digest
         ),
     )?;

@@ -48,8 +48,8 @@ pub fn check_stage_idle(plan: &PlanDraft, stage: &str) -> Result<(), Refusal> {
     Refusal::unless(runs_in_the_way(plan, stage).next().is_none() && !plan.execution.cancelling, UNDER_WAY)
 }
 
-/// The open attempts that an action on `stage` must reckon with. Those of the stages beside it, and of `finally` stages,
-/// are left out.
+/// The open attempts that an action on `stage` must reckon with. Those of the stages beside it, and of `finally`
+/// stages, are left out.
 pub fn runs_in_the_way<'p>(plan: &'p PlanDraft, stage: &'p str) -> impl Iterator<Item = &'p RunRecord> {
     let is_chain = plan.is_chain();
     plan.execution.open_attempts().filter(move |record| !record.finally && (is_chain || record.stage() == stage))

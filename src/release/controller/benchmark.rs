@@ -35,7 +35,9 @@ pub fn time_placements(workers: usize, releases: usize) -> serde_json::Result<Ve
     let policy = json!({
         "clusterSelector": {"tier": "build"},
         "clusterAffinity": [{"matchExpressions": [{"key": "zone", "operator": "Gt", "values": ["0"]}]}],
-        "preferredAffinity": [{"weight": 10, "matchExpressions": [{"key": "zone", "operator": "In", "values": ["1", "2"]}]}],
+        "preferredAffinity": [
+            {"weight": 10, "matchExpressions": [{"key": "zone", "operator": "In", "values": ["1", "2"]}]},
+        ],
         "resourceRequest": {"cpu": "2", "memory": "4Gi"},
     });
     let inputs = [
@@ -81,7 +83,10 @@ fn worker(number: usize) -> Value {
     let taints = (number % 20 == 7).then(|| json!({"key": "drain", "effect": "NoSchedule"}));
     let free = json!({"cpu": (number % 61 + 3).to_string(), "memory": format!("{}Gi", number % 251 + 5)});
     json!({
-        "metadata": {"name": name(number), "resourceVersion": "1", "labels": {"tier": "build", "zone": (number % 30).to_string()}},
+        "metadata": {
+            "name": name(number), "resourceVersion": "1",
+            "labels": {"tier": "build", "zone": (number % 30).to_string()},
+        },
         "spec": {"secretRef": {"name": "s"}, "maxConcurrentRuns": 20, "taints": Vec::from_iter(taints)},
         "status": {"resources": {"allocatable": {"cpu": "64", "memory": "256Gi"}, "free": free}},
     })

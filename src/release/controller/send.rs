@@ -240,8 +240,8 @@ async fn create_run(
 
 fn managed_by_kueue_message(RunKey { cluster, run }: &RunKey) -> String {
     format!(
-        "tekton-kueue on {cluster} takes charge of new runs in {}, and would start and stop them behind the hub's back: \
-         give its MutatingWebhookConfiguration an objectSelector that leaves out runs with the label {}",
+        "tekton-kueue on {cluster} takes charge of new runs in {}, and would start and stop them behind the hub's \
+         back: give its MutatingWebhookConfiguration an objectSelector that leaves out runs with the label {}",
         run.namespace,
         labels::HUB
     )

@@ -218,7 +218,8 @@ impl Definition {
         match (&self.spec.inputs, undeclared_instruction) {
             (Some(inputs), _) => check_against_inputs(inputs, params),
             (None, Some(Param { name, .. })) => Err(format!(
-                "the calendar has environments, so a release may set param {name} only if its inputs declare it: remove it"
+                "the calendar has environments, so a release may set param {name} only if its inputs declare it: \
+                 remove it"
             )),
             (None, None) => Ok(()),
         }

@@ -60,8 +60,8 @@ fn check_stage(spec: &CalendarDefinition, stage: &Stage) -> Result<(), String> {
             "another stage, in pipelines or in finally, has this name: rename one".to_owned()
         }
         _ if stage.run_policy == RunPolicy::LeaderOnly && uses_needs_or_environments(spec) => {
-            "runPolicy: LeaderOnly cannot be combined with needs or environments, since a group assumes that each member \
-             is at one stage at a time: remove one or the other"
+            "runPolicy: LeaderOnly cannot be combined with needs or environments, since a group assumes that each \
+             member is at one stage at a time: remove one or the other"
                 .to_owned()
         }
         Some(name) if spec.environment(name).is_none() => {

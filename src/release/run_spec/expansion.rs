@@ -72,8 +72,8 @@ impl ExpandableValues {
         })
     }
 
-    /// Fails if any of `params` contains a variable. The hub cannot see which params a resolver's Pipeline declares, and
-    /// leaving one out would hide that the Pipeline used its default.
+    /// Fails if any of `params` contains a variable. The hub cannot see which params a resolver's Pipeline declares,
+    /// and leaving one out would hide that the Pipeline used its default.
     pub fn check_none_for_resolver<'p>(
         &self,
         pipeline: &PipelineRef,

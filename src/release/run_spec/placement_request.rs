@@ -113,7 +113,8 @@ pub fn find_policy(view: &View, calendar: &CalendarRef, name: &str) -> Result<Po
     let found = own.or_else(|| view.cluster_policy(name).map(|policy| ("ClusterPlacementPolicy", &policy.spec.policy)));
     let (kind, spec) = found.ok_or_else(|| {
         Reason::PolicyNotFound.because(format!(
-            "there is no PlacementPolicy {name:?} in {}, and no ClusterPlacementPolicy: create one, or correct the name",
+            "there is no PlacementPolicy {name:?} in {}, and no ClusterPlacementPolicy: create one, \
+             or correct the name",
             key.namespace
         ))
     })?;

@@ -12,8 +12,9 @@ use crate::tekton::Run;
 
 /// Runs one stage, or the rollbacks, during one plan.
 ///
-/// It sees only the attempts of its own work. The status and the effects, which all stages share, are in the [`PlanDraft`]
-/// that each method takes. Call [`Self::observe`] first, and then [`Self::run_stage`] or [`Self::roll_back`].
+/// It sees only the attempts of its own work. The status and the effects, which all stages share, are in the
+/// [`PlanDraft`] that each method takes. Call [`Self::observe`] first, and then [`Self::run_stage`] or
+/// [`Self::roll_back`].
 pub struct StageRunner {
     pub work: Work,
     /// The runs whose claims are stored, and that have yet to be started.

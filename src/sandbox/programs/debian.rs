@@ -24,7 +24,8 @@ if [ "$package" = chromium ]; then
   mkdir -p archives/partial
   get -o Debug::NoLocking=1 install --yes --download-only --no-install-recommends chromium fonts-dejavu-core
   for file in archives/*.deb; do [ ! -e "$file" ] || dpkg-deb --extract "$file" "$prefix"; done
-  echo '<fontconfig><dir>/usr/share/fonts</dir><dir prefix="relative">usr/share/fonts</dir></fontconfig>' >"$prefix/fonts.conf"
+  echo '<fontconfig><dir>/usr/share/fonts</dir><dir prefix="relative">usr/share/fonts</dir></fontconfig>' \
+    >"$prefix/fonts.conf"
   cat >"$prefix/usr/bin/chromium" <<'END'
 #!/bin/sh
 root=$(cd -P "$(dirname "$0")/../.." && pwd) machine=$(uname -m)-linux-gnu

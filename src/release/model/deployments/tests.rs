@@ -9,12 +9,18 @@ fn release(version: i64, runs: &str) -> ReleaseEvent {
         let (cluster, status) = (run.trim_matches(['-', '!']), if run.ends_with('!') { "Failed" } else { "Completed" });
         let (pipeline, undone) = if run.starts_with('-') { ("undo", Some("deploy")) } else { ("deploy", None) };
         let results = json!({"from": cluster});
-        json!({"pipeline": pipeline, "rollbackOf": undone, "attempt": 1, "cluster": cluster, "status": status, "results": results})
+        json!({
+            "pipeline": pipeline, "rollbackOf": undone, "attempt": 1, "cluster": cluster, "status": status,
+            "results": results,
+        })
     };
     let (name, records): (_, Value) = (format!("v{version}"), runs.split_whitespace().map(record).collect());
     serde_json::from_value(json!({
         "metadata": {"namespace": "team", "name": name},
-        "spec": {"calendar": "shop", "releaseName": "cart", "params": [{"name": "version", "value": version.to_string()}]},
+        "spec": {
+            "calendar": "shop", "releaseName": "cart",
+            "params": [{"name": "version", "value": version.to_string()}],
+        },
         "status": {"key": name, "firstSeen": "2027-01-01T00:00:00Z", "arrival": version, "pipelineRuns": records},
     }))
     .unwrap()
@@ -69,7 +75,9 @@ fn a_stale_copy_of_a_release_changes_nothing() {
 fn each_worker_keeps_its_own_results_and_the_params_that_it_ran_with() {
     let mut amended = release(1, "eu us");
     let status = amended.status.as_mut().unwrap();
-    let amendment = json!({"action": "a", "by": "ann", "time": "2027-01-01T00:00:00Z", "params": [{"name": "version", "value": "2"}]});
+    let amendment = json!({
+        "action": "a", "by": "ann", "time": "2027-01-01T00:00:00Z", "params": [{"name": "version", "value": "2"}],
+    });
     status.amendments.push(serde_json::from_value(amendment).unwrap());
     status.execution.pipeline_runs[1].amendment = 1;
 
@@ -115,7 +123,10 @@ fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_la
     let group = |leader: &str, [deploy, close]: [u32; 2]| {
         let record = |(stage, second)| {
             let end = format!("2027-01-01T00:00:0{second}Z");
-            json!({"pipeline": stage, "attempt": 1, "cluster": "eu", "status": "Completed", "leader": leader, "observedTime": end})
+            json!({
+                "pipeline": stage, "attempt": 1, "cluster": "eu", "status": "Completed", "leader": leader,
+                "observedTime": end,
+            })
         };
         let (spec, records) = (
             json!({"calendar": "shop", "group": "g", "number": 1}),
@@ -143,7 +154,10 @@ fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_la
 fn the_last_run_to_end_counts_when_a_group_has_several_on_one_worker() {
     let record = |second: u32| {
         let end = format!("2027-01-01T00:00:0{second}Z");
-        json!({"pipeline": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v1", "observedTime": end})
+        json!({
+            "pipeline": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v1",
+            "observedTime": end,
+        })
     };
     let spec = json!({"calendar": "shop", "group": "g", "number": 1});
     let group = json!({"metadata": {}, "spec": spec, "status": {"pipelineRuns": ([1, 9, 2].map(record))}});

@@ -176,12 +176,22 @@ mod tests {
     #[test]
     fn each_event_is_notified_when_it_happens_and_only_then() {
         use NotificationEvent::*;
-        let with = |kind, reason| json!([{"type": kind, "reason": reason, "status": "True", "message": "", "lastTransitionTime": Timestamp::UNIX_EPOCH}]);
+        let with = |kind, reason| {
+            json!([{
+                "type": kind, "reason": reason, "status": "True", "message": "",
+                "lastTransitionTime": Timestamp::UNIX_EPOCH,
+            }])
+        };
         let gated = |digest| json!({"waiting": {"reason": "Approval", "message": "", "digest": digest}});
         let early = json!({"waiting": {"reason": "NotDue", "message": "", "digest": "a"}});
         let failed = |rollback| json!({"phase": "Failed", "conditions": with("RolledBack", rollback)});
         let stalled = json!({"waiting": {"reason": "Cycle", "message": ""}, "conditions": with("Stalled", "Cycle")});
-        let cancelled = |reason| json!({"phase": "Cancelled", "pipelineRuns": [{"pipeline": "a", "attempt": 1, "status": "Cancelled", "reason": reason}]});
+        let cancelled = |reason| {
+            json!({
+                "phase": "Cancelled",
+                "pipelineRuns": [{"pipeline": "a", "attempt": 1, "status": "Cancelled", "reason": reason}],
+            })
+        };
         let cases: [(Value, Value, &[NotificationEvent]); _] = [
             (Value::Null, gated("a"), &[NeedsApproval]),
             (Value::Null, early.clone(), &[]),
@@ -242,7 +252,10 @@ mod tests {
     #[test]
     fn the_finally_stages_after_a_rollback_do_not_notify_of_it_again() {
         let rolled_back = |text| {
-            let condition = json!({"type": "RolledBack", "reason": "RolledBack", "status": "True", "message": "", "lastTransitionTime": Timestamp::UNIX_EPOCH});
+            let condition = json!({
+                "type": "RolledBack", "reason": "RolledBack", "status": "True", "message": "",
+                "lastTransitionTime": Timestamp::UNIX_EPOCH,
+            });
             let mut release = release(text);
             release.status.as_mut().unwrap().conditions.push(serde_json::from_value(condition).unwrap());
             release

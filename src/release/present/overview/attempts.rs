@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use super::elapsed::format_elapsed;
 use crate::api::{RunRecord, RunStatus};
 
-/// Such as `deploy`, `deploy rollback`, `deploy #2` for a second attempt, or `deploy (replica 0)` for one of several runs.
+/// Such as `deploy`, `deploy rollback`, `deploy #2` for a second attempt, or `deploy (replica 0)` for one of several
+/// runs.
 ///
 /// The number is the run's `_replica`. It has no total beside it: waves do not run in the order of those numbers, so
 /// `2/2` would read as progress that has not been made.

@@ -51,8 +51,9 @@ impl<'a> VisibleDefinition<'a> {
         StageGraph::new(self.stages).unwrap_or_else(|_| StageGraph::in_listed_order(self.stages))
     }
 
-    /// The approval gates that cover stage `name`, as `status.approvals` names them. The gate of a stage that was skipped
-    /// for its `when` does not count, nor does one that the `live` calendar got after the release had passed it.
+    /// The approval gates that cover stage `name`, as `status.approvals` names them. The gate of a stage that was
+    /// skipped for its `when` does not count, nor does one that the `live` calendar got after the release had passed
+    /// it.
     pub fn gates_covering(
         self,
         graph: &StageGraph,

@@ -229,7 +229,10 @@ mod tests {
                 [S::Failed, S::NotStarted],
             ),
             (
-                json!({"phase": "Failed", "overtakenBy": "x", "pipelineRuns": [run("a", "Rollback"), undo("Completed")]}),
+                json!({
+                    "phase": "Failed", "overtakenBy": "x",
+                    "pipelineRuns": [run("a", "Rollback"), undo("Completed")],
+                }),
                 Urgency::Finished,
                 [S::RolledBack, S::NotStarted],
             ),

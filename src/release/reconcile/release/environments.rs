@@ -160,7 +160,8 @@ impl<'a> ReleasePlanner<'a> {
         });
         self.plan.effects.prerequisite_write = Some(Write::DeploymentRecord(Box::new(record)));
         Err(Reason::Sealing.because(format!(
-            "recording its entry into environment {environment} in DeploymentRecord {key}; if this lasts, the Event WriteFailed says why"
+            "recording its entry into environment {environment} in DeploymentRecord {key}; if this lasts, \
+             the Event WriteFailed says why"
         )))
     }
 

@@ -116,7 +116,8 @@ impl ReleasePlanner<'_> {
             if let Some(record) = updated_record(stored, &runs).filter(|_| !self.view.is_terminating(&key.namespace)) {
                 self.plan.effects.prerequisite_write = Some(Write::DeploymentRecord(Box::new(record)));
                 return Err(Reason::Deleting.because(format!(
-                    "it goes once DeploymentRecord {key} says what it deployed; if this lasts, the Event WriteFailed says why"
+                    "it goes once DeploymentRecord {key} says what it deployed; if this lasts, \
+                     the Event WriteFailed says why"
                 )));
             }
         }

@@ -70,7 +70,8 @@ impl<'a> ReleasePlanner<'a> {
         let (own, other) = (&self.series.calendar.namespace, self.namespace_of(entry.namespace.as_ref()));
         wait_if(!self.view.allows_run_after(other, own), || {
             Reason::PredecessorNotFound.because(format!(
-                "namespace {other} does not exist, or does not let releases of {own} wait for its own: add {own} to its annotation {}",
+                "namespace {other} does not exist, or does not let releases of {own} wait for its own: \
+                 add {own} to its annotation {}",
                 labels::ALLOW_RUN_AFTER
             ))
         })

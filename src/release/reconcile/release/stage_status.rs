@@ -78,8 +78,8 @@ impl<'a> ReleasePlanner<'a> {
         shown
     }
 
-    /// Where the plan cannot tell what the release waits for, `status.waiting` keeps its value. So that must be the wait
-    /// of the `shown` stage.
+    /// Where the plan cannot tell what the release waits for, `status.waiting` keeps its value. So that must be the
+    /// wait of the `shown` stage.
     fn drop_wait_of_another_stage(&mut self, shown: Option<&str>) {
         let shown = self.status.stages.iter().find(|stage| Some(stage.name.as_str()) == shown);
         let current = shown.filter(|stage| matches!(stage.state, StageState::Waiting | StageState::Running));

@@ -335,7 +335,8 @@ impl<'a> ReleasePlanner<'a> {
         let (name, other_calendar) = (older.name_any(), CalendarRef::of(older));
         let why = if other_calendar != self.series.calendar {
             format!(
-                ", in calendar {}. A name starts in another calendar only once its releases in the old one have finished",
+                ", in calendar {}. A name starts in another calendar only once its releases in the old one have \
+                 finished",
                 other_calendar.name()
             )
         } else if calendar.definition.has_environments() {

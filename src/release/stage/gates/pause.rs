@@ -27,8 +27,8 @@ pub fn check_not_held(release: &ReleaseEvent) -> Gate {
                  label {label} to run it from its first stage"
             ),
             false => format!(
-                "release {name} was restored from a snapshot, and its next stage may have run since: check, and Skip it \
-                 if so; then remove the label {label} to go on"
+                "release {name} was restored from a snapshot, and its next stage may have run since: check, and Skip \
+                 it if so; then remove the label {label} to go on"
             ),
         })
     })

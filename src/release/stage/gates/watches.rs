@@ -18,8 +18,8 @@ pub fn check_working(view: &View, watches: impl IntoIterator<Item = Watched>) ->
             WatchHealth::Interrupted => gate = Err(Blocked::Undetermined),
             WatchHealth::Failing(error) => {
                 return Err(Reason::WatchFailing.because(format!(
-                    "the hub cannot watch {watched}, so it cannot tell whether the release may go on. Its operator must \
-                     fix its role or its connection: {error}"
+                    "the hub cannot watch {watched}, so it cannot tell whether the release may go on. Its operator \
+                     must fix its role or its connection: {error}"
                 )));
             }
         }

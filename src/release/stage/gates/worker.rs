@@ -49,10 +49,13 @@ pub fn check_worker_ready(view: &View, spec: &RunSpec) -> Gate {
     };
     match view.worker_health(cluster) {
         Some(Health::Ready) => Ok(()),
-        Some(Health::Connecting) => Err(Reason::ClusterNotReady.because(format!("the hub is connecting to worker {cluster}"))),
+        Some(Health::Connecting) => {
+            Err(Reason::ClusterNotReady.because(format!("the hub is connecting to worker {cluster}")))
+        }
         Some(Health::Down(outage)) => Err(Reason::ClusterNotReady.because(outage.summary(cluster))),
         None => Err(Reason::ClusterNotFound.because(format!(
-            "no worker is called {cluster:?}, as {by} says: register it or correct the name; `kubectl get workers` lists them"
+            "no worker is called {cluster:?}, as {by} says: register it or correct the name; \
+             `kubectl get workers` lists them"
         ))),
     }
 }

@@ -182,7 +182,8 @@ fn check_room_for_rollout(plan: &PlanDraft, placement_request: &PlacementRequest
     check_room_for_record(plan, runs + workers + runs_not_undone(plan).len()).map_err(|blocked| {
         blocked.edit_waiting(|waiting| {
             waiting.message = format!(
-                "{runs} runs, with a rollback on each of {workers} workers, do not fit the release's records: lower replicas or maxClusters in {}",
+                "{runs} runs, with a rollback on each of {workers} workers, do not fit the release's records: lower \
+                 replicas or maxClusters in {}",
                 placement_request.policy.title
             );
         })

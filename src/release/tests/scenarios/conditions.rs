@@ -10,7 +10,10 @@ fn hub_with(when: &str, migrate: Value) -> TestHub {
     let mut stage = json!({"name": "migrate", "when": when});
     json_patch::merge(&mut stage, &migrate);
     TestHub::with_calendar(json!({
-        "inputs": [{"name": "version", "required": true, "pattern": "^v"}, {"name": "migrate", "type": "boolean", "default": "false"}],
+        "inputs": [
+            {"name": "version", "required": true, "pattern": "^v"},
+            {"name": "migrate", "type": "boolean", "default": "false"},
+        ],
         "pipelines": [{"name": "build"}, stage, {"name": "deploy"}],
     }))
 }

@@ -204,7 +204,10 @@ fn a_calendar_whose_parts_do_not_fit_starts_nothing_and_says_why() {
         (json!({"pipelines": [{"name": "a", "environment": "prd"}], "environments": prod}), "did you mean prod?"),
         (json!({"pipelines": [{"name": "a"}], "environments": prod}), "environment prod has no stage"),
         (
-            json!({"pipelines": [{"name": "a", "rollbackRef": {"name": "u"}}, {"name": "b", "environment": "prod"}], "environments": prod}),
+            json!({
+                "pipelines": [{"name": "a", "rollbackRef": {"name": "u"}}, {"name": "b", "environment": "prod"}],
+                "environments": prod,
+            }),
             "stage a: it has a rollback and is in no environment",
         ),
         (
@@ -216,7 +219,11 @@ fn a_calendar_whose_parts_do_not_fit_starts_nothing_and_says_why() {
         (json!({"pipelines": [{"name": "a", "when": "results.a.x == \"1\""}]}), "the when of stage a"),
         (json!({"pipelines": [{"name": "a", "run": {"params": []}}]}), "stage a: run:"),
         (
-            json!({"pipelines": [{"name": "a", "pipelineRef": {"resolver": "git", "params": [{"name": "revision", "value": 1.1}]}}]}),
+            json!({
+                "pipelines": [
+                    {"name": "a", "pipelineRef": {"resolver": "git", "params": [{"name": "revision", "value": 1.1}]}},
+                ],
+            }),
             "param revision is not text",
         ),
     ];

@@ -101,7 +101,10 @@ fn a_param_that_tekton_would_expand_blocks_a_release_until_its_pipeline_is_seen_
     let mut hub = TestHub::new();
     hub.declared_params.insert("note".into());
     hub.set_worker_health("us", Health::Down(ApiError::Unanswered("timed out".into()).into()));
-    hub.apply_calendar(json!({"pipelines": [{"name": "deploy", "pipelineRef": {"name": "deploy"}}], "params": params(&[("_cluster", "us")])}));
+    hub.apply_calendar(json!({
+        "pipelines": [{"name": "deploy", "pipelineRef": {"name": "deploy"}}],
+        "params": params(&[("_cluster", "us")]),
+    }));
     hub.apply_release(release("a", &[("note", "at $(date)")], json!([])));
     hub.settle();
     assert_eq!(hub.status("a")["waiting"]["reason"], "ClusterNotReady");

@@ -294,7 +294,12 @@ fn an_unschedulable_stage_reports_a_freeze_when_it_begins() {
 
 #[test]
 fn a_run_does_not_fail_over_because_an_amend_has_since_declared_its_stage_idempotent() {
-    let calendar = |idempotent: bool| json!({"params": [{"name": "_placement", "value": "p"}], "pipelines": [{"name": "deploy", "idempotent": idempotent}]});
+    let calendar = |idempotent: bool| {
+        json!({
+            "params": [{"name": "_placement", "value": "p"}],
+            "pipelines": [{"name": "deploy", "idempotent": idempotent}],
+        })
+    };
     let mut hub = TestHub::with_calendar(calendar(false));
     hub.apply_policy(json!({"schedulingMode": "Single"}));
     hub.merge("v1", &[]);

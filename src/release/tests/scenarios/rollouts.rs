@@ -140,7 +140,10 @@ fn a_rollout_goes_on_after_a_skip_only_once_the_stages_that_were_rolled_back_hav
 #[test]
 fn replicas_that_a_failed_divide_will_not_start_take_no_capacity_from_the_one_that_is_retried() {
     let records = [(0, "Failed", true), (1, "Failed", false)].map(|(replica, status, resumed)| {
-        json!({"pipeline": "build", "attempt": 1, "replica": replica, "replicas": 3, "status": status, "resumed": resumed})
+        json!({
+            "pipeline": "build", "attempt": 1, "replica": replica, "replicas": 3, "status": status,
+            "resumed": resumed,
+        })
     });
     let placement = Placement { retrying: vec![0], ..divide_placement(3) };
     let states = ReplicaStates::new(&from_json(json!({"pipelineRuns": records})), &placement, 0);
@@ -150,7 +153,10 @@ fn replicas_that_a_failed_divide_will_not_start_take_no_capacity_from_the_one_th
 #[test]
 fn a_failure_that_was_tolerated_still_counts_when_other_runs_of_its_stage_are_done_again() {
     let records = [(0, true), (1, false)].map(|(replica, tolerated)| {
-        json!({"pipeline": "build", "attempt": 1, "replica": replica, "replicas": 2, "status": "Failed", "tolerated": tolerated})
+        json!({
+            "pipeline": "build", "attempt": 1, "replica": replica, "replicas": 2, "status": "Failed",
+            "tolerated": tolerated,
+        })
     });
     let placement = Placement { rollout: from_json(json!({"maxFailures": 1})), ..divide_placement(2) };
     let states = ReplicaStates::new(&from_json(json!({"pipelineRuns": records})), &placement, 0);

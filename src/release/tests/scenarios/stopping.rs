@@ -123,9 +123,10 @@ fn finally_is_skipped_by_force_and_for_a_run_that_tekton_has_yet_to_take_up() {
     hub.edit_run("a", "eu", |run| run.phase = RunPhase::Pending);
     hub.submit_action("a", "Cancel", &[]);
     hub.settle();
-    assert!(
-        matches!(&hub.sent_requests[..], [Request::Cancel(_, how)] if how.stop == StopMode::AtOnce && how.required_version.is_some())
-    );
+    assert!(matches!(
+        &hub.sent_requests[..],
+        [Request::Cancel(_, how)] if how.stop == StopMode::AtOnce && how.required_version.is_some()
+    ));
 }
 
 #[test]
@@ -208,9 +209,10 @@ fn a_run_is_deleted_only_if_the_webhook_lets_neither_it_nor_its_tasks_be_cancell
 fn a_task_that_cannot_start_is_named_after_a_minute_and_until_it_does() {
     let mut hub = hub_with_a_running_release();
     let conditions = json!([{"type": "Succeeded", "status": "Unknown", "reason": "ExceededResourceQuota"}]);
-    let task: ChildRun = from_json(
-        json!({"metadata": {"name": "deploy", "creationTimestamp": at_second(30)}, "status": {"conditions": conditions}}),
-    );
+    let task: ChildRun = from_json(json!({
+        "metadata": {"name": "deploy", "creationTimestamp": at_second(30)},
+        "status": {"conditions": conditions},
+    }));
     hub.tasks = TasksSummary::of([&task].into_iter());
     hub.edit_run("a", "eu", |run| run.start_time = Some(from_json(json!(at_second(30)))));
     hub.settle();

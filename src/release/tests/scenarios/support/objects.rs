@@ -32,7 +32,10 @@ pub fn release(name: &str, values: &[(&str, &str)], records: Value) -> ReleaseEv
     from_json(json!({
         "metadata": {"namespace": "team", "name": name, "uid": name, "resourceVersion": "1"},
         "spec": {"calendar": "shop", "params": params(values)},
-        "status": {"key": name, "releaseName": format!("service-{name}"), "sequence": 1, "firstSeen": "1970-01-01T00:00:00Z", "time": "1970-01-01T00:00:00Z", "pipelineRuns": records},
+        "status": {
+            "key": name, "releaseName": format!("service-{name}"), "sequence": 1,
+            "firstSeen": "1970-01-01T00:00:00Z", "time": "1970-01-01T00:00:00Z", "pipelineRuns": records,
+        },
     }))
 }
 
@@ -48,5 +51,8 @@ pub fn sealed(mut release: ReleaseEvent) -> ReleaseEvent {
 
 /// The record of a stage's first attempt, on the worker `eu`.
 pub fn run_record(stage: &str, status: &str, results: Value) -> Value {
-    json!({"pipeline": stage, "attempt": 1, "cluster": "eu", "name": "run", "uid": "u", "status": status, "results": results})
+    json!({
+        "pipeline": stage, "attempt": 1, "cluster": "eu", "name": "run", "uid": "u", "status": status,
+        "results": results,
+    })
 }
