@@ -10,9 +10,11 @@ use super::components::{
     why_not_loaded,
 };
 use super::layout::Page;
-use crate::api::{Difference, ReleaseCalendar, ReleaseEvent, RunRecord, StageState};
+use crate::api::{Difference, ReleaseEvent, RunRecord, StageState};
 use crate::release::Tone;
-use crate::release::overview::{self, EnvironmentView, StageView, VisibleDefinition, stages, summary};
+use crate::release::overview::{
+    self, DeploymentHistory, EnvironmentView, StageView, VisibleDefinition, stages, summary,
+};
 use crate::runtime::object::Key;
 
 pub fn page(board: &Board, key: &Key, now: &Zoned) -> Page {
@@ -78,7 +80,7 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
                 @if let Some(command) = amend { div { code { (command) } } }
             }
         }
-        (stage_sections(release, calendar, now))
+        (stage_sections(board, release, now))
         div.columns {
             section {
                 h2 { "Params" }
@@ -143,9 +145,11 @@ fn difference(change: &Difference) -> Markup {
     }
 }
 
-fn stage_sections(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, now: &Zoned) -> Markup {
+fn stage_sections(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
+    let calendar = board.calendar_of(release);
+    let history = DeploymentHistory::default().with_releases(release, board.releases.objects());
     let stages = stages(release, calendar);
-    let environments = overview::environments(release, VisibleDefinition::of(release, calendar), &stages);
+    let environments = overview::environments(release, VisibleDefinition::of(release, calendar), &stages, &history);
     let card = |stage: &StageView| stage_card(stage, release, now);
     let heading = |name: &str| {
         html! { @for view in environments.iter().filter(|it| it.name == name) { (environment_heading(view, now)) } }

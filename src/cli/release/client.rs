@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::api::{ReleaseCalendar, ReleaseEvent};
+use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent};
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::error::Error;
 use crate::cli::lookup;
+use crate::release::overview::DeploymentHistory;
 use crate::release::{CalendarRef, sequence};
 use crate::runtime::client::{Client, Selector};
 
@@ -35,6 +36,25 @@ impl NamespacedClient<'_> {
         let used = CalendarRef::of(release);
         let found = lookup::get::<ReleaseCalendar>(&self.client, &used.key.namespace, &used.key.name).await.ok()?;
         found.filter(|calendar| used.may_use(calendar))
+    }
+
+    /// What a rollback of the release's environments could go back to. A namespace may have thousands of releases, so
+    /// they are listed only if the record leaves that open. Commands work without what the user may not read.
+    pub async fn deployment_history(&self, release: &ReleaseEvent) -> DeploymentHistory {
+        let mut history = DeploymentHistory::default();
+        if history.covers_every_run_of(release) {
+            return history;
+        }
+        let key = DeploymentHistory::record_key(release);
+        let record = lookup::get::<DeploymentRecord>(&self.client, &key.namespace, &key.name).await;
+        let has_read_the_record = record.is_ok();
+        history.record = record.ok().flatten();
+        if history.covers_every_run_of(release) {
+            return history;
+        }
+        let all = lookup::list::<ReleaseEvent>(&self.client, &self.namespace, Selector::default()).await;
+        history.is_complete = has_read_the_record && all.is_ok();
+        history.with_releases(release, all.iter().flatten())
     }
 }
 

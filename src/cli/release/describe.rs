@@ -14,7 +14,7 @@ use crate::cli::console::print;
 use crate::cli::error::Error;
 use crate::cli::output::{escape_controls, labelled_values, section};
 use crate::cli::{archive, lookup};
-use crate::release::overview::{self, VisibleDefinition, format_elapsed, summary};
+use crate::release::overview::{self, DeploymentHistory, VisibleDefinition, format_elapsed, summary};
 use crate::runtime::object::Object;
 
 /// Show a release's stages, their workers, and what it waits for. If the hub no longer has it, the archive is searched.
@@ -35,7 +35,8 @@ impl Args {
         if !read_args.archived {
             let hub = NamespacedClient { cluster, client: cluster.client().await?, namespace: namespace.to_owned() };
             if let Some(release) = named_or_newest(&hub.client, namespace, name).await? {
-                return self.show(&release, hub.calendar_of(&release).await.as_deref(), false);
+                let (calendar, history) = tokio::join!(hub.calendar_of(&release), hub.deployment_history(&release));
+                return self.show(&release, calendar.as_deref(), &history, false);
             }
             missing = lookup::not_found_message::<ReleaseEvent>(&hub.client, namespace, name).await;
         }
@@ -50,18 +51,30 @@ impl Args {
             false => format!("{missing}\nThe archive was not searched: {error}").into(),
         })?;
         match found.into_iter().max_by_key(|release| release.created()) {
-            Some(release) => self.show(&release, None, true).and(completeness),
+            Some(release) => self.show(&release, None, &DeploymentHistory::default(), true).and(completeness),
             None => completeness.and(Err(missing.into())),
         }
     }
 
-    fn show(&self, release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, is_archived: bool) -> Result<(), Error> {
-        let to_text = |release: &_| describe(release, calendar, is_archived, Timestamp::now());
+    fn show(
+        &self,
+        release: &ReleaseEvent,
+        calendar: Option<&ReleaseCalendar>,
+        history: &DeploymentHistory,
+        is_archived: bool,
+    ) -> Result<(), Error> {
+        let to_text = |release: &_| describe(release, calendar, history, is_archived, Timestamp::now());
         Ok(print(&self.read_args.format.output.render(release, to_text)?)?)
     }
 }
 
-fn describe(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, is_archived: bool, now: Timestamp) -> String {
+fn describe(
+    release: &ReleaseEvent,
+    calendar: Option<&ReleaseCalendar>,
+    history: &DeploymentHistory,
+    is_archived: bool,
+    now: Timestamp,
+) -> String {
     let (spec, waiting) = (&release.spec, release.waiting());
     let until = waiting
         .and_then(|waiting| waiting.until.as_ref())
@@ -100,7 +113,7 @@ fn describe(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, is_archi
     ]);
     [
         head,
-        stage_tables(release, calendar, is_archived, now),
+        stage_tables(release, calendar, history, is_archived, now),
         params_section(release, calendar),
         results_section(release),
         section(&["APPROVAL", "BY", "DETAIL"], execution.approvals.iter().map(approval_row)),

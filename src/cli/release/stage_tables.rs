@@ -5,11 +5,14 @@ use jiff::Timestamp;
 use crate::api::{ReleaseCalendar, ReleaseEvent, RunRecord, StageState, Waiting};
 use crate::cli::colour::{Cell, Tone};
 use crate::cli::output::{section, section_with_optional_columns};
-use crate::release::overview::{self, EnvironmentView, StageView, VisibleDefinition, format_elapsed};
+use crate::release::overview::{
+    self, DeploymentHistory, EnvironmentView, StageView, VisibleDefinition, format_elapsed,
+};
 
 pub fn stage_tables(
     release: &ReleaseEvent,
     calendar: Option<&ReleaseCalendar>,
+    history: &DeploymentHistory,
     is_archived: bool,
     now: Timestamp,
 ) -> String {
@@ -24,7 +27,7 @@ pub fn stage_tables(
         return table("STAGE", false);
     }
     let waits = stages.iter().filter_map(|stage| Some(wait_row(stage.name, stage.waiting?, now)));
-    let mut environments = overview::environments(release, VisibleDefinition::of(release, calendar), &stages);
+    let mut environments = overview::environments(release, VisibleDefinition::of(release, calendar), &stages, history);
     if is_archived {
         environments.iter_mut().for_each(|environment| environment.rollback = None);
     }

@@ -6,12 +6,13 @@ use super::stage_name::{require_stage, stage_names};
 use crate::api::{Environment, ReleaseCalendar, ReleaseEvent, StageState};
 use crate::cli::error::Error;
 use crate::cli::lookup;
-use crate::release::overview::{StageView, environments, stages};
+use crate::release::overview::{DeploymentHistory, StageView, environments, stages};
 
 /// Fails if the release is known to have no stage or environment that `until` names.
 pub fn require_target(until: &str, release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>) -> Result<(), Error> {
     let (Some(names), views) = (stage_names(release, calendar), stages(release, calendar)) else { return Ok(()) };
-    let environments = Vec::from_iter(environments(release, None, &views).iter().map(|it| it.name));
+    let environments =
+        Vec::from_iter(environments(release, None, &views, &DeploymentHistory::default()).iter().map(|it| it.name));
     let message = match (Environment::of_gate(until), environments.join(", ")) {
         _ if names.contains(&until) || !targets(until, &views).is_empty() => return Ok(()),
         (None, _) if environments.is_empty() => return require_stage(until, release, calendar),

@@ -1,13 +1,14 @@
 //! A release as people ask about it: whether it needs attention, how far it has got, and what to do next.
 //!
-//! Start at [`state`], for the release as a whole. Everything here reads only the release and its calendar, so the
-//! commands and the board say the same.
+//! Start at [`state`], for the release as a whole. Everything here reads only the release, its calendar and its
+//! [`DeploymentHistory`], so the commands and the board say the same.
 
 mod advice;
 mod approvals;
 mod attempts;
 mod changes;
 mod definition;
+mod deployment_history;
 mod elapsed;
 mod environments;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use self::changes::{approved_stage, changed_lines, creator, gate_title, othe
 pub use self::definition::{
     VisibleDefinition, calendar_change, calendar_status_is_current, inherited_params, latest_revision,
 };
+pub use self::deployment_history::DeploymentHistory;
 pub use self::elapsed::format_elapsed;
 pub use self::environments::{EnvironmentView, Standing, environments};
 pub use self::failures::{failed_finally_stages, failed_stages};
