@@ -8,10 +8,10 @@ use prometheus::IntCounter;
 
 use super::console::print_stderr;
 use super::error::Error;
-use crate::api::names::is_safe_in_a_path;
 pub use crate::api::names::suggestion;
+use crate::api::names::{is_safe_in_a_path, nearest};
 use crate::runtime::client::{ApiError, Client, Selector};
-use crate::runtime::object::Object;
+use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Watcher;
 use crate::runtime::watch::Change;
 
@@ -107,4 +107,35 @@ pub fn watch_object<K: StaticKind>(
         }
     };
     Ok(Box::pin(watcher(client)?.watch::<K>(namespace, Selector::name(name)).into_stream::<K>().filter_map(state)))
+}
+
+/// The known calendar whose name is nearest to the `wanted` one's. Of several with that name, the one in the nearest
+/// namespace.
+pub fn likely_meant(wanted: &Key, known: &[Key]) -> Option<Key> {
+    let others = || known.iter().filter(|other| *other != wanted);
+    let name = nearest(&wanted.name, others().map(|other| &other.name))?;
+    let distance = |other: &&Key| strsim::damerau_levenshtein(&wanted.namespace, &other.namespace);
+    others().filter(|other| other.name == *name).min_by_key(distance).cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nearest_name_is_suggested_from_the_nearest_namespace() {
+        let known = ["team/shop", "infra/golden", "platform/golden", "platform/shop"].map(|it| Key::resolve("", it));
+        let cases = [
+            ("team/shpo", "team/shop"),
+            ("platform/shpo", "platform/shop"),
+            ("platform/goldn", "platform/golden"),
+            ("platfrom/golden", "platform/golden"),
+            ("infro/golden", "infra/golden"),
+            ("team/nightly", ""),
+        ];
+        for (wanted, expected) in cases {
+            let meant = likely_meant(&Key::resolve("", wanted), &known);
+            assert_eq!(meant.map(|key| key.to_string()).unwrap_or_default(), expected, "{wanted}");
+        }
+    }
 }

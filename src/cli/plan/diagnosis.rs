@@ -6,9 +6,10 @@ use super::documents::Document;
 use super::problem::Problem;
 use super::scenario::Origins;
 use crate::api::{HolidayFile, Reason, ReleaseCalendar, ReleaseEvent, Waiting, labels};
-use crate::release::calendar_of;
+use crate::cli::lookup::likely_meant;
 use crate::release::overview::{is_stuck, without_amend_advice};
 use crate::release::preview::Forecast;
+use crate::release::{CalendarRef, calendar_of};
 use crate::runtime::conditions::{self, READY};
 use crate::runtime::object::{Key, Object};
 
@@ -25,11 +26,10 @@ pub fn problems(forecast: &Forecast, origins: &Origins) -> Vec<Problem> {
         reported.insert(&ready.message);
     }
     for release in forecast.releases.values() {
-        let calendar = forecast.calendars.get(&calendar_of(release)).map(|calendar| &**calendar);
         let mut reported_here = BTreeSet::new();
         for (stage, wait) in release.stage_waits().filter(|(_, wait)| is_stuck(wait)) {
             if !reported.contains(&wait.message) && reported_here.insert(&wait.message) {
-                problems.extend(release_problem(origins, release, calendar, stage, wait));
+                problems.extend(release_problem(forecast, origins, release, stage, wait));
             }
         }
     }
@@ -54,15 +54,18 @@ fn calendar_problem(origins: &Origins, calendar: &ReleaseCalendar, reason: &str,
 
 /// A problem at the template, the `when` or the environment that `stage` is stuck on, or else at the release.
 fn release_problem(
+    forecast: &Forecast,
     origins: &Origins,
     release: &ReleaseEvent,
-    calendar: Option<&ReleaseCalendar>,
     stage: &str,
     wait: &Waiting,
 ) -> Option<Problem> {
     let document = origin(origins, "ReleaseEvent", &release.key())?;
     let spec = if document.text("/kind") == "ReleaseEvent" { "spec" } else { "spec.eventTemplate.spec" };
+    let calendar = forecast.calendars.get(&calendar_of(release)).map(|calendar| &**calendar);
     let (field, hint) = release_field_and_hint(wait, calendar.is_some());
+    let meant = calendar.is_none().then(|| calendar_suggestion(forecast, release)).flatten();
+    let hint = meant.filter(|_| Reason::CalendarNotFound.is(wait)).unwrap_or(hint.to_owned());
     let message = format!("{}{hint}", without_amend_advice(&wait.message));
     let in_calendar = calendar.and_then(|calendar| match wait {
         _ if Reason::TemplateError.is(wait) => template_problem(origins, calendar, &message),
@@ -80,6 +83,14 @@ fn release_problem(
         Some(problem) => Problem { message: format!("for release {}: {message}", release.key().name), ..problem },
         None => document.problem(&format!("{spec}{field}"), &message),
     })
+}
+
+/// Suggests one of the calendars that the release may use, in place of the missing one that it names.
+fn calendar_suggestion(forecast: &Forecast, release: &ReleaseEvent) -> Option<String> {
+    let CalendarRef { namespace, key } = CalendarRef::of(release);
+    let usable = forecast.calendars.iter().filter(|(key, it)| key.namespace == namespace || it.is_shared());
+    let meant = likely_meant(&key, &Vec::from_iter(usable.map(|(key, _)| key.clone())))?;
+    Some(format!(". Did you mean {}?", meant.reference_from(&namespace)))
 }
 
 /// The `cluster` or `placement` of the stage's environment, if `message` quotes its value.
@@ -175,5 +186,44 @@ fn release_field_and_hint(wait: &Waiting, has_calendar: bool) -> (&'static str, 
         (".params", "")
     } else {
         ("", "")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::documents::parse;
+    use super::super::scenario::Loader;
+    use super::*;
+    use crate::release::preview::{self, Scenario};
+
+    #[test]
+    fn a_missing_calendar_gets_a_suggestion_only_of_one_that_the_release_may_use() {
+        let cases = [
+            ("golden", "platform", true, ". Did you mean platform/golden?"),
+            ("platfrom/goldn", "platform", true, ". Did you mean platform/golden?"),
+            ("goldn", "team", false, ". Did you mean golden?"),
+            ("golden", "platform", false, NOT_GIVEN),
+            ("nightly", "platform", true, NOT_GIVEN),
+        ];
+        for (named, namespace, is_shared, expected) in cases {
+            let labels = json!({labels::SHARED: is_shared.to_string()});
+            let calendar = json!({
+                "apiVersion": "yardmaster.dev/v1alpha1", "kind": "ReleaseCalendar",
+                "metadata": {"namespace": namespace, "name": "golden", "labels": labels},
+                "spec": {"pipelines": [{"name": "deploy", "pipelineRef": {"name": "deploy"}}]},
+            });
+            let release = json!({
+                "apiVersion": "yardmaster.dev/v1alpha1", "kind": "ReleaseEvent",
+                "metadata": {"name": "v1"}, "spec": {"calendar": named},
+            });
+            let documents = parse("all.json", &json!([calendar, release]).to_string()).unwrap();
+            let mut loader = Loader::new(Scenario::default(), "team".to_owned());
+            documents.iter().for_each(|document| loader.add(document));
+            let found = problems(&preview::forecast(&loader.scenario).unwrap(), &loader.origins);
+            assert_eq!(Vec::from_iter(found.iter().map(|it| &*it.field)), ["spec.calendar"], "{named}");
+            assert!(found[0].message.ends_with(expected), "{named}: {}", found[0].message);
+        }
     }
 }

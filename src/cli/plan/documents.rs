@@ -90,7 +90,7 @@ fn read_limited(path: &Path) -> Result<String, String> {
     text::decode(&bytes).ok_or_else(|| "it is not text: save it as UTF-8".to_owned())
 }
 
-fn parse(file: &str, text: &str) -> Result<Vec<Document>, (Option<u64>, String)> {
+pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, (Option<u64>, String)> {
     if text.trim_start().starts_with("BEGIN:VCALENDAR") {
         let fix = "kubectl create configmap NAME --from-file FILE --dry-run=client -o yaml";
         return Err((None, format!("this is an iCalendar file: give it in a ConfigMap, as `{fix}` prints")));
@@ -231,5 +231,17 @@ mod tests {
         let (_, refusal) = parse("endless", &"--- a\n".repeat(MAX_DOCUMENTS + 1)).err().unwrap();
         assert!(refusal.contains("split it"), "{refusal}");
         assert!(read_limited(Path::new("/dev/zero")).unwrap_err().contains("larger than 64 MiB"));
+    }
+
+    #[test]
+    fn a_custom_tag_is_refused_at_its_line_and_a_quoted_or_standard_one_is_not() {
+        for value in ["!params.migrate", "!params.migrate && params.deploy", "!Ref other", "!custom {a: b}"] {
+            let (line, refusal) = parse("file", &format!("kind: A\nwhen: {value}\n")).err().unwrap();
+            assert!(refusal.ends_with("put a value that starts with ! in quotes"), "{value}: {refusal}");
+            assert_eq!(line, Some(2), "{value}");
+        }
+        for (value, expected) in [("'!params.migrate'", "!params.migrate"), ("!!str yes", "yes")] {
+            assert_eq!(parse("file", &format!("when: {value}\n")).unwrap()[0].text("/when"), expected);
+        }
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::client::NamespacedClient;
-use crate::api::names::{MAX_LABEL, is_safe_in_a_path, nearest};
+use crate::api::names::{MAX_LABEL, is_safe_in_a_path};
 use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, labels};
 use crate::cli::error::Error;
-use crate::cli::lookup;
+use crate::cli::lookup::{self, likely_meant};
 use crate::release::{CalendarRef, calendar_of};
 use crate::runtime::client::Selector;
 use crate::runtime::object::{Key, Object};
@@ -109,15 +109,6 @@ async fn forbidden_message(hub: &NamespacedClient<'_>, CalendarRef { key, .. }: 
     )
 }
 
-/// The known calendar whose name is nearest to the `wanted` one's. Of several with that name, the one in the nearest
-/// namespace.
-fn likely_meant(wanted: &Key, known: &[Key]) -> Option<Key> {
-    let others = || known.iter().filter(|other| *other != wanted);
-    let name = nearest(&wanted.name, others().map(|other| &other.name))?;
-    let distance = |other: &&Key| strsim::damerau_levenshtein(&wanted.namespace, &other.namespace);
-    others().filter(|other| other.name == *name).min_by_key(distance).cloned()
-}
-
 /// The calendars that other namespaces share, as far as the user can find out. Few users may list calendars
 /// everywhere, so this otherwise looks in `likely_namespace`, and where the namespace's earlier releases point.
 async fn shared_calendars(hub: &NamespacedClient<'_>, likely_namespace: Option<&String>) -> BTreeSet<Key> {
@@ -163,23 +154,6 @@ mod tests {
         }
         for invalid in ["", "/", "/golden", "platform/", "a/b/c", "../golden", "shop?watch=1", &"a".repeat(254)] {
             assert!(calendar_reference(invalid).is_err(), "{invalid}");
-        }
-    }
-
-    #[test]
-    fn the_nearest_name_is_suggested_from_the_nearest_namespace() {
-        let known = ["team/shop", "infra/golden", "platform/golden", "platform/shop"].map(|it| Key::resolve("", it));
-        let cases = [
-            ("team/shpo", "team/shop"),
-            ("platform/shpo", "platform/shop"),
-            ("platform/goldn", "platform/golden"),
-            ("platfrom/golden", "platform/golden"),
-            ("infro/golden", "infra/golden"),
-            ("team/nightly", ""),
-        ];
-        for (wanted, expected) in cases {
-            let meant = likely_meant(&Key::resolve("", wanted), &known);
-            assert_eq!(meant.map(|key| key.to_string()).unwrap_or_default(), expected, "{wanted}");
         }
     }
 }
