@@ -403,3 +403,23 @@ fn the_next_change_is_the_first_minute_that_differs_with_minutes_and_holidays() 
         }
     }
 }
+
+#[test]
+fn a_calendar_that_never_opens_names_the_one_cause() {
+    let for_ever = json!([{"from": "2027-01-01T00:00:00Z", "to": "9999-12-31T23:59:59Z"}]);
+    let one_day = json!([{"from": "2027-05-10T00:00:00Z", "to": "2027-05-11T00:00:00Z"}]);
+    let mondays = "BEGIN:VCALENDAR\nBEGIN:VEVENT\nUID:1\nDTSTART;VALUE=DATE:20270104\nRRULE:FREQ=WEEKLY\n\
+                   END:VEVENT\nEND:VCALENDAR\n";
+    let mondays = Arc::new(Holidays::parse(mondays).unwrap());
+    let cases = [
+        (json!({"hours": [{"from": 9, "to": 9}]}), "from and to are the same"),
+        (json!({"hours": [{"from": "09:30", "to": "09:30"}], "freezes": one_day}), "from and to are the same"),
+        (json!({"freezes": for_ever}), "a freeze that never ends"),
+        (json!({"weekdays": [{"from": "mon", "to": "mon"}], "freezes": one_day}), "its holidays"),
+    ];
+    for (spec, expected) in cases {
+        let timetable = berlin(spec).with_holidays(Ok(vec![mondays.clone()]));
+        assert_eq!(timetable.next_change(at("05-10T09:00")), None, "{expected}");
+        assert!(timetable.why_it_never_opens().contains(expected), "{expected}");
+    }
+}

@@ -170,6 +170,18 @@ impl Timetable {
         }
     }
 
+    /// The cause and the fix, for a calendar that is closed and has no [`Self::next_change`].
+    pub fn why_it_never_opens(&self) -> &'static str {
+        let has_endless_freeze = self.freezes.iter().any(|freeze| freeze.to.0 >= ClampedTime::NEVER);
+        if !self.weekly.ever_opens() {
+            "from and to are the same in all of its hours: correct them, or remove hours to be open all day"
+        } else if self.has_holidays() && !has_endless_freeze {
+            "its holidays cover all of its open hours: correct their file"
+        } else {
+            "it has a freeze that never ends: remove the freeze, or give it an earlier end"
+        }
+    }
+
     /// When a freeze, a skip day or a holiday next begins or ends, which may change why the calendar is closed.
     pub fn next_reason_change(&self, time: Timestamp) -> Option<Timestamp> {
         let local = self.zone.to_datetime(time);

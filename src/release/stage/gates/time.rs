@@ -44,8 +44,7 @@ fn check_open(timetable: &Timetable, subject: &str, closed: Reason, now: Timesta
         Some(opening) => closed
             .because(format!("{subject} is closed until {} ({why})", local_time(timetable, opening)))
             .until(opening),
-        None => Reason::NeverOpens
-            .because(format!("{subject} never opens: correct its hours or holidays, or end its freeze")),
+        None => Reason::NeverOpens.because(format!("{subject} never opens, as {}", timetable.why_it_never_opens())),
     })
 }
 
