@@ -61,7 +61,7 @@ pub struct Templates {
 
 impl Templates {
     pub fn from_config_map(config_map: &ConfigMap) -> Self {
-        let texts = config_map.data.iter().flatten().map(|(key, text)| (key, Some(text.clone())));
+        let texts = config_map.data.iter().flatten().map(|(key, text)| (key, Ok(text.clone())));
         Self::new(&config_map.metadata, texts.chain(decoded(config_map.binary_data.as_ref())))
     }
 
@@ -69,19 +69,17 @@ impl Templates {
         Self::new(&secret.metadata, decoded(secret.data.as_ref()))
     }
 
-    fn new<'a>(metadata: &ObjectMeta, texts: impl Iterator<Item = (&'a String, Option<String>)>) -> Self {
-        let parse = |key: &str, text: Option<String>| {
-            let text = text.ok_or_else(|| format!("template {key} is not text; save it as UTF-8"))?;
+    fn new<'a>(metadata: &ObjectMeta, files: impl Iterator<Item = (&'a String, File<'a>)>) -> Self {
+        let parse = |key: &str, file: File| {
+            let text = file.map_err(|_| format!("template {key} is not text; save it as UTF-8"))?;
             Ok((Template::parse(key, &text).map_err(|error| error.to_string())?, Digest::of(&[&text])))
         };
-        let texts = Vec::from_iter(texts);
-        let parse_holidays =
-            |text: Option<&str>| Holidays::parse(text.ok_or("it is not text; save it as UTF-8")?).map(Arc::new);
+        let files = Vec::from_iter(files);
         Self {
             is_shared: labels::is_shared(metadata),
-            holidays: texts.iter().map(|(key, text)| ((*key).clone(), parse_holidays(text.as_deref()))).collect(),
+            holidays: files.iter().map(|(key, file)| ((*key).clone(), parse_holidays(file).map(Arc::new))).collect(),
             version: metadata.resource_version.clone(),
-            by_key: texts.into_iter().map(|(key, text)| (key.clone(), parse(key, text))).collect(),
+            by_key: files.into_iter().map(|(key, file)| (key.clone(), parse(key, file))).collect(),
         }
     }
 
@@ -102,6 +100,55 @@ pub fn keys_for(name: &str) -> [String; 2] {
     [name.to_owned(), format!("{name}.yaml")]
 }
 
-fn decoded(data: Option<&BTreeMap<String, ByteString>>) -> impl Iterator<Item = (&String, Option<String>)> {
-    data.into_iter().flatten().map(|(key, bytes)| (key, text::decode(&bytes.0)))
+/// A file's text, or its bytes if they are neither UTF-8 nor UTF-16.
+type File<'a> = Result<String, &'a [u8]>;
+
+fn decoded(data: Option<&BTreeMap<String, ByteString>>) -> impl Iterator<Item = (&String, File<'_>)> {
+    data.into_iter().flatten().map(|(key, bytes)| (key, text::decode(&bytes.0).ok_or(bytes.0.as_slice())))
+}
+
+/// Old versions of Outlook save in the code page of Windows. Dates and rules are ASCII in all of those, so only the
+/// letters of names are lost.
+fn parse_holidays(file: &File) -> Result<Holidays, String> {
+    match file {
+        Ok(text) => Holidays::parse(text),
+        Err(bytes) => Holidays::parse(&String::from_utf8_lossy(bytes)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::api::Window;
+    use crate::calendar::Timetable;
+
+    fn with_file(bytes: &[u8]) -> Templates {
+        let binary_data = Some(BTreeMap::from([("file".to_owned(), ByteString(bytes.to_vec()))]));
+        Templates::from_config_map(&ConfigMap { binary_data, ..ConfigMap::default() })
+    }
+
+    #[test]
+    fn holidays_in_windows_1252_close_the_same_days_as_in_utf_8() {
+        let text = "BEGIN:VCALENDAR\r\nBEGIN:VEVENT\r\nUID:1\r\nSUMMARY:Drei Könige, férié\r\n\
+                    DTSTART;VALUE=DATE:20270106\r\nEND:VEVENT\r\nEND:VCALENDAR\r\n";
+        let first_holiday = |bytes: &[u8]| {
+            let window: Window = serde_json::from_str("{}").unwrap();
+            let holidays = with_file(bytes).holidays("file").unwrap();
+            let timetable = Timetable::for_window(None, &window).unwrap().with_holidays(Ok(vec![holidays]));
+            let (period, summary) = timetable.holidays_after(Timestamp::UNIX_EPOCH).next().unwrap();
+            (period, summary.to_owned())
+        };
+        let (period, summary) = first_holiday(text.as_bytes());
+        let one_byte_each = Vec::from_iter(text.chars().map(|letter| u8::try_from(letter).unwrap()));
+        assert_eq!(first_holiday(&one_byte_each), (period, summary.replace(['ö', 'é'], "\u{fffd}")));
+    }
+
+    #[test]
+    fn a_template_in_windows_1252_and_holidays_that_are_no_text_are_refused() {
+        let template = with_file(b"name: K\xf6ln");
+        assert_eq!(template.get("file").unwrap().as_ref().unwrap_err(), "template file is not text; save it as UTF-8");
+        assert!(with_file(b"PK\x03\x04\xff\x00").holidays("file").is_err());
+    }
 }
