@@ -186,9 +186,19 @@ impl Metrics {
     /// Removes the calendar's histograms and counters, in every namespace that used it. Its gauges stay for as long as
     /// it has releases.
     pub fn remove_calendar(&self, namespace: &str, calendar: &str) {
-        let calendar = Key::new(namespace, calendar);
-        remove_series(&self.stage_duration, &calendar);
-        remove_series(&self.rollbacks, &calendar);
+        self.remove_calendar_in(&Key::new(namespace, calendar), |_| true);
+    }
+
+    /// Like [`Self::remove_calendar`], but keeps the series of the calendar's own namespace.
+    pub fn unshare_calendar(&self, calendar: &Key) {
+        self.remove_calendar_in(calendar, |namespace| namespace != calendar.namespace);
+    }
+
+    fn remove_calendar_in(&self, calendar: &Key, is_chosen: impl Fn(&str) -> bool) {
+        let is_removed =
+            |namespace: &str, name: &str| is_chosen(namespace) && Key::resolve(namespace, name) == *calendar;
+        remove_series(&self.stage_duration, is_removed);
+        remove_series(&self.rollbacks, is_removed);
     }
 
     pub fn remove_cluster(&self, name: &str) -> Result<()> {
@@ -197,11 +207,12 @@ impl Metrics {
     }
 }
 
-fn remove_series<T: MetricVecBuilder>(vector: &MetricVec<T>, calendar: &Key) {
+/// `is_removed` gets the labels `namespace` and `calendar`.
+fn remove_series<T: MetricVecBuilder>(vector: &MetricVec<T>, is_removed: impl Fn(&str, &str) -> bool) {
     for series in vector.collect().iter().flat_map(|family| family.get_metric()) {
         let labels: HashMap<_, _> = series.get_label().iter().map(|label| (label.name(), label.value())).collect();
         let reference = labels.get("namespace").zip(labels.get("calendar"));
-        if reference.is_some_and(|(namespace, name)| Key::resolve(namespace, name) == *calendar) {
+        if reference.is_some_and(|(namespace, name)| is_removed(namespace, name)) {
             let _ = vector.remove(&labels);
         }
     }
@@ -339,5 +350,24 @@ mod tests {
         assert!(text.contains("yardmaster_cluster_up{cluster=\"kept\"} 0"));
         assert!(!text.contains("removed"));
         assert!(metrics.add_cluster("removed").is_ok());
+    }
+
+    #[test]
+    fn an_unshared_calendar_keeps_only_the_series_of_its_own_namespace() {
+        let metrics = Metrics::new().unwrap();
+        let users =
+            [("platform", "golden"), ("platform", "platform/golden"), ("team", "golden"), ("web", "platform/golden")];
+        for (namespace, calendar) in users {
+            let labels = [namespace, calendar, "deploy", "Completed"];
+            metrics.stage_duration.with_label_values(&labels).observe(1.0);
+            metrics.rollbacks.with_label_values(&labels).inc();
+        }
+        metrics.unshare_calendar(&Key::new("platform", "golden"));
+        let text = metrics.encode().unwrap();
+        assert!(!text.contains(r#"namespace="web""#));
+        assert_eq!(
+            ["rollbacks_total{", "stage_duration_seconds_count{"].map(|name| text.matches(name).count()),
+            [3, 3]
+        );
     }
 }

@@ -100,6 +100,7 @@ impl Executor<ReleaseController> for ReleaseExecutor {
             }
             Job::SignalBurst(time) => self.burst_signal.set_remaining(time),
             Job::ForgetCalendar(key) => self.metrics.remove_calendar(&key.namespace, &key.name),
+            Job::ForgetCalendarUsers(key) => self.metrics.unshare_calendar(&key),
             Job::PublishChange(old, new) => self.publish_change(old, new),
         }
         None

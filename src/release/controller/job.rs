@@ -44,4 +44,6 @@ pub enum Job {
     SignalBurst(Duration),
     /// Remove the metrics of a deleted calendar.
     ForgetCalendar(Key),
+    /// Remove the metrics that other namespaces have of a calendar that is no longer shared.
+    ForgetCalendarUsers(Key),
 }

@@ -15,6 +15,7 @@ use super::throttle::Throttle;
 use crate::api::{Owner, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup};
 use crate::fleet::{ClusterChange, ClusterEvent};
 use crate::release::effects::request::{Answer, RequestId};
+use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::dependency::Dependency;
 use crate::release::model::key::ReconcileKey;
 use crate::release::model::template_watches::{TemplateWatches, WatchChanges};
@@ -353,13 +354,28 @@ impl ReleaseController {
     fn release_changed(&mut self, delta: Delta<ReleaseEvent>) {
         let dependencies = self.stores.release_changed(&delta);
         self.wake(dependencies);
-        self.jobs.push(Job::PublishChange(delta.old.map(Owner::Release), delta.new.map(Owner::Release)));
+        self.publish_change(delta.old.map(Owner::Release), delta.new.map(Owner::Release));
     }
 
     fn group_changed(&mut self, delta: Delta<ReleaseGroup>) {
         let dependencies = self.stores.group_changed(&delta);
         self.wake(dependencies);
-        self.jobs.push(Job::PublishChange(delta.old.map(Owner::Group), delta.new.map(Owner::Group)));
+        self.publish_change(delta.old.map(Owner::Group), delta.new.map(Owner::Group));
+    }
+
+    /// A run may end after its calendar was deleted or unshared. Counting it would bring the calendar's metrics back.
+    fn publish_change(&mut self, old: Option<Owner>, new: Option<Owner>) {
+        let forget = old.as_ref().zip(new.as_ref()).and_then(|(old, new)| {
+            let used = CalendarRef::new(new.meta().namespace.as_deref()?, new.calendar());
+            let job = match self.stores.calendars.get(&used.key) {
+                Some(calendar) if used.may_use(calendar) => return None,
+                Some(_) => Job::ForgetCalendarUsers(used.key),
+                None => Job::ForgetCalendar(used.key),
+            };
+            (old.execution().pipeline_runs != new.execution().pipeline_runs).then_some(job)
+        });
+        self.jobs.push(Job::PublishChange(old, new));
+        self.jobs.extend(forget);
     }
 
     fn action_changed(&mut self, delta: Delta<ReleaseAction>) {
@@ -383,8 +399,11 @@ impl ReleaseController {
             self.templates_changed(&source);
             self.jobs.push(Job::WatchTemplates(source));
         }
+        let [was_shared, is_shared] = [&delta.old, &delta.new].map(|it| it.as_ref().is_some_and(|it| it.is_shared()));
         if delta.new.is_none() {
             self.jobs.push(Job::ForgetCalendar(delta.key));
+        } else if was_shared && !is_shared {
+            self.jobs.push(Job::ForgetCalendarUsers(delta.key));
         }
     }
 

@@ -121,3 +121,19 @@ fn a_cycle_is_found_across_calendars_and_namespaces() {
     hub.complete("b1", "deploy");
     assert_eq!(hub.running(), "a1 deploy");
 }
+
+#[test]
+fn other_namespaces_metrics_go_when_a_calendar_is_unshared_and_again_when_a_run_ends_after_that() {
+    let mut hub = TestHub::new();
+    [false, false, true, true].into_iter().for_each(|is_shared| share(&mut hub, is_shared, one_stage()));
+    hub.create("team", "a1", json!({"calendar": "platform/golden"}));
+    hub.create("platform", "p1", json!({"calendar": "golden"}));
+    assert_eq!((&*hub.running(), hub.forgotten_metrics.len()), ("a1 deploy, p1 deploy", 0));
+
+    share(&mut hub, false, one_stage());
+    hub.complete("p1", "deploy");
+    assert_eq!(std::mem::take(&mut hub.forgotten_metrics), ["users of platform/golden"]);
+    hub.complete("a1", "deploy");
+    hub.forgotten_metrics.dedup();
+    assert_eq!(hub.forgotten_metrics, ["users of platform/golden"]);
+}

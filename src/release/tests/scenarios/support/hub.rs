@@ -57,6 +57,8 @@ pub struct TestHub {
     pub declared_params: BTreeSet<String>,
     /// The runs that the controller has asked to clean up, which removes their finalizers.
     pub cleaned_up_runs: Vec<RunKey>,
+    /// The calendars whose metrics the controller has asked to remove, each as `<calendar>` or `users of <calendar>`.
+    pub forgotten_metrics: Vec<String>,
     webhook_replies: Vec<Input>,
     releases: BTreeMap<String, Arc<ReleaseEvent>>,
     servers: FakeServers,
@@ -81,6 +83,7 @@ impl TestHub {
             delayed_writes: None,
             declared_params: BTreeSet::new(),
             cleaned_up_runs: Vec::new(),
+            forgotten_metrics: Vec::new(),
             webhook_replies: Vec::new(),
             releases: BTreeMap::new(),
             // Later than the objects that a test gives the controller by hand.
@@ -326,6 +329,8 @@ impl TestHub {
                 let answer = self.answer(&request);
                 self.observe(Input::Answered(key, request.id(), answer));
             }
+            Job::ForgetCalendar(key) => self.forgotten_metrics.push(key.to_string()),
+            Job::ForgetCalendarUsers(key) => self.forgotten_metrics.push(format!("users of {key}")),
             // A cleanup never gets a reply, and neither does a write of any other kind.
             Job::CleanUp(key, _) => self.cleaned_up_runs.push(key),
             _ => {}
