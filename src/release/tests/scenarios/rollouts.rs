@@ -234,3 +234,23 @@ fn a_run_that_fails_while_it_is_moved_waits_for_its_worker_if_that_is_removed() 
 
     assert_eq!(hub.status("a")["waiting"]["reason"], "ClusterNotFound");
 }
+
+#[test]
+fn a_rollback_ref_undoes_all_of_a_workers_runs_as_replica_0_of_1() {
+    let mut hub = TestHub::with_calendar(json!({
+        "params": [{"name": "_placement", "value": "p"}],
+        "pipelines": [{"name": "deploy", "rollbackRef": {"name": "deploy"}}],
+    }));
+    hub.apply_policy(json!({"schedulingMode": "Divide", "replicas": 3, "placement": [{"cluster": "eu"}]}));
+    for release in ["v1", "v2"] {
+        hub.merge(release, &[]);
+        hub.complete(release, "deploy");
+    }
+    let numbers = |run: Value| ["version", "_replica", "_replicas"].map(|name| run["params"][name].clone());
+    assert_eq!(numbers(hub.last_run_of("v2", "deploy")), ["v2", "2", "3"]);
+
+    let runs_before = hub.created_runs.len();
+    hub.act("v2", "Rollback", json!({})).unwrap();
+    let [rollback] = &hub.created_runs[runs_before..] else { panic!("{}", hub.status("v2")) };
+    assert_eq!(numbers(hub.last_run_of("v2", rollback.identity.pipeline())), ["v1", "0", "1"]);
+}

@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use super::support::hub::TestHub;
 use super::support::users::assert_has;
-use crate::api::labels;
+use crate::api::{RunPhase, labels};
+use crate::fleet::Health;
 use crate::release::controller::input::Input;
+use crate::runtime::client::ApiError;
 use crate::runtime::watch::Change;
 
 fn share(hub: &mut TestHub, is_shared: bool, spec: Value) {
@@ -136,4 +138,23 @@ fn other_namespaces_metrics_go_when_a_calendar_is_unshared_and_again_when_a_run_
     hub.complete("a1", "deploy");
     hub.forgotten_metrics.dedup();
     assert_eq!(hub.forgotten_metrics, ["users of platform/golden"]);
+}
+
+#[test]
+fn a_stray_run_in_a_names_old_calendar_holds_it_back_in_the_new_one() {
+    let mut hub = TestHub::with_calendar(one_stage());
+    share(&mut hub, true, one_stage());
+    hub.merge("v1", &[]);
+    hub.set_worker_health("eu", Health::Down(ApiError::Unanswered("timed out".into()).into()));
+    hub.act("v1", "Cancel", json!({"force": true})).unwrap();
+    assert!(hub.phase("v1").is_finished());
+    hub.set_worker_health("eu", Health::Ready);
+
+    hub.create("team", "v2", json!({"calendar": "platform/golden"}));
+    assert_has(hub.wait("v2"), "of release v1 is still going on eu");
+    hub.create("team", "w1", json!({"calendar": "platform/golden", "releaseName": "web"}));
+    assert_eq!(hub.running(), "v1 deploy, w1 deploy");
+
+    hub.end_run("v1", "eu", RunPhase::Cancelled);
+    assert_eq!(hub.running(), "v2 deploy, w1 deploy");
 }
