@@ -154,7 +154,12 @@ fn a_stray_run_in_a_names_old_calendar_holds_it_back_in_the_new_one() {
     assert_has(hub.wait("v2"), "of release v1 is still going on eu");
     hub.create("team", "w1", json!({"calendar": "platform/golden", "releaseName": "web"}));
     assert_eq!(hub.running(), "v1 deploy, w1 deploy");
+    hub.complete("w1", "deploy");
 
+    // The run counts until it has lost its finalizer, since its tasks may outlast it.
     hub.end_run("v1", "eu", RunPhase::Cancelled);
-    assert_eq!(hub.running(), "v2 deploy, w1 deploy");
+    assert_eq!(hub.running(), "");
+    hub.prune_runs("deploy");
+    hub.settle();
+    assert_eq!(hub.running(), "v2 deploy");
 }

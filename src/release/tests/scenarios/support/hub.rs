@@ -93,7 +93,13 @@ impl TestHub {
     }
 
     pub fn observe(&mut self, input: Input) {
-        self.controller.observe(input, at_second(self.second));
+        for job in self.controller.observe(input, at_second(self.second)) {
+            match job {
+                Job::ForgetCalendar(key) => self.forgotten_metrics.push(key.to_string()),
+                Job::ForgetCalendarUsers(key) => self.forgotten_metrics.push(format!("users of {key}")),
+                _ => {}
+            }
+        }
     }
 
     fn observe_watch_events(&mut self) {
@@ -329,8 +335,6 @@ impl TestHub {
                 let answer = self.answer(&request);
                 self.observe(Input::Answered(key, request.id(), answer));
             }
-            Job::ForgetCalendar(key) => self.forgotten_metrics.push(key.to_string()),
-            Job::ForgetCalendarUsers(key) => self.forgotten_metrics.push(format!("users of {key}")),
             // A cleanup never gets a reply, and neither does a write of any other kind.
             Job::CleanUp(key, _) => self.cleaned_up_runs.push(key),
             _ => {}
