@@ -2,6 +2,7 @@
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::verify::Verify;
 use super::{ApprovalPolicy, PipelineRef, RunSettings};
@@ -98,7 +99,7 @@ pub struct Stage {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum RunPolicy {
     #[default]
@@ -107,7 +108,7 @@ pub enum RunPolicy {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum AfterPolicy {
     #[default]
@@ -116,7 +117,7 @@ pub enum AfterPolicy {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum ApprovalRequirement {
     #[default]
@@ -125,7 +126,7 @@ pub enum ApprovalRequirement {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum RollbackPolicy {
     #[default]

@@ -7,16 +7,14 @@ use futures::future::BoxFuture;
 use reqwest::header::CONTENT_TYPE;
 use tracing::warn;
 
+use super::controller::{Input, Job, NotifyController, Route};
+use super::message::Message;
 use crate::runtime::client::{Client, log_failure};
 use crate::runtime::config::{Config, Sink};
 use crate::runtime::controller::Executor;
 use crate::runtime::endpoint::EndpointClients;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::object::Object;
-use super::controller::{Input, Job, NotifyController, Route};
-use super::message::Message;
-
-
 
 /// The metric's label for a sink that the config lacks. Anyone may write any name into a calendar.
 const UNDEFINED: &str = "(undefined)";

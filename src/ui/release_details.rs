@@ -10,9 +10,11 @@ use super::components::{
     why_not_loaded,
 };
 use super::layout::Page;
-use crate::api::{Difference, ReleaseCalendar, ReleaseEvent, RunRecord, StageState};
+use crate::api::{Difference, ReleaseEvent, RunRecord, StageState};
 use crate::release::Tone;
-use crate::release::overview::{self, EnvironmentView, StageView, VisibleDefinition, stages, summary};
+use crate::release::overview::{
+    self, DeploymentHistory, EnvironmentView, StageView, VisibleDefinition, stages, summary,
+};
 use crate::runtime::object::Key;
 
 pub fn page(board: &Board, key: &Key, now: &Zoned) -> Page {
@@ -21,8 +23,9 @@ pub fn page(board: &Board, key: &Key, now: &Zoned) -> Page {
         None => html! {
             h1 { (key.name) }
             p.card.empty {
-                (why_not_loaded(board, "releaseevents", board.releases.is_synced())
-                    .unwrap_or("The hub has no such release. If it was archived, yardmaster release describe shows it."))
+                (why_not_loaded(board, "releaseevents", board.releases.is_synced()).unwrap_or(
+                    "The hub has no such release. If it was archived, yardmaster release describe shows it."
+                ))
             }
         },
     };
@@ -48,7 +51,8 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
                 ("Authors", Some(&*authors).filter(|names| !names.is_empty())),
                 ("Sealed as", release.execution().revision.as_deref()),
             ];
-            (facts.iter().filter_map(|(title, fact)| Some(format!("{title}: {}", (*fact)?))).collect::<Vec<_>>().join(" · "))
+            @let known = facts.iter().filter_map(|(title, fact)| Some(format!("{title}: {}", (*fact)?)));
+            (Vec::from_iter(known).join(" · "))
         }
         div #status class={"banner " (release_class(release))} {
             @if let Some(waiting) = release.waiting() { strong { (sentence_case(&waiting.reason)) ": " } }
@@ -61,7 +65,8 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
             }
             @if let Some(command) = overview::next_command(release) { div { code { (command) } } }
         }
-        @for delivery in release.notifications().iter().flat_map(|it| &it.pending).filter(|it| it.error.is_some()).take(1) {
+        @let pending = release.notifications().iter().flat_map(|it| &it.pending);
+        @for delivery in pending.filter(|it| it.error.is_some()).take(1) {
             p.banner.attention {
                 "A notification to " (delivery.sink) " is unsent: " (delivery.error.as_deref().unwrap_or_default())
             }
@@ -75,7 +80,7 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
                 @if let Some(command) = amend { div { code { (command) } } }
             }
         }
-        (stage_sections(release, calendar, now))
+        (stage_sections(board, release, now))
         div.columns {
             section {
                 h2 { "Params" }
@@ -140,9 +145,11 @@ fn difference(change: &Difference) -> Markup {
     }
 }
 
-fn stage_sections(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, now: &Zoned) -> Markup {
+fn stage_sections(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
+    let calendar = board.calendar_of(release);
+    let history = DeploymentHistory::default().with_releases(release, board.releases.objects());
     let stages = stages(release, calendar);
-    let environments = overview::environments(release, VisibleDefinition::of(release, calendar), &stages);
+    let environments = overview::environments(release, VisibleDefinition::of(release, calendar), &stages, &history);
     let card = |stage: &StageView| stage_card(stage, release, now);
     let heading = |name: &str| {
         html! { @for view in environments.iter().filter(|it| it.name == name) { (environment_heading(view, now)) } }

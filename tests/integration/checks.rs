@@ -94,7 +94,10 @@ async fn a_canary_passes_only_on_good_values_and_is_otherwise_rolled_back() {
     release(&env, "idle-1", "eu", "0", "0").await;
     release(&env, "sly-1", r#"x"} or vector(0) # \"#, "0", "1000").await;
 
-    assert_contains(&outcome(&env, "cart-2").await, r#"CheckFailed: check errors reached 0.05 (max 0.01) for {cluster="eu""#);
+    assert_contains(
+        &outcome(&env, "cart-2").await,
+        r#"CheckFailed: check errors reached 0.05 (max 0.01) for {cluster="eu""#,
+    );
     assert_eq!(started_versions(&env.eu, "cart-2"), ["deploy 2", "undo 1"]);
     for (id, cause) in [("empty-1", "no data for"), ("idle-1", "is NaN"), ("sly-1", "no data for")] {
         let message = outcome(&env, id).await;

@@ -178,7 +178,7 @@ impl<'a> CompletedRuns<'a> {
         if let Some(end) = self.group.and_then(|_| self.ended().filter(|it| !it.is_rollback()).last()?.observed_end()) {
             order = DeploymentOrder { time: end.clone(), ..order };
         }
-        let omitted = self.completed().flat_map(|record| &record.omitted_results).cloned();
+        let omitted = self.result_sources().flat_map(|record| &record.omitted_results).cloned();
         Deployment {
             release: self.release.name_any(),
             key: self.release.run_key().to_owned(),
@@ -222,7 +222,7 @@ impl<'a> CompletedRuns<'a> {
         let mut inherited = InheritedResults::default();
         // Of a stage's several runs, later stages see the first replica's, whichever was claimed first.
         let source = |ancestor| {
-            let runs = self.completed().filter(|it| it.is_attempt_at(ancestor) && !it.results.is_empty());
+            let runs = self.result_sources().filter(|it| it.is_attempt_at(ancestor) && !it.results.is_empty());
             runs.min_by_key(|run| run.replica)
         };
         for (name, value) in graph.ancestors(stage).filter_map(source).flat_map(|record| &record.results) {
@@ -234,7 +234,13 @@ impl<'a> CompletedRuns<'a> {
         inherited
     }
 
-    /// The records whose results count.
+    /// The completed runs and, with a graph, also the group's runs of shared stages, whose results later stages saw.
+    fn result_sources(&self) -> impl Iterator<Item = &'a RunRecord> {
+        let shared = self.execution.pipeline_runs.iter().filter(|record| record.shared && self.graph.is_some());
+        self.completed().chain(shared.filter(|record| record.status == RunStatus::Completed))
+    }
+
+    /// The release's own runs that completed, here or elsewhere.
     fn completed(&self) -> impl Iterator<Item = &'a RunRecord> + use<'a> {
         let own = self.execution.pipeline_runs.iter().filter(|record| !record.shared && !record.finally);
         own.filter(|record| record.status == RunStatus::Completed || record.completed_elsewhere())

@@ -9,7 +9,13 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use crate::api::{BackupBucket, ClusterPlacementPolicy, DeploymentRecord, EnvironmentEntry, Owner, OwnerKind, Pin, PlacementPolicy, Reason, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile, Stage, WorkerCluster, labels};
+use super::calendar::Calendar;
+use super::stores::Stores;
+use crate::api::{
+    BackupBucket, ClusterPlacementPolicy, DeploymentRecord, EnvironmentEntry, Owner, OwnerKind, Pin, PlacementPolicy,
+    Reason, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook,
+    SchedulingProfile, Stage, WorkerCluster, labels,
+};
 use crate::fleet::{Denial, Health, RunKey};
 use crate::follower::Definitions;
 use crate::placement::{Worker, WorkerIndex};
@@ -29,10 +35,6 @@ use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Lookup;
 use crate::runtime::watch_health::WatchHealth;
 use crate::tekton::Run;
-use super::calendar::Calendar;
-use super::stores::Stores;
-
-
 
 type Labels = BTreeMap<String, String>;
 

@@ -1,9 +1,8 @@
 use serde_json::{Value, json};
 
+use super::*;
 use crate::api::ReleaseGroup;
 use crate::release::model::completed_runs::CompletedRuns;
-use super::*;
-
 
 /// `runs` is a list of words: `eu` for a run that completed on that worker, `eu!` for one that failed, and `-eu` for a
 /// rollback.
@@ -12,12 +11,18 @@ fn release(version: i64, runs: &str) -> ReleaseEvent {
         let (cluster, status) = (run.trim_matches(['-', '!']), if run.ends_with('!') { "Failed" } else { "Completed" });
         let (pipeline, undone) = if run.starts_with('-') { ("undo", Some("deploy")) } else { ("deploy", None) };
         let results = json!({"from": cluster});
-        json!({"pipeline": pipeline, "rollbackOf": undone, "attempt": 1, "cluster": cluster, "status": status, "results": results})
+        json!({
+            "pipeline": pipeline, "rollbackOf": undone, "attempt": 1, "cluster": cluster, "status": status,
+            "results": results,
+        })
     };
     let (name, records): (_, Value) = (format!("v{version}"), runs.split_whitespace().map(record).collect());
     serde_json::from_value(json!({
         "metadata": {"namespace": "team", "name": name},
-        "spec": {"calendar": "shop", "releaseName": "cart", "params": [{"name": "version", "value": version.to_string()}]},
+        "spec": {
+            "calendar": "shop", "releaseName": "cart",
+            "params": [{"name": "version", "value": version.to_string()}],
+        },
         "status": {"key": name, "firstSeen": "2027-01-01T00:00:00Z", "arrival": version, "pipelineRuns": records},
     }))
     .unwrap()
@@ -72,7 +77,9 @@ fn a_stale_copy_of_a_release_changes_nothing() {
 fn each_worker_keeps_its_own_results_and_the_params_that_it_ran_with() {
     let mut amended = release(1, "eu us");
     let status = amended.status.as_mut().unwrap();
-    let amendment = json!({"action": "a", "by": "ann", "time": "2027-01-01T00:00:00Z", "params": [{"name": "version", "value": "2"}]});
+    let amendment = json!({
+        "action": "a", "by": "ann", "time": "2027-01-01T00:00:00Z", "params": [{"name": "version", "value": "2"}],
+    });
     status.amendments.push(serde_json::from_value(amendment).unwrap());
     status.execution.pipeline_runs[1].amendment = 1;
 
@@ -82,6 +89,22 @@ fn each_worker_keeps_its_own_results_and_the_params_that_it_ran_with() {
         json!([[{"stage": "deploy", "cluster": "eu"}], "1", {"from": "eu"}]),
     ];
     assert_eq!(Vec::from_iter(CompletedRuns::own(&amended).deployments().into_iter().map(seen)), expected);
+}
+
+#[test]
+fn a_stage_keeps_the_results_that_it_got_from_a_shared_stage() {
+    let mut member = release(1, "eu");
+    let shared = json!({
+        "pipeline": "open", "attempt": 1, "cluster": "eu", "status": "Completed", "shared": true,
+        "results": {"ticket": "T-1"}, "omittedResults": ["report"],
+    });
+    member.status.as_mut().unwrap().execution.pipeline_runs.insert(0, serde_json::from_value(shared).unwrap());
+    let stages: Vec<_> = serde_json::from_value(json!([{"name": "open"}, {"name": "deploy"}])).unwrap();
+    let graph = StageGraph::new(&stages).unwrap();
+
+    let deployment = CompletedRuns::own(&member).in_graph(Some(&graph)).deployments().remove(0);
+    assert_eq!(json!(deployment.targets), json!([{"stage": "deploy", "cluster": "eu", "results": {"ticket": "T-1"}}]));
+    assert_eq!(deployment.omitted, ["report"]);
 }
 
 #[test]
@@ -102,7 +125,10 @@ fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_la
     let group = |leader: &str, [deploy, close]: [u32; 2]| {
         let record = |(stage, second)| {
             let end = format!("2027-01-01T00:00:0{second}Z");
-            json!({"pipeline": stage, "attempt": 1, "cluster": "eu", "status": "Completed", "leader": leader, "observedTime": end})
+            json!({
+                "pipeline": stage, "attempt": 1, "cluster": "eu", "status": "Completed", "leader": leader,
+                "observedTime": end,
+            })
         };
         let (spec, records) = (
             json!({"calendar": "shop", "group": "g", "number": 1}),
@@ -130,7 +156,10 @@ fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_la
 fn the_last_run_to_end_counts_when_a_group_has_several_on_one_worker() {
     let record = |second: u32| {
         let end = format!("2027-01-01T00:00:0{second}Z");
-        json!({"pipeline": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v1", "observedTime": end})
+        json!({
+            "pipeline": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v1",
+            "observedTime": end,
+        })
     };
     let spec = json!({"calendar": "shop", "group": "g", "number": 1});
     let group = json!({"metadata": {}, "spec": spec, "status": {"pipelineRuns": ([1, 9, 2].map(record))}});

@@ -41,7 +41,8 @@ fn hub_at_the_check(more: Value) -> TestHub {
 /// `deploy` goes to `eu` and then to `us`, with checks after each.
 fn hub_with_waves() -> TestHub {
     let mut calendar = calendar(json!({"environments": [{"name": "production", "placement": "p"}]}));
-    calendar["pipelines"] = json!([{"name": "deploy", "environment": "production", "retries": 1, "rollbackRef": {"name": "undo"}}]);
+    calendar["pipelines"] =
+        json!([{"name": "deploy", "environment": "production", "retries": 1, "rollbackRef": {"name": "undo"}}]);
     let mut hub = TestHub::with_calendar(calendar);
     let placement = json!([{"cluster": "eu", "preferences": {"priority": 1}}, {"cluster": "us"}]);
     hub.apply_policy(json!({"schedulingMode": "Duplicate", "placement": placement, "rollout": {"maxFailures": 1, "verify": verify()}}));
@@ -56,7 +57,10 @@ fn a_check_passes_after_its_samples_and_holds_its_environment_until_then() {
     hub.metric = Some(Ok(0.002));
     hub.merge("v3", &[]);
     hub.run_for_minutes(1);
-    assert_eq!(hub.wait("v2"), "Verifying: stage check is being checked, and has 1 of 3 samples: errors is 0.002 (max 0.01)");
+    assert_eq!(
+        hub.wait("v2"),
+        "Verifying: stage check is being checked, and has 1 of 3 samples: errors is 0.002 (max 0.01)"
+    );
     assert_eq!(hub.status("v2")["stages"][1]["state"], "Running");
     assert_has(hub.wait("v3"), "release v2 is in environment production");
 
@@ -72,7 +76,10 @@ fn a_bad_sample_rolls_the_environment_back_whatever_the_scope() {
         let mut hub = hub_at_the_check(more);
         hub.metric = Some(Ok(0.05));
         hub.run_for_minutes(1);
-        assert_has(hub.condition("v2", "Ready"), "False stage check failed: CheckFailed: check errors reached 0.05 (max 0.01)");
+        assert_has(
+            hub.condition("v2", "Ready"),
+            "False stage check failed: CheckFailed: check errors reached 0.05 (max 0.01)",
+        );
         assert_eq!(hub.running(), "v2 deploy-rollback");
         assert_eq!(hub.last_run_of("v2", "deploy-rollback")["params"]["version"], "v1");
     }
@@ -149,7 +156,8 @@ fn a_skip_or_a_cancel_stops_the_checks_and_a_retry_begins_them_again() {
 
 #[test]
 fn a_check_that_leads_into_a_gated_environment_needs_the_approval_and_enters() {
-    let mut calendar = calendar(json!({"environments": [{"name": "production", "cluster": "us", "approval": "Required"}]}));
+    let mut calendar =
+        calendar(json!({"environments": [{"name": "production", "cluster": "us", "approval": "Required"}]}));
     calendar["pipelines"].as_array_mut().unwrap().reverse();
     calendar["pipelines"][0]["verify"]["checks"][0]["query"] = json!("errors");
     let mut hub = TestHub::with_calendar(calendar);
@@ -179,7 +187,10 @@ fn nothing_is_deployed_while_a_provider_is_unknown() {
     hub.controller = controller.with_config(&config);
     hub.edit_calendar(calendar(json!({})));
     hub.merge("v1", &[]);
-    assert_has(hub.wait("v1"), "ProviderNotFound: check errors: the hub's config has no provider prod for namespace team");
+    assert_has(
+        hub.wait("v1"),
+        "ProviderNotFound: check errors: the hub's config has no provider prod for namespace team",
+    );
     assert_eq!(hub.calendar_status.conditions[0].reason, "ProviderNotFound");
 }
 
@@ -202,7 +213,10 @@ fn a_wave_that_fails_its_checks_is_neither_tolerated_nor_retried_until_a_person_
     let mut hub = hub_with_waves();
     hub.metric = Some(Ok(1.0));
     hub.run_for_minutes(1);
-    assert_has(hub.condition("v1", "Ready"), "False stage deploy failed on eu: CheckFailed: check errors reached 1 (max 0.01)");
+    assert_has(
+        hub.condition("v1", "Ready"),
+        "False stage deploy failed on eu: CheckFailed: check errors reached 1 (max 0.01)",
+    );
     assert_eq!(hub.running(), "");
 
     hub.metric = None;

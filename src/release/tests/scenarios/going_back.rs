@@ -50,7 +50,8 @@ fn back_to(hub: &mut TestHub, release: &str) -> String {
 fn going_back_runs_only_the_environments_stages_with_what_the_old_release_had() {
     let mut hub = hub_at_v2();
     let mut edited = calendar(json!({}));
-    (edited["pipelines"][3]["pipelineRef"], edited["finally"]) = (json!({"name": "other"}), json!([{"name": "report"}]));
+    (edited["pipelines"][3]["pipelineRef"], edited["finally"]) =
+        (json!({"name": "other"}), json!([{"name": "report"}]));
     hub.edit_calendar(edited);
 
     let back = back_to(&mut hub, "v1");
@@ -58,7 +59,10 @@ fn going_back_runs_only_the_environments_stages_with_what_the_old_release_had() 
     assert_eq!(hub.last_run_of(&back, "deploy"), hub.last_run_of("v1", "deploy"));
     hub.complete(&back, "deploy");
     assert_eq!((hub.phase(&back), hub.running()), (Phase::Completed, String::new()));
-    assert_eq!((&hub.status(&back)["version"], &hub.status(&back)["actions"][0]["by"]), (&json!("v1"), &json!("oncall")));
+    assert_eq!(
+        (&hub.status(&back)["version"], &hub.status(&back)["actions"][0]["by"]),
+        (&json!("v1"), &json!("oncall"))
+    );
     assert_has(hub.act("v2", "Rollback", json!({})).unwrap_err(), &format!("release {back} has "));
 }
 
@@ -69,7 +73,8 @@ fn what_was_approved_there_passes_windows_freezes_and_pauses_and_runs_no_finally
     let mut hub = TestHub::with_calendar(calendar.clone());
     ship(&mut hub, "v1");
     hub.complete("v1", "report");
-    (calendar["paused"], calendar["environments"][1]["window"]) = (json!(true), json!({"hours": [{"from": 9, "to": 10}]}));
+    (calendar["paused"], calendar["environments"][1]["window"]) =
+        (json!(true), json!({"hours": [{"from": 9, "to": 10}]}));
     hub.edit_calendar(calendar);
     hub.apply_hard_freeze();
     hub.apply_worker("us", json!({"paused": true}));
@@ -149,7 +154,10 @@ fn a_failure_while_going_back_does_not_bring_the_bad_version_back() {
     let back = back_to(&mut hub, "v1");
     hub.fail(&back, "deploy");
     assert_eq!(hub.running(), "");
-    assert_has(hub.act(&back, "Amend", json!({"params": [{"name": "a", "value": "b"}]})).unwrap_err(), "it must run as");
+    assert_has(
+        hub.act(&back, "Amend", json!({"params": [{"name": "a", "value": "b"}]})).unwrap_err(),
+        "it must run as",
+    );
     hub.act(&back, "Retry", json!({})).unwrap();
     assert_eq!(hub.running(), format!("{back} deploy"));
 }

@@ -17,9 +17,11 @@ fn archive_v1(hub: &mut TestHub, mut calendar: Value) {
     calendar["history"] = json!({"bucket": "offsite"});
     calendar["pipelines"][3]["pipelineRef"] = json!({"name": "other"});
     hub.edit_calendar(calendar);
-    let bucket = hub.store(json!({"metadata": {"name": "offsite"}, "spec": {"provider": {"type": "s3", "bucket": "b"}}}));
+    let bucket =
+        hub.store(json!({"metadata": {"name": "offsite"}, "spec": {"provider": {"type": "s3", "bucket": "b"}}}));
     hub.observe(Input::Buckets(Change::Applied(bucket)));
-    hub.archived = Some(Arc::new(ArchivedRelease { release: Arc::new(hub.release("v1")), revisions: hub.revisions.clone() }));
+    hub.archived =
+        Some(Arc::new(ArchivedRelease { release: Arc::new(hub.release("v1")), revisions: hub.revisions.clone() }));
     hub.remove_release("v1");
     hub.remove_revisions();
 }
@@ -30,7 +32,8 @@ fn from_the_archive() -> Value {
 
 fn follow_deploy(hub: &mut TestHub, text: &str) {
     let metadata = json!({"namespace": "team", "name": "deploy", "resourceVersion": (1000 + hub.second).to_string()});
-    let pipeline = Arc::new(serde_json::from_value(json!({"metadata": metadata, "spec": {"description": text}})).unwrap());
+    let pipeline =
+        Arc::new(serde_json::from_value(json!({"metadata": metadata, "spec": {"description": text}})).unwrap());
     hub.observe(Input::Followed(DefinitionKind::Pipeline, Ok(Change::Applied(pipeline))));
 }
 

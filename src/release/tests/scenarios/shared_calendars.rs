@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use super::support::hub::TestHub;
 use super::support::users::assert_has;
-use crate::api::labels;
+use crate::api::{RunPhase, labels};
+use crate::fleet::Health;
 use crate::release::controller::input::Input;
+use crate::runtime::client::ApiError;
 use crate::runtime::watch::Change;
 
 fn share(hub: &mut TestHub, is_shared: bool, spec: Value) {
@@ -120,4 +122,44 @@ fn a_cycle_is_found_across_calendars_and_namespaces() {
     hub.edit_release("b1", |release| release.spec.run_after.clear());
     hub.complete("b1", "deploy");
     assert_eq!(hub.running(), "a1 deploy");
+}
+
+#[test]
+fn other_namespaces_metrics_go_when_a_calendar_is_unshared_and_again_when_a_run_ends_after_that() {
+    let mut hub = TestHub::new();
+    [false, false, true, true].into_iter().for_each(|is_shared| share(&mut hub, is_shared, one_stage()));
+    hub.create("team", "a1", json!({"calendar": "platform/golden"}));
+    hub.create("platform", "p1", json!({"calendar": "golden"}));
+    assert_eq!((&*hub.running(), hub.forgotten_metrics.len()), ("a1 deploy, p1 deploy", 0));
+
+    share(&mut hub, false, one_stage());
+    hub.complete("p1", "deploy");
+    assert_eq!(std::mem::take(&mut hub.forgotten_metrics), ["users of platform/golden"]);
+    hub.complete("a1", "deploy");
+    hub.forgotten_metrics.dedup();
+    assert_eq!(hub.forgotten_metrics, ["users of platform/golden"]);
+}
+
+#[test]
+fn a_stray_run_in_a_names_old_calendar_holds_it_back_in_the_new_one() {
+    let mut hub = TestHub::with_calendar(one_stage());
+    share(&mut hub, true, one_stage());
+    hub.merge("v1", &[]);
+    hub.set_worker_health("eu", Health::Down(ApiError::Unanswered("timed out".into()).into()));
+    hub.act("v1", "Cancel", json!({"force": true})).unwrap();
+    assert!(hub.phase("v1").is_finished());
+    hub.set_worker_health("eu", Health::Ready);
+
+    hub.create("team", "v2", json!({"calendar": "platform/golden"}));
+    assert_has(hub.wait("v2"), "of release v1 is still going on eu");
+    hub.create("team", "w1", json!({"calendar": "platform/golden", "releaseName": "web"}));
+    assert_eq!(hub.running(), "v1 deploy, w1 deploy");
+    hub.complete("w1", "deploy");
+
+    // The run counts until it has lost its finalizer, since its tasks may outlast it.
+    hub.end_run("v1", "eu", RunPhase::Cancelled);
+    assert_eq!(hub.running(), "");
+    hub.prune_runs("deploy");
+    hub.settle();
+    assert_eq!(hub.running(), "v2 deploy");
 }

@@ -11,11 +11,14 @@ use serde_json::{Value, json};
 use super::controller::synced_controller;
 use super::objects::{at_second, from_json};
 use crate::api::{Phase, ReleaseCalendarStatus, ReleaseEvent, RunPhase};
+use crate::api::{ReleaseActionStatus, ReleaseRevision, Verb};
+use crate::checks::Reading;
 use crate::fleet::{ClusterChange, ClusterEvent, Health, RunKey};
 use crate::placement::WebhookReply;
 use crate::release::controller::input::Input;
 use crate::release::controller::job::Job;
 use crate::release::controller::state_machine::ReleaseController;
+use crate::release::effects::request::ArchivedRelease;
 use crate::release::effects::request::{Answer, Request};
 use crate::release::model::key::ReconcileKey;
 use crate::release::model::writes::{Write, Written};
@@ -24,12 +27,9 @@ use crate::release::run_spec::spec::RunSpec;
 use crate::runtime::client::ApiError;
 use crate::runtime::controller::Controller;
 use crate::runtime::object::Object;
+use crate::runtime::object::Version;
 use crate::runtime::watch::Change;
 use crate::tekton::{Run, TasksSummary};
-use crate::api::{DeploymentRecord, ReleaseActionStatus, ReleaseRevision, Verb};
-use crate::checks::Reading;
-use crate::release::effects::request::ArchivedRelease;
-use crate::runtime::object::Version;
 
 /// Begins with what [`synced_controller`] knows. The servers answer at once, unless a field says otherwise. A run ends
 /// only when the test ends it.
@@ -69,10 +69,10 @@ pub struct TestHub {
     pub archived: Option<Arc<ArchivedRelease>>,
     /// The status of each GoBack and Unpin, in order.
     pub answers: Vec<ReleaseActionStatus>,
-    /// The last `DeploymentRecord` that the hub has written.
-    pub deployment_record: Option<Arc<DeploymentRecord>>,
     /// Every revision that the hub has created.
     pub revisions: Vec<Arc<ReleaseRevision>>,
+    /// The calendars whose metrics the controller has asked to remove, each as `<calendar>` or `users of <calendar>`.
+    pub forgotten_metrics: Vec<String>,
     webhook_replies: Vec<Input>,
     releases: BTreeMap<String, Arc<ReleaseEvent>>,
     servers: FakeServers,
@@ -97,7 +97,12 @@ impl TestHub {
             delayed_writes: None,
             declared_params: BTreeSet::new(),
             cleaned_up_runs: Vec::new(),
-            metric: None, queries: Vec::new(), archived: None, answers: Vec::new(), deployment_record: None, revisions: Vec::new(),
+            metric: None,
+            queries: Vec::new(),
+            archived: None,
+            answers: Vec::new(),
+            revisions: Vec::new(),
+            forgotten_metrics: Vec::new(),
             webhook_replies: Vec::new(),
             releases: BTreeMap::new(),
             // Later than the objects that a test gives the controller by hand.
@@ -107,7 +112,13 @@ impl TestHub {
     }
 
     pub fn observe(&mut self, input: Input) {
-        self.controller.observe(input, at_second(self.second));
+        for job in self.controller.observe(input, at_second(self.second)) {
+            match job {
+                Job::ForgetCalendar(key) => self.forgotten_metrics.push(key.to_string()),
+                Job::ForgetCalendarUsers(key) => self.forgotten_metrics.push(format!("users of {key}")),
+                _ => {}
+            }
+        }
     }
 
     fn observe_watch_events(&mut self) {
@@ -345,7 +356,9 @@ impl TestHub {
                 let written = self.apply_write(Write::Calendar(seen, status));
                 self.observe(Input::Done(key, Ok(written)));
             }
-            Job::Write(key, Write::Action(seen, status), _) if matches!(seen.spec.action, Verb::GoBack | Verb::Unpin) => {
+            Job::Write(key, Write::Action(seen, status), _)
+                if matches!(seen.spec.action, Verb::GoBack | Verb::Unpin) =>
+            {
                 self.answers.push(status.clone());
                 let written = self.apply_write(Write::Action(seen, status));
                 self.observe(Input::Done(key, Ok(written)));
@@ -380,7 +393,7 @@ impl TestHub {
                 self.revisions.push(revision.clone());
                 Written::Revision(through_json(&*revision), secret)
             }
-            Written::DeploymentRecord(record) => Written::DeploymentRecord(self.deployment_record.insert(through_json(&*record)).clone()),
+            Written::DeploymentRecord(record) => Written::DeploymentRecord(through_json(&*record)),
             other => other,
         }
     }

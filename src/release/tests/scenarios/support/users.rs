@@ -4,14 +4,19 @@ use serde_json::{Value, json};
 
 use super::hub::TestHub;
 use super::objects::{at_second, params};
+use crate::api::{ActionPhase, ReleaseActionStatus};
 use crate::api::{ReleaseEvent, RunPhase, StageStatus};
 use crate::release::controller::input::Input;
 use crate::runtime::watch::Change;
-use crate::api::{ActionPhase, ReleaseActionStatus};
 
 /// Gives each of the `stages` the Pipeline of its own name.
 fn with_pipelines(mut stages: Value) -> Value {
-    for stage in stages.as_array_mut().unwrap().iter_mut().filter(|stage| ["pipelineRef", "verify"].iter().all(|field| stage.get(field).is_none())) {
+    for stage in stages
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .filter(|stage| ["pipelineRef", "verify"].iter().all(|field| stage.get(field).is_none()))
+    {
         stage["pipelineRef"] = json!({"name": stage["name"]});
     }
     stages
