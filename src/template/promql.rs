@@ -60,7 +60,10 @@ pub fn write(pieces: &[Piece], budget: &Budget) -> Result<String> {
 
 /// The value as the query must spell it at the scanner's place.
 fn literal(printed: &PrintedValue, scanner: Scanner, budget: &Budget) -> Result<String> {
-    let text = if scanner.follows_tilde { pattern_for(printed, budget)? } else { printed.text.to_string() };
+    // The value, and not its text, since `quote` has added quotes to that.
+    let value = &printed.value;
+    let text =
+        if scanner.follows_tilde { pattern_for(value, budget)? } else { text::display(value, budget)?.to_string() };
     match scanner.place {
         Place::Code => Ok(format!("\"{}\"", escaped(&text, '"'))),
         Place::Comment => Ok(String::new()),
@@ -72,8 +75,8 @@ fn literal(printed: &PrintedValue, scanner: Scanner, budget: &Budget) -> Result<
 }
 
 /// A regular expression that matches just the value or, for a list, any of its items.
-fn pattern_for(printed: &PrintedValue, budget: &Budget) -> Result<String> {
-    let Value::List(list) = &printed.value else { return Ok(regex::escape(&printed.text)) };
+fn pattern_for(value: &Value, budget: &Budget) -> Result<String> {
+    let Value::List(list) = value else { return Ok(regex::escape(&text::display(value, budget)?)) };
     // The pattern would otherwise match every series that lacks the label.
     if list.items.is_empty() {
         return fail("a list in a regular expression is empty");

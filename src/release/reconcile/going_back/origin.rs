@@ -101,7 +101,7 @@ impl Origin {
         })
     }
 
-    /// The new release's spec. It has the old one's time, which is a param, and its authors, who may not approve it.
+    /// The new release's spec. It has the old one's time and group, which are params, and its authors, who may not approve it.
     pub fn spec_for(&self, action: &ReleaseAction) -> ReleaseEventSpec {
         let (release, environment) = (self.old.name_any(), self.status.environment.clone());
         ReleaseEventSpec {
@@ -109,6 +109,7 @@ impl Origin {
             release_name: Some(SeriesKey::of(&self.old).name),
             params: self.params.clone(),
             time: self.old.time().map(ClampedTime),
+            group: self.old.spec.group.clone(),
             requested_by: Some(action.spec.by.clone()),
             authors: BTreeSet::from_iter(self.old.authors()).into_iter().take(MAX_AUTHORS).cloned().collect(),
             note: action.spec.reason.clone(),
@@ -184,8 +185,11 @@ fn why_gated(
         let covering =
             |stage: &Stage| ApprovalGate::covering(calendar, &stage.name, |gate| !gate.was_ruled_out(execution));
         let mut gates = spec.stages_in(environment).flat_map(covering);
-        execution.goes_back_without_gates()
-            || gates.all(|gate| execution.approval(&gate.name).is_some_and(|it| !it.by.is_empty()))
+        // A release that went back without gates stands for approvals only at the gates of its revision.
+        gates.all(|gate| {
+            gate.is_sealed && execution.goes_back_without_gates()
+                || execution.approval(&gate.name).is_some_and(|it| !it.by.is_empty())
+        })
     };
     let why = match () {
         () if old.archived.is_some() => "is known only from the archive",
