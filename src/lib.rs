@@ -14,6 +14,7 @@ mod template;
 
 mod checks;
 mod condition;
+mod delivery;
 
 mod fleet;
 

@@ -65,6 +65,12 @@ pub const RELEASE_NAME: &str = "yardmaster.dev/release-name";
 pub const ROUND: &str = "yardmaster.dev/round";
 /// Annotation on a run: a digest of everything that it was made from.
 pub const DIGEST: &str = "yardmaster.dev/digest";
+/// Annotation on a run: what its report may keep of it. That is `run`, or `digest` if its template is from a Secret.
+pub const RECORD: &str = "yardmaster.dev/record";
+/// Annotation on a report: its run as it was created, in JSON. The hub's caches drop it.
+pub const CREATED_RUN: &str = "yardmaster.dev/created-run";
+/// Annotation on a release: when its change was committed, in RFC 3339. Its lead time counts from then.
+pub const COMMIT_TIME: &str = "yardmaster.dev/commit-time";
 /// Annotation on a run that the hub cancelled before it started.
 pub const WITHDRAWN: &str = "yardmaster.dev/withdrawn";
 /// Annotation on a run that the hub cancelled because Tekton did not end it at its timeout.

@@ -39,6 +39,12 @@ pub struct Notification {
     /// For `NeedsApproval`: the digest that an Approve must name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// The release's `status.version` at the time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// The user who rejected the release or asked for its rollback, if that is what the notification is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
     pub message: String,
     /// The sinks that have yet to accept the notification.
     pub pending: Vec<PendingDelivery>,

@@ -1,5 +1,7 @@
 //! `PipelineRunReport`: the hub's copy of one PipelineRun's status.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -82,6 +84,56 @@ pub struct PipelineRunReportStatus {
     /// When the hub found that the run or its worker was gone. The ReportSource's `retainFor` counts from this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gone_since: Option<Time>,
+    /// For a run that the hub created: what is on record of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created: Option<Box<CreatedRun>>,
+    /// For a run that the hub created: where Tekton's resolver found its Pipeline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ref_source: Option<Box<RefSource>>,
+}
+
+/// The run as it was created. Its JSON is in the report's annotation `yardmaster.dev/created-run`.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct CreatedRun {
+    /// The SHA-256 of the run's `spec` without `spec.status`, as compact JSON with sorted keys.
+    pub digest: String,
+    /// Why the report has only the digest. Absent if it has the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub omitted: Option<Omission>,
+}
+
+/// `Secret` means that the run's template came from a Secret, and `Pruned` that the run was gone too soon.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum Omission {
+    Secret,
+    TooLarge,
+    Pruned,
+}
+
+/// The run's `status.provenance.refSource`. If the run's template came from a Secret, it has only `digest`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RefSource {
+    /// The repository or the bundle.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub uri: String,
+    /// By algorithm, such as `sha1` for a commit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub digest: BTreeMap<String, String>,
+    /// The Pipeline's path or name within the source.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub entry_point: String,
+}
+
+impl PipelineRunReport {
+    pub fn created(&self) -> Option<&CreatedRun> {
+        self.status.as_ref()?.created.as_deref()
+    }
+
+    /// Whether the stored report has the annotation with its run. A cached report never shows that annotation.
+    pub fn has_created_run(&self) -> bool {
+        self.created().is_some_and(|created| created.omitted.is_none())
+    }
 }
 
 /// The phase of a PipelineRun.

@@ -9,13 +9,19 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use super::created_runs::{ArchivedRun, list_reports};
 use super::format::{FORMAT, decode};
 use super::{Error, Storage, StorageError, layout};
+use crate::api::labels;
 use crate::api::{
     ExecutionStatus, PipelineRunReport, ReleaseAction, ReleaseEvent, ReleaseRevision, RunRecord, StorageFault,
 };
+use crate::runtime::client::Client;
 
 const CONCURRENT_READS: usize = 8;
+
+/// How much of a record may go to its runs. A record too large to read back would fail the bucket for everyone.
+const MAX_RUN_BYTES: usize = 16 << 20;
 
 /// A finished release with all that belongs to it. This is a stored format: see `docs/formats.md`.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -27,6 +33,9 @@ pub struct Record {
     /// The revisions that the release refers to. Of a template that comes from a Secret, they contain only a digest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Vec<Arc<ReleaseRevision>>,
+    /// The release's PipelineRuns as they were created. Of any that is missing here, its report has the digest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<ArchivedRun>,
     /// The release as it was archived before a restore, if it had runs or actions that the restored release lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Arc<ReleaseEvent>>,
@@ -49,7 +58,7 @@ impl Record {
         reports: Vec<Arc<PipelineRunReport>>,
         actions: Vec<Arc<ReleaseAction>>,
     ) -> Self {
-        Self { format: FORMAT, release, reports, actions, revisions: Vec::new(), earlier: Vec::new() }
+        Self { format: FORMAT, release, reports, actions, revisions: Vec::new(), runs: Vec::new(), earlier: Vec::new() }
     }
 
     pub fn decode(path: &str, bytes: &[u8]) -> Result<Self, Error> {
@@ -57,16 +66,19 @@ impl Record {
     }
 
     /// Writes the record, unless it is up to date, and reads it back. Returns whether a write was needed.
-    pub async fn upload(&self, storage: &Storage, hub_id: &str) -> Result<bool, Error> {
+    ///
+    /// The runs that the stored record lacks are read from `hub`.
+    pub async fn upload(&self, storage: &Storage, hub_id: &str, hub: &Client) -> Result<bool, Error> {
         let (release, namespace) = (&self.release, self.release.namespace().unwrap_or_default());
         let path = layout::record(hub_id, &namespace, &release.name_any(), release.run_key());
         let stored = storage.get(&path).await?;
         let own = self.clone().without_finalizers();
-        let merged = match stored.as_ref().map(|bytes| Self::decode(&path, bytes)) {
+        let mut merged = match stored.as_ref().map(|bytes| Self::decode(&path, bytes)) {
             Some(Ok(stored)) => own.merged_with(stored),
             Some(Err(error @ Error::TooNew { .. })) => return Err(error),
             _ => own,
         };
+        merged.add_missing_runs(hub).await?;
         let bytes = serde_json::to_vec_pretty(&merged).map_err(|error| Error::Refused(error.to_string()))?;
         if stored.is_some_and(|stored| stored == bytes) {
             return Ok(false);
@@ -79,6 +91,31 @@ impl Record {
         Ok(true)
     }
 
+    /// Lists the release's reports, unless the record already has every run that they have.
+    async fn add_missing_runs(&mut self, hub: &Client) -> Result<(), Error> {
+        let known = BTreeSet::from_iter(self.runs.iter().map(|run| &run.uid));
+        let lacking =
+            self.reports.iter().filter(|report| report.has_created_run() && !known.contains(&report.spec.uid));
+        let mut missing = BTreeSet::from_iter(lacking.clone().map(|report| report.spec.uid.clone()));
+        // The report of a shared stage has the label of the group's leader.
+        let releases = BTreeSet::from_iter(lacking.filter_map(|report| report.labels().get(labels::RELEASE).cloned()));
+        if releases.is_empty() {
+            return Ok(());
+        }
+        let mut bytes: usize = self.runs.iter().map(|run| run.pipeline_run.get().len()).sum();
+        let mut pages = list_reports(hub, &self.release.namespace().unwrap_or_default(), releases);
+        while let Some(page) = pages.next().await.map_err(Error::cluster("list a release's reports"))? {
+            for run in page.iter().filter_map(ArchivedRun::from_report) {
+                let size = run.pipeline_run.get().len();
+                if missing.remove(&run.uid) && bytes + size <= MAX_RUN_BYTES {
+                    bytes += size;
+                    self.runs.push(run);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The hub removes a finalizer once the record is stored. That change must not make the record out of date.
     fn without_finalizers(mut self) -> Self {
         let metadata = &mut Arc::make_mut(&mut self.release).metadata;
@@ -86,9 +123,15 @@ impl Record {
         self
     }
 
-    /// Keeps the actions, reports and revisions of the stored record that the hub no longer has, because someone
+    /// Keeps the actions, reports, runs and revisions of the stored record that the hub no longer has, because someone
     /// deleted them or a restore lost them.
     fn merged_with(mut self, stored: Self) -> Self {
+        // A report that was written again after its run was pruned no longer says what ran.
+        for report in self.reports.iter_mut().filter(|report| report.created().is_none()) {
+            let fuller = stored.reports.iter().find(|old| old.spec.uid == report.spec.uid && old.created().is_some());
+            *report = fuller.unwrap_or(report).clone();
+        }
+        self.runs = stored.runs;
         let lacks_report = |old: &Arc<PipelineRunReport>| self.reports.iter().all(|new| new.spec.uid != old.spec.uid);
         let reports: Vec<_> = stored.reports.into_iter().filter(lacks_report).collect();
         let known: BTreeSet<_> = self.actions.iter().map(|action| action.first_uid()).collect();
@@ -178,6 +221,21 @@ mod tests {
         (metadata.finalizers, metadata.resource_version) = (Some(vec!["a/b".into()]), Some("7".into()));
         first.revisions.push(Arc::new(ReleaseRevision::new("revision-1", Default::default())));
 
-        assert_eq!((first.upload(&storage, "hub").await, later.upload(&storage, "hub").await), (Ok(true), Ok(false)));
+        let hub = Client::in_memory(Arc::new(|_| unreachable!("no report has a run")));
+        assert_eq!(first.upload(&storage, "hub", &hub).await, Ok(true));
+        assert_eq!(later.upload(&storage, "hub", &hub).await, Ok(false));
+    }
+
+    #[test]
+    fn a_record_keeps_what_ran_when_its_report_is_written_again_without_that() {
+        let with_report = |status| {
+            let spec = json!({"cluster": "eu", "namespace": "team", "name": "run", "uid": "u"});
+            let report = serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap();
+            Record { reports: vec![report], ..record("first", &[]) }
+        };
+        let mut stored = with_report(json!({"phase": "Succeeded", "created": {"digest": "sha256:1"}}));
+        stored.runs.push(serde_json::from_str(r#"{"uid": "u", "pipelineRun": {"spec": {}}}"#).unwrap());
+        let read = Record::decode("a", &serde_json::to_vec_pretty(&stored).unwrap()).unwrap();
+        assert_eq!(with_report(json!({"phase": "Succeeded"})).merged_with(read), stored);
     }
 }

@@ -1,6 +1,6 @@
 //! The audit log of `yardmaster audit`: who did what, gathered from releases and actions on the hub or in the archive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -30,6 +30,12 @@ pub struct AuditEntry {
     pub authors: Vec<String>,
     /// For an Amend that was applied.
     pub changes: Vec<Difference>,
+    /// For a GoBack, and for an Unpin whose release is on record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// For a GoBack: the old release. `release` is the new one, unless the hub refused the action.
+    #[serde(rename = "goesBackTo", skip_serializing_if = "Option::is_none")]
+    pub goes_back_to: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
@@ -37,6 +43,8 @@ pub enum AuditedAction {
     Create,
     /// The release was created from a backup that had lost its status. Nobody has checked the user names in it.
     Recreate,
+    /// The release was created with `spec.imported`.
+    Import,
     #[serde(untagged)]
     #[strum(transparent)]
     Action(Verb),
@@ -63,6 +71,10 @@ pub struct Audit {
     positions: BTreeMap<EntryKey, usize>,
     /// Keyed by the release's `status.key`, in place of a UID.
     creations: BTreeMap<EntryKey, AuditEntry>,
+    /// For each release that was to go back and was not accepted: the name of its action.
+    refused_go_backs: BTreeMap<EntryKey, String>,
+    /// The namespace, name and user of each GoBack that was refused.
+    refused_go_back_actions: BTreeSet<[String; 3]>,
 }
 
 /// Namespace, release, UID, user and action. The UID alone would not do: an action's author can set the annotation that
@@ -87,6 +99,7 @@ impl Audit {
             let amendment = release.amendments().iter().find(|amendment| amendment.action == record.uid);
             let outcome_unless_refused =
                 if record.group.is_some() { AuditOutcome::PassedOn } else { AuditOutcome::Applied };
+            let go_back = release.spec.go_back.as_ref().filter(|_| matches!(record.action, Verb::GoBack | Verb::Unpin));
             let entry = AuditEntry {
                 time: record.time.0,
                 by: record.by.clone(),
@@ -100,28 +113,42 @@ impl Audit {
                 reason: record.reason.clone(),
                 authors: Vec::new(),
                 changes: amendment.map(|amendment| amendment.changes.clone()).unwrap_or_default(),
+                environment: go_back.map(|it| it.environment.clone()),
+                goes_back_to: go_back.filter(|_| record.action == Verb::GoBack).map(|it| it.release.clone()),
             };
             self.positions.insert(entry_key(&record.uid, &entry), position);
             self.from_releases.insert(entry_key(&record.uid, &entry), entry);
         }
     }
 
+    /// A release that goes back has its GoBack in place of a creation.
     fn add_creation(&mut self, release: &ReleaseEvent) {
-        let Some(time) = release.created() else { return };
+        let refusal = release.status.as_ref().and_then(|status| status.refusal.clone());
+        let Some(time) = release.created().filter(|_| !release.goes_back() || refusal.is_some()) else { return };
+        let action = match () {
+            () if release.is_recreated() => AuditedAction::Recreate,
+            () if release.is_imported() => AuditedAction::Import,
+            () => AuditedAction::Create,
+        };
         let entry = AuditEntry {
             time,
             by: release.spec.requested_by.clone().filter(|_| !release.is_recreated()).unwrap_or_default(),
-            action: if release.is_recreated() { AuditedAction::Recreate } else { AuditedAction::Create },
+            action,
             namespace: release.namespace().unwrap_or_default(),
             release: release.name_any(),
             stage: None,
             clusters: Vec::new(),
-            outcome: AuditOutcome::Applied,
-            refusal: None,
+            outcome: if refusal.is_some() { AuditOutcome::Refused } else { AuditOutcome::Applied },
+            refusal,
             reason: None,
             authors: Vec::new(),
             changes: Vec::new(),
+            environment: None,
+            goes_back_to: None,
         };
+        if let Some(go_back) = &release.spec.go_back {
+            self.refused_go_backs.insert(entry_key(release.run_key(), &entry), go_back.action.clone());
+        }
         let known = self.creations.entry(entry_key(release.run_key(), &entry)).or_insert(entry);
         known.time = known.time.min(time);
         for author in &release.spec.authors {
@@ -140,7 +167,7 @@ impl Audit {
             by: spec.by.clone(),
             action: AuditedAction::Action(spec.action),
             namespace: action.namespace().unwrap_or_default(),
-            release: spec.release.clone(),
+            release: release_of(action).to_owned(),
             stage: spec.stage.clone(),
             clusters: spec.clusters.clone(),
             outcome: if is_refused { AuditOutcome::Refused } else { AuditOutcome::Applied },
@@ -148,7 +175,12 @@ impl Audit {
             reason: spec.reason.clone(),
             authors: Vec::new(),
             changes: Vec::new(),
+            environment: spec.environment.clone(),
+            goes_back_to: (spec.action == Verb::GoBack).then(|| spec.release.clone()),
         };
+        if is_refused && spec.action == Verb::GoBack {
+            self.refused_go_back_actions.insert([entry.namespace.clone(), action.name_any(), spec.by.clone()]);
+        }
         self.from_actions.entry(entry_key(action.first_uid(), &entry)).or_insert(entry);
     }
 
@@ -164,6 +196,12 @@ impl Audit {
             };
             self.from_releases.insert(key, merged);
         }
+        for (key, action) in self.refused_go_backs {
+            let [namespace, _, _, by, _] = key.clone();
+            if self.refused_go_back_actions.contains(&[namespace, action, by]) {
+                self.creations.remove(&key);
+            }
+        }
         let is_in_range = |entry: &AuditEntry| {
             self.since.is_none_or(|since| since <= entry.time) && self.until.is_none_or(|until| entry.time < until)
         };
@@ -175,6 +213,11 @@ impl Audit {
         entries.sort_by_key(|entry| entry.time);
         entries
     }
+}
+
+/// The object name of the release whose status records the action. For a GoBack, that is the release that it created.
+pub fn release_of(action: &ReleaseAction) -> &str {
+    action.status.as_ref().and_then(|status| status.release.as_ref()).unwrap_or(&action.spec.release)
 }
 
 fn entry_key(uid: &str, entry: &AuditEntry) -> EntryKey {
@@ -209,6 +252,53 @@ mod tests {
         let expected =
             json!([["Create", "ann", ["cy", "di"], []], ["Reject", "bob", [], []], ["Amend", "bob", [], changes]]);
         assert_eq!(audit.entries().iter().map(facts).collect::<Value>(), expected);
+    }
+
+    fn action(verb: &str, release: &str, mut status: Value) -> ReleaseAction {
+        status["message"] = json!("why");
+        let environment = (verb == "GoBack").then_some("production");
+        let spec = json!({"action": verb, "release": release, "environment": environment, "by": "ann"});
+        serde_json::from_value(json!({"metadata": {"name": verb, "uid": verb}, "spec": spec, "status": status}))
+            .unwrap()
+    }
+
+    fn listed(releases: &[&ReleaseEvent], actions: &[&ReleaseAction]) -> Value {
+        let mut audit = Audit::default();
+        releases.iter().for_each(|release| audit.add_release(release));
+        actions.iter().for_each(|action| audit.add_action(action));
+        audit.entries().iter().map(|it| json!([it.action, it.release, it.outcome, it.goes_back_to])).collect()
+    }
+
+    fn going_back(status: &Value) -> ReleaseEvent {
+        let mut release = release(&[], status);
+        let go_back = json!({"action": "GoBack", "release": "old", "environment": "production"});
+        release.spec.go_back = serde_json::from_value(go_back).unwrap();
+        release
+    }
+
+    #[test]
+    fn a_go_back_and_an_unpin_are_each_listed_once_whichever_records_of_them_are_left() {
+        let record = |verb| json!({"uid": verb, "name": verb, "action": verb, "by": "ann", "time": TIME});
+        let new = going_back(&json!({"actions": [record("GoBack"), record("Unpin")]}));
+        let go_back = action("GoBack", "old", json!({"phase": "Applied", "release": "a"}));
+        let unpin = action("Unpin", "a", json!({"phase": "Applied"}));
+        let expected = json!([["GoBack", "a", "Applied", "old"], ["Unpin", "a", "Applied", null]]);
+        assert_eq!(listed(&[&new], &[&go_back, &unpin]), expected);
+        assert_eq!(listed(&[&new], &[]), expected);
+        assert_eq!(listed(&[], &[&go_back, &unpin]), expected);
+    }
+
+    #[test]
+    fn what_the_hub_did_not_accept_is_listed_once_as_refused() {
+        let (new, go_back) =
+            (going_back(&json!({"refusal": "why"})), action("GoBack", "old", json!({"phase": "Refused"})));
+        assert_eq!(listed(&[&new], &[&go_back]), json!([["GoBack", "old", "Refused", "old"]]));
+        assert_eq!(listed(&[&new], &[]), json!([["Create", "a", "Refused", null]]));
+        for (status, outcome) in [(json!({}), "Applied"), (json!({"refusal": "why"}), "Refused")] {
+            let mut import = release(&[], &status);
+            import.spec.imported = Some(Default::default());
+            assert_eq!(listed(&[&import, &import], &[]), json!([["Import", "a", outcome, null]]));
+        }
     }
 
     #[test]

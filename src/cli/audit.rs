@@ -1,20 +1,28 @@
 //! `yardmaster audit`.
 
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
+mod changes;
+mod story;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::archive::{self, Completeness};
 use super::bucket_access::BucketArgs;
 use super::cluster_access::{ClusterArgs, ScopeArgs};
 use super::console::print;
 use super::error::Error;
-use super::output;
-use crate::api::{Difference, ReleaseAction, ReleaseEvent};
+use super::history_args::{Format, Source, earliest_write, parse_time_bound};
+use super::{lookup, output};
+use crate::api::names::label_value;
+use crate::api::{ReleaseAction, ReleaseEvent};
 use crate::backup::archive::ArchiveQuery;
 use crate::backup::audit::{Audit, AuditEntry};
-use crate::calendar::Offset;
-use crate::runtime::client::Selector;
+use crate::backup::created_runs::list_reports;
+use crate::backup::story::{Stories, Story};
+use crate::runtime::client::{Client, Selector};
 
 const HEADING: [&str; 12] = [
     "TIME",
@@ -37,6 +45,11 @@ const HEADING: [&str; 12] = [
     after_help = "Example:\n  yardmaster audit -A --since 2027-01-01 --until 2027-03-31 -o csv > first-quarter.csv"
 )]
 pub struct Args {
+    /// Tell the story of the release with this object name: who did what to it, and what ran where
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["since", "until"])]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    release: Option<String>,
+
     /// Start of the period: a time (RFC 3339), a date (from its start, in UTC), or how long ago (such as 36h or 7d)
     #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time_bound(text, 0))]
     since: Option<Timestamp>,
@@ -47,11 +60,11 @@ pub struct Args {
 
     /// Where to look. `hub` needs no access to a bucket, and `archive` needs no cluster.
     #[arg(long, default_value = "both")]
-    from: AuditSource,
+    from: Source,
 
     /// The output format
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: AuditFormat,
+    output: Format,
 
     #[command(flatten)]
     scope: ScopeArgs,
@@ -61,18 +74,10 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum AuditSource {
-    Both,
-    Hub,
-    Archive,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum AuditFormat {
-    Table,
-    Json,
-    Csv,
+/// What has been read so far. `stories` stays empty without `--release`.
+struct Findings {
+    audit: Audit,
+    stories: Stories,
 }
 
 impl Args {
@@ -80,72 +85,109 @@ impl Args {
         if self.since.zip(self.until).is_some_and(|(since, until)| until <= since) {
             return Err("--until is not after --since: swap them".into());
         }
-        let (namespace, mut audit) = (self.cluster.namespace(&self.scope).await?, Audit::new(self.since, self.until));
+        let namespace = self.cluster.namespace(&self.scope).await?;
+        let mut found = Findings { audit: Audit::new(self.since, self.until), stories: Stories::default() };
         // Read the hub first, so that a release which is archived meanwhile is found in the archive.
         let mut completeness = Ok(());
-        if self.reads_from(AuditSource::Hub) {
-            completeness = self
-                .add_hub_entries(&namespace, &mut audit)
-                .await
-                .map_err(|error| format!("{error}; or try --from archive"))?;
+        if self.from.includes(Source::Hub) {
+            let read = self.read_hub(&namespace, &mut found).await;
+            completeness = read.map_err(|error| format!("{error}; or try --from archive"))?;
         }
-        if self.reads_from(AuditSource::Archive) {
-            let storages =
-                self.bucket.open_all(&self.cluster).await.map_err(|error| format!("{error}; or try --from hub"))?;
-            // An archive record is written after its actions, but by a clock that may be a little behind the hub's.
-            let since = self.since.and_then(|since| since.checked_sub(1.hour()).ok());
-            let query = ArchiveQuery { namespace: &namespace, name: None, since };
-            completeness =
-                archive::for_each_record(&storages, query, |record| audit.add_record(&record)).await?.and(completeness);
+        if self.from.includes(Source::Archive) {
+            completeness = self.read_archive(&namespace, &mut found).await?.and(completeness);
         }
-        let entries = audit.entries();
-        print(&match self.output {
-            AuditFormat::Table => output::table(&HEADING, entries.iter().map(cells)),
-            AuditFormat::Json => output::json(&entries)?,
-            AuditFormat::Csv => output::csv(&HEADING, entries.iter().map(cells))?,
+        let entries = found.audit.entries();
+        print(&match (&self.release, self.output) {
+            (Some(name), format) => match found.stories.tell(&entries) {
+                none if none.is_empty() => return completeness.and(Err(self.not_found(&namespace, name))),
+                stories => render_stories(&stories, format)?,
+            },
+            (None, Format::Table) => output::table(&HEADING, entries.iter().map(cells)),
+            (None, Format::Json) => output::json(&entries)?,
+            (None, Format::Csv) => output::csv(&HEADING, entries.iter().map(cells))?,
         })?;
         completeness
     }
 
-    fn reads_from(&self, source: AuditSource) -> bool {
-        [source, AuditSource::Both].contains(&self.from)
-    }
-
     /// Releases that a later version wrote make the result incomplete.
-    async fn add_hub_entries(&self, namespace: &str, audit: &mut Audit) -> Result<Completeness, Error> {
+    async fn read_hub(&self, namespace: &str, found: &mut Findings) -> Result<Completeness, Error> {
         let (client, list_error) =
             (self.cluster.client().await?, |error| format!("cannot list releases and actions: {error}"));
-        let mut releases = client.objects::<ReleaseEvent>(namespace).pages::<ReleaseEvent>(Selector::default());
+        let mut releases = client.objects::<ReleaseEvent>(namespace).pages::<Arc<ReleaseEvent>>(Selector::default());
         let mut later = 0;
         while let Some(page) = releases.next().await.map_err(list_error)? {
             later += page.iter().filter(|release| release.execution().is_from_a_later_version()).count();
-            page.iter().for_each(|release| audit.add_release(release));
+            page.iter().for_each(|release| found.audit.add_release(release));
+            for release in page.into_iter().filter(|it| self.release.is_some() && it.metadata.name == self.release) {
+                add_with_reports(&client, release, &mut found.stories).await?;
+            }
         }
         let mut actions = client.objects::<ReleaseAction>(namespace).pages(Selector::default());
         while let Some(page) = actions.next().await.map_err(list_error)? {
-            page.iter().for_each(|action| audit.add_action(action));
+            page.iter().for_each(|action| found.audit.add_action(action));
         }
         let why =
             format!("releases from a later version, whose entries may be missing: {later}; use a newer yardmaster");
         Ok(if later == 0 { Ok(()) } else { Err(why.into()) })
     }
+
+    async fn read_archive(&self, namespace: &str, found: &mut Findings) -> Result<Completeness, Error> {
+        let storages =
+            self.bucket.open_all(&self.cluster).await.map_err(|error| format!("{error}; or try --from hub"))?;
+        let (mut since, mut completeness) = (self.since, Ok(()));
+        if let Some(name) = &self.release {
+            let query = ArchiveQuery { namespace, name: Some(name), since: None };
+            completeness = archive::for_each_record(&storages, query, |record| {
+                found.audit.add_record(&record);
+                found.stories.add_record(record);
+            })
+            .await?;
+            // A GoBack is in the record of the release that it created. Only a release with environments has any.
+            let with_environments =
+                |it: &&Arc<ReleaseEvent>| it.stages().iter().any(|stage| stage.environment.is_some());
+            since = found.stories.releases().filter(with_environments).filter_map(|it| it.created()).min();
+            if since.is_none() {
+                return Ok(completeness);
+            }
+        }
+        let query = ArchiveQuery { namespace, name: None, since: since.and_then(earliest_write) };
+        Ok(completeness
+            .and(archive::for_each_record(&storages, query, |record| found.audit.add_record(&record)).await?))
+    }
+
+    fn not_found(&self, namespace: &str, name: &str) -> Error {
+        let scope = if namespace.is_empty() { String::new() } else { format!(" in namespace {namespace}") };
+        let place = match self.from {
+            Source::Both => "on the hub or in the archive",
+            Source::Hub => "on the hub",
+            Source::Archive => "in the archive",
+        };
+        format!("there is no release {name}{scope} {place}: give an object name from `yardmaster release list`").into()
+    }
+}
+
+async fn add_with_reports(client: &Client, release: Arc<ReleaseEvent>, stories: &mut Stories) -> Result<(), Error> {
+    // The report of a shared stage has the label of the group's leader.
+    let leaders = release.execution().pipeline_runs.iter().filter_map(|record| record.leader.as_ref());
+    let names = leaders.chain(release.status.iter().flat_map(|status| &status.leader)).chain(&release.metadata.name);
+    let labels = BTreeSet::from_iter(names.map(|name| label_value(name)));
+    let reports = list_reports(client, &release.namespace().unwrap_or_default(), labels).all().await;
+    reports.map_err(lookup::failed_to("list reports"))?.into_iter().for_each(|it| stories.add_report(Arc::new(it)));
+    stories.add_release(release);
+    Ok(())
+}
+
+fn render_stories(stories: &[Story], format: Format) -> Result<String, Error> {
+    match format {
+        Format::Table => Ok(Vec::from_iter(stories.iter().map(story::table)).join("\n")),
+        Format::Json => output::json(&stories),
+        Format::Csv => story::csv(stories),
+    }
 }
 
 fn cells(entry: &AuditEntry) -> [String; 12] {
-    let AuditEntry {
-        time,
-        by,
-        action,
-        namespace,
-        release,
-        stage,
-        clusters,
-        outcome,
-        refusal,
-        reason,
-        authors,
-        changes,
-    } = entry.clone();
+    let AuditEntry { time, by, action, namespace, release, stage, clusters, outcome, refusal, reason, authors, .. } =
+        entry.clone();
     let [stage, reason, refusal] = [stage, reason, refusal].map(Option::unwrap_or_default);
     [
         time.to_string(),
@@ -159,37 +201,6 @@ fn cells(entry: &AuditEntry) -> [String; 12] {
         reason,
         refusal,
         authors.join(" "),
-        changes.iter().map(format_difference).collect::<Vec<_>>().join("; "),
+        changes::describe(entry),
     ]
-}
-
-fn format_difference(Difference { field, from, to }: &Difference) -> String {
-    let [from, to] = [from, to].map(|side| side.as_ref().map_or("none".to_owned(), |text| format!("\"{text}\"")));
-    format!("{field}: {from} -> {to}")
-}
-
-/// Parses a time, a date, or how long ago. A date stands for the midnight `days` after its start, in UTC.
-fn parse_time_bound(text: &str, days: i64) -> Result<Timestamp, String> {
-    let midnight = || Date::strptime("%F", text).ok()?.checked_add(days.days()).ok()?.to_zoned(TimeZone::UTC).ok();
-    let ago = || Timestamp::now().checked_sub(Offset::duration(text).ok()?).ok();
-    let time = text.parse().ok().or_else(|| Some(midnight()?.timestamp())).or_else(ago);
-    time.ok_or_else(|| {
-        "write a time such as 2027-05-10T08:00:00Z, a date such as 2027-05-10, or a duration such as 7d".into()
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_date_covers_its_whole_day_and_a_time_needs_its_zone() {
-        let read = |text, days| parse_time_bound(text, days).map(|time| time.to_string());
-        assert_eq!(read("2027-05-10", 0).unwrap(), "2027-05-10T00:00:00Z");
-        assert_eq!(read("2027-05-10", 1).unwrap(), "2027-05-11T00:00:00Z");
-        assert_eq!(read("2027-05-10T10:00:00+02:00", 1).unwrap(), "2027-05-10T08:00:00Z");
-        for text in ["2027-05-10T10:00:00", "10/05/2027", "9999-12-31", ""] {
-            assert!(read(text, 1).is_err(), "{text}");
-        }
-    }
 }

@@ -106,22 +106,30 @@ pub fn kubernetes_list<T: Serialize>(items: &[T]) -> serde_json::Value {
     serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items})
 }
 
-/// Starts with a byte order mark, without which Excel does not read the text as UTF-8.
+/// Every cell is text.
 pub fn csv<R: IntoIterator<Item = String>>(
+    heading: &[&str],
+    rows: impl IntoIterator<Item = R>,
+) -> Result<String, Error> {
+    csv_of_escaped(heading, rows.into_iter().map(|row| row.into_iter().map(|cell| escape_for_spreadsheet(&cell))))
+}
+
+/// Starts with a byte order mark, without which Excel does not read the text as UTF-8.
+pub fn csv_of_escaped<R: IntoIterator<Item = String>>(
     heading: &[&str],
     rows: impl IntoIterator<Item = R>,
 ) -> Result<String, Error> {
     let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
     writer.write_record(heading)?;
     for row in rows {
-        writer.write_record(row.into_iter().map(|cell| escape_for_spreadsheet(&cell)))?;
+        writer.write_record(row)?;
     }
     Ok(format!("\u{feff}{}", String::from_utf8(writer.into_inner()?)?))
 }
 
 /// Spreadsheets run what looks like a formula, and rewrite what looks like a number, a date or a boolean. A leading
 /// apostrophe prevents that. RFC 3339 times need none, since no spreadsheet rewrites them.
-fn escape_for_spreadsheet(cell: &str) -> String {
+pub fn escape_for_spreadsheet(cell: &str) -> String {
     let (cell, mut words) = (escape_controls(cell), cell.split(|character: char| !character.is_alphanumeric()));
     let is_a_month = |word: &str| {
         let letters = word.trim_end_matches(|character: char| character.is_ascii_digit());

@@ -92,8 +92,10 @@ impl CollectorExecutor {
             let reports = hub.objects::<PipelineRunReport>(&key.namespace);
             let confirmed = |absence| send::confirm_absence(&hub, &clients, write.report(), absence);
             let result = match &write {
-                Write::Create(desired) => reports.create(desired).await.map(Some),
-                Write::Replace { desired, .. } => reports.replace(&**desired).await.map(Some),
+                Write::Create(desired) => send::store(&hub, &clients, desired, None).await.map(Some),
+                Write::Replace { stored, desired } => {
+                    send::store(&hub, &clients, desired, Some(stored)).await.map(Some)
+                }
                 Write::Retain { desired, absence } => {
                     async {
                         confirmed(absence).await?;

@@ -43,6 +43,8 @@ pub fn status_from_run(run: &Run) -> PipelineRunReportStatus {
         tasks: run.tasks,
         truncated: truncated || run.is_message_truncated,
         gone_since: None,
+        created: None,
+        ref_source: None,
     }
 }
 

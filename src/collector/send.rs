@@ -8,8 +8,10 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
+use serde_json::json;
 use tokio::time::Instant;
 
+use super::dispatched::created_run::{add_created_run, keeps_created_run, lacks_created_run};
 use super::sources::CollectedRun;
 use super::write::Absence;
 use crate::api::{PipelineRunReport, ReportSource, WorkerCluster};
@@ -18,6 +20,7 @@ use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::{Key, Object};
 use crate::runtime::watch::{Change, Watch};
 use crate::runtime::{backoff, live_check};
+use crate::tekton::WholeRun;
 use crate::tekton::{self, patch};
 
 /// The pause before too many runs are listed again. Each such list costs all the memory that one may.
@@ -25,6 +28,45 @@ const RELIST_PAUSE: Duration = Duration::from_secs(60);
 
 /// A watch that has worked for this long starts its backoff afresh.
 const BACKOFF_RESET_AFTER: Duration = Duration::from_secs(30);
+
+/// Creates the report, or writes it over the one `stored`.
+pub async fn store(
+    hub: &Client,
+    clients: &ClusterClients,
+    desired: &PipelineRunReport,
+    stored: Option<&PipelineRunReport>,
+) -> Result<Arc<PipelineRunReport>, ApiError> {
+    let reports = hub.collection_of(desired);
+    if keeps_created_run(desired, stored) {
+        let set = |path: &str, value| json!({"op": "add", "path": path, "value": value});
+        let operations = json!([
+            set("/metadata/resourceVersion", json!(desired.resource_version())),
+            set("/metadata/labels", json!(desired.labels())),
+            set("/metadata/ownerReferences", json!(desired.owner_references())),
+            set("/spec", json!(desired.spec)),
+            set("/status", json!(desired.status)),
+        ]);
+        return reports.json_patch(&desired.name_any(), operations).await;
+    }
+    let completed = match lacks_created_run(desired, stored) {
+        true => Some(with_run_from_worker(clients, desired.clone()).await?),
+        false => None,
+    };
+    let desired = completed.as_ref().unwrap_or(desired);
+    if stored.is_some() { reports.replace(desired).await } else { reports.create(desired).await }
+}
+
+async fn with_run_from_worker(
+    clients: &ClusterClients,
+    mut report: PipelineRunReport,
+) -> Result<PipelineRunReport, ApiError> {
+    let worker = clients.get(&report.spec.cluster)?;
+    let runs = worker.collector.collection_at(tekton::runs_path(&report.spec.namespace));
+    let run = worker.while_ready(runs.get::<WholeRun>(&report.spec.name)).await?;
+    let run = run.filter(|run| run.0.uid == report.spec.uid);
+    add_created_run(&mut report, run.as_ref().and_then(|run| run.0.provenance.as_deref()));
+    Ok(report)
+}
 
 /// Fails with a conflict unless live reads confirm the `absence`.
 pub async fn confirm_absence(

@@ -3,8 +3,9 @@
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::facts::{Facts, Part};
+use super::slack;
 use crate::api::{Notification, NotificationEvent, ReleaseEvent};
-use crate::release::overview::approve_stage_flag;
 use crate::runtime::config::SinkFormat;
 
 pub struct Message {
@@ -14,51 +15,60 @@ pub struct Message {
 }
 
 impl Message {
-    /// A message includes no param, since a sink's readers may have no access to the namespace.
     pub fn new(format: SinkFormat, hub: &str, release: &ReleaseEvent, notification: &Notification) -> Self {
-        let Notification { id, event, time, stage, digest, message, .. } = notification;
-        let (namespace, name) = (release.namespace().unwrap_or_default(), release.name_any());
-        let environment = release.status.as_ref().and_then(|status| status.environment_of(stage.as_ref()?));
         let (content_type, body) = match format {
             SinkFormat::CloudEvents => {
-                let mut data = json!({
-                    "namespace": namespace,
-                    "release": name,
-                    "releaseName": release.status.as_ref().map(|status| &status.release_name),
-                    "calendar": release.spec.calendar,
-                    "stage": stage,
-                    "digest": digest,
-                    "message": message,
-                });
-                if let Some((data, environment)) = data.as_object_mut().zip(environment) {
-                    data.insert("environment".to_owned(), environment.into());
-                }
-                let event = json!({
-                    "specversion": "1.0",
-                    "id": id,
-                    "source": format!("/yardmaster/{hub}"),
-                    "type": cloud_event_type(*event),
-                    "subject": format!("{namespace}/{name}"),
-                    "time": time,
-                    "datacontenttype": "application/json",
-                    "data": data,
-                });
-                ("application/cloudevents+json; charset=utf-8", event)
+                ("application/cloudevents+json; charset=utf-8", cloud_event(hub, release, notification))
             }
-            SinkFormat::Slack => {
-                let (verb, flag) = match digest {
-                    Some(_) => ("approve", approve_stage_flag(release, stage.as_deref().unwrap_or_default())),
-                    None => ("describe", String::new()),
-                };
-                let unnamed = environment.filter(|it| !message.contains(&format!("environment {it}")));
-                let place = unnamed.map(|environment| format!(" in {environment}")).unwrap_or_default();
-                let summary = slack_summary(&format!("Release {namespace}/{name}{place}"), *event, message);
-                let text = format!("{summary}\nyardmaster release {verb} -n {namespace} {name}{flag}");
-                ("application/json", json!({"text": escape_for_slack(&text), "mrkdwn": false, "unfurl_links": false}))
-            }
+            SinkFormat::Slack => ("application/json", slack::body(release, notification)),
         };
-        Self { id: id.clone(), content_type, body }
+        Self { id: notification.id.clone(), content_type, body }
     }
+}
+
+fn cloud_event(hub: &str, release: &ReleaseEvent, notification: &Notification) -> Value {
+    let Notification { id, event, time, stage, digest, message, .. } = notification;
+    let (namespace, name) = (release.namespace().unwrap_or_default(), release.name_any());
+    let mut data = json!({
+        "namespace": namespace,
+        "release": name,
+        "releaseName": release.status.as_ref().map(|status| &status.release_name),
+        "calendar": release.spec.calendar,
+        "stage": stage,
+        "digest": digest,
+        "message": message,
+    });
+    if let Some(data) = data.as_object_mut() {
+        let fields = optional_fields(release, Facts::of(release, notification));
+        data.extend(fields.into_iter().filter(|(_, it)| !it.is_null()).map(|(name, it)| (name.to_owned(), it)));
+    }
+    json!({
+        "specversion": "1.0",
+        "id": id,
+        "source": format!("/yardmaster/{hub}"),
+        "type": cloud_event_type(*event),
+        "subject": format!("{namespace}/{name}"),
+        "time": time,
+        "datacontenttype": "application/json",
+        "data": data,
+    })
+}
+
+fn optional_fields(release: &ReleaseEvent, facts: Facts) -> Vec<(&'static str, Value)> {
+    let mut fields = vec![
+        ("version", json!(facts.version)),
+        ("environment", json!(facts.environment)),
+        ("environments", json!(Some(facts.environments).filter(|names| !names.is_empty()))),
+        ("goesBackTo", json!(facts.goes_back_to)),
+        ("imported", json!(release.is_imported().then_some(true))),
+    ];
+    let field_of = |part| match part {
+        Part::Created | Part::WentBack => "createdBy",
+        Part::Rejected => "rejectedBy",
+        Part::RolledBack => "rolledBackBy",
+    };
+    fields.extend(facts.people.into_iter().map(|(part, user)| (field_of(part), json!(user))));
+    fields
 }
 
 fn cloud_event_type(event: NotificationEvent) -> &'static str {
@@ -72,83 +82,36 @@ fn cloud_event_type(event: NotificationEvent) -> &'static str {
     }
 }
 
-/// Names the release, and says once what happened to it. A notification's `message` says that itself, except for a
-/// stall that is reported at once, whose message gives only the cause.
-fn slack_summary(release: &str, event: NotificationEvent, message: &str) -> String {
-    if event == NotificationEvent::Stalled && !message.starts_with("stuck for ") {
-        return format!("{release} has stalled: {message}");
-    }
-    match message.strip_prefix("the release ") {
-        Some(what_happened) => format!("{release} {what_happened}"),
-        None => format!("{release}: {message}"),
-    }
-}
-
-/// Slack reads links and mentions between angle brackets. Its imitators also read `@channel`, unless a
-/// word joiner breaks it.
-fn escape_for_slack(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{2060}")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn slack_is_told_each_thing_once() {
-        use NotificationEvent::*;
-        let cases = [
-            (Completed, "the release completed", " completed"),
-            (Completed, "the release completed; skipped on us", " completed; skipped on us"),
-            (NeedsApproval, "stage deploy needs approval", ": stage deploy needs approval"),
-            (Failed, "stage deploy failed on eu", ": stage deploy failed on eu"),
-            (RolledBack, "rolled back as far as stage canary", ": rolled back as far as stage canary"),
-            (Rejected, "stage deploy did not start: Rejected", ": stage deploy did not start: Rejected"),
-            (Stalled, "stuck for 5m, as ClusterNotReady: why", ": stuck for 5m, as ClusterNotReady: why"),
-            (Stalled, "template deploy does not parse", " has stalled: template deploy does not parse"),
-        ];
-        let release = json!({"metadata": {"namespace": "shop", "name": "cart"}, "spec": {"calendar": "shop"}});
-        let release = serde_json::from_value(release).unwrap();
-        for (event, message, expected) in cases {
-            let notification =
-                json!({"id": "1", "event": event, "time": "2027-01-01T00:00:00Z", "message": message, "pending": []});
-            let sent = Message::new(SinkFormat::Slack, "hub", &release, &serde_json::from_value(notification).unwrap());
-            assert_eq!(
-                sent.body["text"],
-                format!("Release shop/cart{expected}\nyardmaster release describe -n shop cart")
-            );
-        }
-    }
-
-    #[test]
-    fn both_formats_name_the_stages_environment() {
-        let release = crate::release::overview::examples::release("a@eu=Waiting/Approval/1 b@us=Waiting/Approval/2 c");
-        let body = |format, event: &str, stage: &str, digest: Option<&str>, message: &str| {
+    fn a_cloud_event_names_the_version_the_environment_and_the_people_if_there_are_any() {
+        let mut release = crate::release::overview::examples::release("a@eu b");
+        let data = |release: &ReleaseEvent, stage: &str, version: Option<&str>, by: Option<&str>| {
             let notification = json!({
-                "id": "1", "event": event, "time": "2027-01-01T00:00:00Z", "pending": [],
-                "stage": stage, "digest": digest, "message": message,
+                "id": "1", "event": "Rejected", "time": "2027-01-01T00:00:00Z", "pending": [],
+                "stage": stage, "version": version, "by": by, "message": "why",
             });
-            Message::new(format, "hub", &release, &serde_json::from_value(notification).unwrap()).body
+            cloud_event("hub", release, &serde_json::from_value(notification).unwrap())["data"].take()
         };
-        assert_eq!(body(SinkFormat::CloudEvents, "Failed", "b", None, "")["data"]["environment"], "us");
-        assert_eq!(body(SinkFormat::CloudEvents, "Failed", "c", None, "")["data"].get("environment"), None);
-        assert_eq!(
-            body(SinkFormat::Slack, "Failed", "a", None, "stage a failed")["text"],
-            "Release team/cart in eu: stage a failed\nyardmaster release describe -n team cart"
-        );
-        let in_an_environment = "stage b in environment us needs approval";
-        assert_eq!(
-            body(SinkFormat::Slack, "NeedsApproval", "b", Some("2"), in_an_environment)["text"],
-            "Release team/cart: stage b in environment us needs approval\n\
-             yardmaster release approve -n team cart --stage b"
-        );
-    }
+        let plain = json!({
+            "namespace": "team", "release": "cart", "releaseName": "", "calendar": "shop", "stage": "b",
+            "digest": null, "message": "why",
+        });
+        assert_eq!(data(&release, "b", None, None), plain);
 
-    #[test]
-    fn a_runs_message_can_mention_nobody_and_disguise_no_link() {
+        release.spec.requested_by = Some("ann".into());
+        let full = data(&release, "a", Some("1.10"), Some("bo"));
         assert_eq!(
-            escape_for_slack("<!here> & <https://a.test|b> @all"),
-            "&lt;!here&gt; &amp; &lt;https://a.test|b&gt; @\u{2060}all"
+            ["version", "environment", "createdBy", "rejectedBy"].map(|it| &full[it]),
+            ["1.10", "eu", "ann", "bo"]
         );
+
+        release.spec.go_back =
+            serde_json::from_value(json!({"action": "a", "release": "old", "environment": "eu"})).unwrap();
+        let going_back = data(&release, "b", None, None);
+        assert_eq!(["goesBackTo", "environment", "createdBy"].map(|it| &going_back[it]), ["old", "eu", "ann"]);
     }
 }

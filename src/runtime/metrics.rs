@@ -1,6 +1,7 @@
 //! Every metric that the hub exposes.
 
 mod background;
+mod delivery;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use prometheus::{
 
 use self::background::BackgroundMetrics;
 pub use self::background::set_or_remove;
+use self::delivery::DeliveryMetrics;
 use super::object::Key;
 use crate::api::RunPhase;
 
@@ -41,6 +43,7 @@ pub struct Metrics {
     pub plugin_duration: HistogramVec,
     pub webhook_requests: HistogramVec,
     pub background: BackgroundMetrics,
+    pub delivery: DeliveryMetrics,
 }
 
 pub struct ControllerMetrics {
@@ -83,6 +86,7 @@ impl Metrics {
         let registry = Registry::new();
         let metrics = Self {
             background: BackgroundMetrics::new(&registry)?,
+            delivery: DeliveryMetrics::new(&registry)?,
             registry,
             clusters: DashMap::new(),
             reconcile_duration: HistogramVec::new(
@@ -197,8 +201,13 @@ impl Metrics {
     fn remove_calendar_in(&self, calendar: &Key, is_chosen: impl Fn(&str) -> bool) {
         let is_removed =
             |namespace: &str, name: &str| is_chosen(namespace) && Key::resolve(namespace, name) == *calendar;
-        remove_series(&self.stage_duration, is_removed);
-        remove_series(&self.rollbacks, is_removed);
+        let DeliveryMetrics { deployments, changes, failures, lead_time, time_to_restore } = &self.delivery;
+        for histogram in [&self.stage_duration, lead_time, time_to_restore] {
+            remove_series(histogram, is_removed);
+        }
+        for counter in [&self.rollbacks, deployments, changes, failures] {
+            remove_series(counter, is_removed);
+        }
     }
 
     pub fn remove_cluster(&self, name: &str) -> Result<()> {
@@ -332,6 +341,7 @@ mod tests {
         let metrics = Metrics::new().unwrap();
         for (namespace, calendar) in [("kept", "shop"), ("removed", "shop"), ("tenant", "removed/shop")] {
             metrics.stage_duration.with_label_values(&[namespace, calendar, "deploy", "Completed"]).observe(1.0);
+            metrics.delivery.add_series(&[namespace, calendar, "production"]);
         }
         metrics.remove_calendar("removed", "shop");
         let text = metrics.encode().unwrap();

@@ -30,7 +30,7 @@ pub mod metrics;
 pub mod object;
 pub mod object_watch;
 pub mod open_files;
-mod pages;
+pub mod pages;
 pub mod shutdown;
 pub mod supervisor;
 pub mod text;

@@ -98,6 +98,10 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static> Object for K 
         meta.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
         if let Some(annotations) = &mut meta.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            // Even an emptied map keeps room for eleven entries, and there is a report for each run in history.
+            if annotations.remove(crate::api::labels::CREATED_RUN).is_some() && annotations.is_empty() {
+                meta.annotations = None;
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::identity::RunIdentity;
 use super::paths::{GROUP, VERSION, collection_path};
+use super::provenance::{RECORD_DIGEST, RECORD_RUN};
 use super::spec_status::PENDING;
 use super::wire::KUEUE_QUEUE_LABEL;
 use crate::api::names::abridge;
@@ -64,6 +65,14 @@ impl RunManifest {
             }
             _ => Ok(Self { path: collection_path(version, &key.namespace, "pipelineruns"), body }),
         }
+    }
+
+    /// Marks on the run how much of it may go on record. The collector sees only the run, and not its template.
+    pub fn marked_for_the_record(mut self, is_secret: bool) -> Self {
+        if let Some(annotations) = self.body.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+            annotations.insert(labels::RECORD.to_owned(), json!(if is_secret { RECORD_DIGEST } else { RECORD_RUN }));
+        }
+        self
     }
 
     /// The body for a dry run that detects tekton-kueue. It lacks the template's own queue label, so the reply has that

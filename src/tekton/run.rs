@@ -7,8 +7,10 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::identity::RunIdentity;
+use super::provenance::Provenance;
 use super::spec_status::{PENDING, StopMode};
 use super::wire::{Condition, KUEUE_QUEUE_LABEL, Metadata, is_failure_to_stop, succeeded_condition};
+use crate::api::RefSource;
 use crate::api::names::abridge;
 use crate::api::{ResultValue, Results, RunPhase, TaskCounts, bounded_names, labels, results_size, results_within};
 use crate::runtime::conditions::{MAX_MESSAGE, whole_seconds};
@@ -20,7 +22,7 @@ const MAX_REASON: usize = 128;
 pub const TIMEOUT_REASON: &str = "PipelineRunTimeout";
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
-#[serde(from = "Wire")]
+#[serde(try_from = "Wire")]
 pub struct Run {
     pub key: Key,
     pub uid: String,
@@ -60,7 +62,14 @@ pub struct Run {
     /// The names of the results that were too large, or were not a string, an array of strings or a map of strings.
     pub omitted_results: Vec<String>,
     pub tasks: Option<TaskCounts>,
+    /// It has the run's JSON only while the run has the hub's finalizer, since a worker may keep ended runs for ever.
+    pub provenance: Option<Box<Provenance>>,
 }
+
+/// A [`Run`] whose `provenance` has its JSON, with or without the finalizer.
+#[derive(Deserialize)]
+#[serde(try_from = "Wire")]
+pub struct WholeRun(pub Run);
 
 impl Run {
     /// The most bytes of results that the hub keeps for a run, and for a whole release.
@@ -94,12 +103,49 @@ impl Object for Run {
         let RunIdentity { owner, calendar, release_name, stage, digest, .. } = &self.identity;
         let texts = [&self.key.namespace, &self.key.name, &self.uid, owner, calendar, release_name, stage, digest];
         let texts = texts.into_iter().chain(&self.message).chain(&self.pipeline);
-        size_of::<Self>() + texts.map(String::len).sum::<usize>() + results_size(&self.results)
+        let provenance = self.provenance.as_deref().map_or(0, Provenance::estimated_bytes);
+        size_of::<Self>() + texts.map(String::len).sum::<usize>() + results_size(&self.results) + provenance
     }
 }
 
-impl From<Wire> for Run {
-    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+impl Object for WholeRun {
+    fn key(&self) -> Key {
+        self.0.key()
+    }
+
+    fn version(&self) -> Version {
+        self.0.version
+    }
+}
+
+impl TryFrom<Wire> for Run {
+    type Error = serde_json::Error;
+
+    fn try_from(wire: Wire) -> Result<Self, Self::Error> {
+        let has_finalizer = wire.metadata.finalizers.iter().any(|finalizer| finalizer == labels::FINALIZER);
+        Self::read(wire, has_finalizer)
+    }
+}
+
+impl TryFrom<Wire> for WholeRun {
+    type Error = serde_json::Error;
+
+    fn try_from(wire: Wire) -> Result<Self, Self::Error> {
+        Run::read(wire, true).map(Self)
+    }
+}
+
+impl Run {
+    fn read(Wire { metadata, spec, mut status }: Wire, wants_json: bool) -> serde_json::Result<Self> {
+        let source = status.provenance.take().and_then(|provenance| provenance.ref_source);
+        let source = source.and_then(|source| serde_json::from_str::<RefSource>(source.get()).ok());
+        let own_spec = spec.as_deref().filter(|_| metadata.parent_uids().next().is_none());
+        let provenance = own_spec.and_then(|spec| Provenance::new(&metadata, spec, source, wants_json)).map(Box::new);
+        let spec = spec.map(|spec| serde_json::from_str(spec.get())).transpose()?.unwrap_or_default();
+        Ok(Self { provenance, ..Self::summary(metadata, spec, status) })
+    }
+
+    fn summary(metadata: Metadata, spec: Spec, status: Status) -> Self {
         let condition = succeeded_condition(&status.conditions);
         let message = condition.and_then(|condition| condition.message.as_deref());
         let (results, omitted_results) = read_results(&status.results);
@@ -145,6 +191,7 @@ impl From<Wire> for Run {
             results,
             omitted_results,
             tasks: message.and_then(task_counts),
+            provenance: None,
         }
     }
 }
@@ -213,8 +260,7 @@ fn task_counts(message: &str) -> Option<TaskCounts> {
 #[derive(Deserialize)]
 struct Wire {
     metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
+    spec: Option<Box<RawValue>>,
     #[serde(default)]
     status: Status,
 }
@@ -249,6 +295,14 @@ struct Status {
     finally_start_time: Option<IgnoredAny>,
     #[serde(alias = "pipelineResults")]
     results: Vec<WireResult>,
+    provenance: Option<WireProvenance>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireProvenance {
+    /// Read apart, so that a shape which the hub does not know cannot hide the run's outcome.
+    ref_source: Option<Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -357,6 +411,18 @@ mod tests {
         assert_eq!(run.omitted_results, ["nested", "huge"]);
         assert_eq!(json!(run.results), json!({"small": "ok"}));
         assert!(run.estimated_bytes() < 4096);
+    }
+
+    #[test]
+    fn a_runs_json_is_held_only_while_it_has_the_finalizer() {
+        let text = |finalizers: &[&str]| {
+            let metadata = json!({"annotations": {labels::RECORD: "run"}, "finalizers": finalizers});
+            json!({"metadata": metadata, "spec": {}, "status": {"provenance": {"refSource": 7}}}).to_string()
+        };
+        let has_json = |run: Run| run.provenance.unwrap().json.is_some();
+        assert!(has_json(serde_json::from_str(&text(&[labels::FINALIZER])).unwrap()));
+        assert!(!has_json(serde_json::from_str(&text(&[])).unwrap()));
+        assert!(has_json(serde_json::from_str::<WholeRun>(&text(&[])).unwrap().0));
     }
 
     #[test]

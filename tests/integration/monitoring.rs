@@ -22,7 +22,8 @@ fn alerts() -> Vec<Value> {
 fn dashboard_queries() -> Vec<String> {
     let dashboard: Value = serde_json::from_str(&read("chart/monitoring/dashboard.json")).unwrap();
     let panels = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])).map(|target| {
-        text(&target["expr"]).replace("$cluster", ".*").replace("$namespace", ".*").replace("$__rate_interval", "1m")
+        let query = text(&target["expr"]).replace("$cluster", ".*").replace("$namespace", ".*");
+        query.replace("$__rate_interval", "1m").replace("$__range_s", "60").replace("$__range", "1m")
     });
     let variables = items(&dashboard["templating"]["list"]).iter().filter(|variable| variable["type"] == "query");
     let variables = variables.map(|variable| {

@@ -40,7 +40,7 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [yardmaster.dev]
     resources: [pipelinerunreports]
-    verbs: [list, watch, create, update, delete]
+    verbs: [list, watch, create, update, patch, delete]
   - apiGroups: [yardmaster.dev]
     resources: [runlogs]
     verbs: [list, watch, create, delete]

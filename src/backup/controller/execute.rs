@@ -175,7 +175,7 @@ impl Inner {
     }
 
     async fn archive(&self, target: &BucketTarget, record: &Record) -> Result<(), Error> {
-        let was_written = record.upload(&self.open(target).await?, &self.hub_id).await?;
+        let was_written = record.upload(&self.open(target).await?, &self.hub_id, &self.client).await?;
         self.metrics.background.history.with_label_values(&["archive"]).inc_by(was_written.into());
         Ok(())
     }

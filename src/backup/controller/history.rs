@@ -155,8 +155,11 @@ fn is_newest_in_an_environment(release: &ReleaseEvent) -> bool {
 /// `series` is newest first. Returns the newest release, the one that a `runAfter` would choose, and each that is
 /// `_previous` to the next release or to one that can still run something.
 fn still_needed_in_series<'a>(series: &[Release<'a>], can_roll_back: bool) -> impl Iterator<Item = Release<'a>> {
-    let latest =
-        series.iter().copied().filter(|it| it.phase() != Phase::Superseded).max_by_key(|it| (it.time(), sequence(it)));
+    let latest = series
+        .iter()
+        .copied()
+        .filter(|it| it.phase() != Phase::Superseded && it.is_ordinary())
+        .max_by_key(|it| (it.time(), sequence(it)));
     let mut is_wanted = true;
     let previous = series.iter().copied().filter(move |release| {
         let is_previous = is_wanted && release.is_deployed();

@@ -15,6 +15,7 @@ use super::state::BackupController;
 use super::stores::{bound_predecessors, history_bucket, pending_archive_bucket, runs_of, secret_of};
 use crate::api::{BackupBucket, BackupSchedule, PipelineRunReport, ReleaseCalendar, ReleaseEvent};
 use crate::backup::Error;
+use crate::backup::audit::release_of;
 use crate::backup::storage::provider;
 use crate::release::{CalendarRef, calendar_of};
 use crate::runtime::backoff;
@@ -64,9 +65,9 @@ impl BackupController {
                 for delta in stores.actions.apply(change) {
                     stores
                         .actions_of_release
-                        .apply_delta(&delta, |action| [(delta.key.sibling(&action.spec.release), action.key())]);
+                        .apply_delta(&delta, |action| [(delta.key.sibling(release_of(action)), action.key())]);
                     delta.old_and_new().for_each(|action| {
-                        self.queue.enqueue(ReconcileKey::Release(delta.key.sibling(&action.spec.release)))
+                        self.queue.enqueue(ReconcileKey::Release(delta.key.sibling(release_of(action))))
                     });
                 }
             }

@@ -67,7 +67,8 @@ impl Claim {
             source: None,
         };
         let known = stored.filter(|stored| stored.spec.uid == spec.uid).and_then(|stored| stored.status.as_ref());
-        let status = desired_status(record, run.filter(|run| self.is_for(run)), known);
+        let run = run.filter(|run| self.is_for(run));
+        let status = with_provenance(desired_status(record, run, known), run, known);
         let label = release.map(|release| (labels::RELEASE, label_value(release)));
         changed_report(key, self.owner.reference(), label, spec, status, stored)
     }
@@ -101,6 +102,19 @@ fn desired_status(
     status
 }
 
+/// What is on record of a run stays as it was first written.
+fn with_provenance(
+    status: PipelineRunReportStatus,
+    run: Option<&Run>,
+    known: Option<&PipelineRunReportStatus>,
+) -> PipelineRunReportStatus {
+    let seen = run.and_then(|run| run.provenance.as_deref());
+    let created = known.and_then(|known| known.created.clone()).or_else(|| Some(Box::new(seen?.created.clone())));
+    let ref_source =
+        known.and_then(|known| known.ref_source.clone()).or_else(|| seen?.ref_source.clone().map(Box::new));
+    PipelineRunReportStatus { created, ref_source, ..status }
+}
+
 fn status_from_record(record: &RunRecord, earlier: PipelineRunReportStatus) -> PipelineRunReportStatus {
     let phase = match record.status {
         // A record that has not ended adds nothing to what the report already says.
@@ -124,6 +138,8 @@ fn status_from_record(record: &RunRecord, earlier: PipelineRunReportStatus) -> P
         tasks: None,
         truncated,
         gone_since: None,
+        created: None,
+        ref_source: None,
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::claim::{self, Claim};
+use super::created_run::{add_created_run, lacks_created_run};
 use crate::api::{Owner, OwnerKind, PipelineRunReport, ReleaseEvent, ReleaseGroup};
 use crate::collector::write::{Absence, Write};
 use crate::fleet::{RunKey, WorkerStore};
@@ -25,6 +26,8 @@ pub struct DispatchedRuns {
     claims_by_worker: Index<String, Key>,
     /// Runs that ended and were pruned before their reports said so.
     pruned: BTreeMap<Key, Arc<Run>>,
+    /// Runs as they last were with their JSON, which their reports may not have yet.
+    with_json: BTreeMap<Key, Arc<Run>>,
 }
 
 impl DispatchedRuns {
@@ -42,6 +45,9 @@ impl DispatchedRuns {
 
     pub fn run_changed(&mut self, cluster: &str, Delta { key, old, new }: Delta<Run>) -> Key {
         let key = claim::report_key(&RunKey::new(cluster, key));
+        if let Some(run) = old.as_ref().filter(|old| has_json(old) && !new.as_deref().is_some_and(has_json)) {
+            self.with_json.insert(key.clone(), run.clone());
+        }
         if let Some(run) = old.filter(|run| new.is_none() && run.phase.has_ended()) {
             self.pruned.insert(key.clone(), run);
         }
@@ -60,15 +66,23 @@ impl DispatchedRuns {
         workers: &WorkerStore,
     ) -> Option<Write> {
         let Some(claim) = self.claims.get(key) else { return self.delete_if_orphaned(key, stored?) };
-        let seen = workers.run(&claim.run()?).into_iter().chain(self.pruned.get(key)).find(|run| claim.is_for(run));
-        claim
-            .changed_report(key, seen.map(Arc::as_ref), stored.map(Arc::as_ref))
-            .map(|desired| Write::create_or_replace(desired, stored))
+        let live = workers.run(&claim.run()?).filter(|run| claim.is_for(run));
+        let [pruned, with_json] =
+            [&self.pruned, &self.with_json].map(|runs| runs.get(key).filter(|it| claim.is_for(it)));
+        let (seen, known) = (live.or(pruned), stored.map(Arc::as_ref));
+        let mut desired = claim.changed_report(key, seen.map(Arc::as_ref), known)?;
+        let whole = live.filter(|run| has_json(run)).or(with_json);
+        // If the worker still has the run, the executor can read what the cache lacks.
+        if lacks_created_run(&desired, known) && (whole.is_some() || live.is_none()) {
+            add_created_run(&mut desired, whole.and_then(|run| run.provenance.as_deref()));
+        }
+        Some(Write::create_or_replace(desired, stored))
     }
 
     /// Call this when the report needs no further write.
     pub fn mark_up_to_date(&mut self, key: &Key) {
         self.pruned.remove(key);
+        self.with_json.remove(key);
     }
 
     fn owner_changed<T>(&mut self, delta: Delta<T>, into_owner: fn(Arc<T>) -> Owner) -> Vec<Key> {
@@ -103,5 +117,70 @@ impl DispatchedRuns {
         };
         (current_uid.as_ref() != Some(&uid))
             .then(|| Write::Delete { stored: stored.clone(), absence: Absence::Owner(kind, owner, uid) })
+    }
+}
+
+fn has_json(run: &Run) -> bool {
+    run.provenance.as_ref().is_some_and(|provenance| provenance.json.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{Omission, labels};
+    use crate::collector::dispatched::created_run::keeps_created_run;
+    use crate::fleet::{ClusterChange, ClusterEvent};
+    use crate::runtime::object::{Object, Version};
+
+    fn run(version: u8, finalizers: &[&str]) -> Change<Run> {
+        let metadata = json!({
+            "namespace": "team", "name": "run", "uid": "u", "resourceVersion": version.to_string(),
+            "annotations": {labels::RECORD: "run"}, "finalizers": finalizers,
+        });
+        let status = json!({"conditions": [{"type": "Succeeded", "status": "True", "reason": version.to_string()}]});
+        let run = json!({"metadata": metadata, "spec": {"params": []}, "status": status});
+        Change::Applied(serde_json::from_str(&run.to_string()).unwrap())
+    }
+
+    /// The report to write once the worker's watch has delivered `changes`.
+    fn report_after(changes: &[Change<Run>], stored: Option<&Arc<PipelineRunReport>>) -> PipelineRunReport {
+        let (mut runs, mut workers) = (DispatchedRuns::default(), WorkerStore::default());
+        let record =
+            json!({"pipeline": "a", "attempt": 1, "cluster": "eu", "name": "run", "uid": "u", "status": "Completed"});
+        let metadata = json!({"namespace": "team", "name": "cart", "uid": "owner"});
+        let release = json!({"metadata": metadata, "spec": {"calendar": "shop"}, "status": {"pipelineRuns": [record]}});
+        let keys = runs.releases_changed(Change::Applied(serde_json::from_value(release).unwrap()));
+        for change in changes {
+            let event =
+                ClusterEvent { cluster: "eu".into(), change: ClusterChange::Runs(String::new(), change.clone()) };
+            workers.apply(event).into_iter().for_each(|delta| drop(runs.run_changed("eu", delta)));
+        }
+        runs.next_write(&keys[0], stored, &workers).unwrap().report().clone()
+    }
+
+    #[test]
+    fn the_first_report_has_the_run_even_if_that_was_pruned_before_it() {
+        let (held, freed) = (run(1, &[labels::FINALIZER]), run(2, &[]));
+        let all = [held, freed, Change::Deleted(Key::new("team", "run"), Version(3))];
+        for seen in 1..=3 {
+            let report = report_after(&all[..seen], None);
+            assert!(report.has_created_run() && report.annotations()[labels::CREATED_RUN].contains("params"));
+        }
+        // A hub that has started since never saw the run with its finalizer.
+        assert!(lacks_created_run(&report_after(&all[1..2], None), None));
+        assert_eq!(report_after(&all[1..], None).created().unwrap().omitted, Some(Omission::Pruned));
+    }
+
+    #[test]
+    fn a_cached_report_lacks_the_run_and_a_later_write_keeps_it() {
+        let mut cached = report_after(&[run(1, &[labels::FINALIZER])], None);
+        cached.drop_unused_fields();
+        assert_eq!(cached.metadata.annotations, None);
+        let cached = Arc::new(cached);
+        let next = report_after(&[run(2, &[])], Some(&cached));
+        assert!(keeps_created_run(&next, Some(&cached)) && !lacks_created_run(&next, Some(&cached)));
+        assert_eq!(next.created(), cached.created());
     }
 }

@@ -19,6 +19,7 @@ use super::other_servers::{self, OtherServers};
 use super::send;
 use super::state_machine::ReleaseController;
 use crate::api::{DefinitionKind, Owner, Reason, TemplateKind};
+use crate::delivery::Tracker;
 use crate::fleet::{ClusterClients, RunKey};
 use crate::follower::FollowerManager;
 use crate::placement::WebhookClients;
@@ -56,6 +57,7 @@ pub struct ReleaseExecutor {
     watcher: Watcher,
     recorder: Recorder,
     metrics: Arc<Metrics>,
+    deliveries: Tracker,
     inbox: mpsc::Sender<Input>,
     template_watches: BTreeMap<TemplateSource, AbortOnDropHandle<()>>,
     /// The watches that last as long as the executor.
@@ -126,6 +128,7 @@ impl ReleaseExecutor {
             watcher,
             recorder,
             metrics,
+            deliveries: Tracker::default(),
             inbox,
             template_watches: BTreeMap::new(),
             other_watches: Vec::new(),
@@ -267,7 +270,7 @@ impl ReleaseExecutor {
     }
 
     /// Updates the metrics, and records the Events, for a change to a release or a group.
-    fn publish_change(&self, old: Option<Owner>, new: Option<Owner>) {
+    fn publish_change(&mut self, old: Option<Owner>, new: Option<Owner>) {
         if let Some((new, event)) =
             new.as_ref().and_then(|new| Some((new, status_change::later_version_event(old.as_ref(), new)?)))
         {
@@ -275,6 +278,7 @@ impl ReleaseExecutor {
             self.recorder.record(new.object_ref(), event);
         }
         status_change::update_release_gauges(&self.metrics, old.as_ref(), new.as_ref());
+        status_change::count_deliveries(&self.metrics, &mut self.deliveries, old.as_ref(), new.as_ref());
         if let Some((old, new)) = old.zip(new).filter(|(old, new)| old.meta().uid == new.meta().uid) {
             status_change::count_ended_attempts(&self.metrics, &old, &new);
             for event in status_change::events_between(&old, &new) {

@@ -257,7 +257,8 @@ impl RunSpec {
             }
         };
         apply_run_settings(&mut document, &self.settings).map_err(in_template)?;
-        RunManifest::new(document, &self.key.run, &self.identity).map_err(in_template)
+        let manifest = RunManifest::new(document, &self.key.run, &self.identity).map_err(in_template)?;
+        Ok(manifest.marked_for_the_record(self.is_secret))
     }
 }
 

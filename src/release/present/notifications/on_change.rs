@@ -250,6 +250,16 @@ mod tests {
     }
 
     #[test]
+    fn a_failed_check_is_notified_with_its_value_and_its_bound() {
+        let mut failed = release("check@prod=Failed other=Running");
+        let record = &mut failed.status.as_mut().unwrap().execution.pipeline_runs[0];
+        (record.uid, record.cluster, record.reason) = (None, String::new(), Some("CheckFailed".into()));
+        record.message = Some("check errors reached 0.05 (max 0.01)".into());
+        let sent = notifications(&release("check@prod other=Running"), &failed);
+        assert_eq!(sent[0].message, "stage check failed: CheckFailed: check errors reached 0.05 (max 0.01)");
+    }
+
+    #[test]
     fn the_finally_stages_after_a_rollback_do_not_notify_of_it_again() {
         let rolled_back = |text| {
             let condition = json!({

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::api::names::{Digest, abridge};
-use crate::api::{Notification, NotificationEvent, Notify, PendingDelivery, ReleaseEvent, ReleaseEventStatus};
+use crate::api::{Notification, NotificationEvent, Notify, PendingDelivery, ReleaseEvent, ReleaseEventStatus, Verb};
 use crate::runtime::conditions::{MAX_MESSAGE, whole_seconds};
 
 /// Beyond this many, notifications are dropped, so that a dead sink cannot fill a status.
@@ -49,7 +49,8 @@ pub fn push_notification(
     let version = stored.resource_version().unwrap_or_default();
     let mut id = Digest::of(&[&status.key, &version, <&str>::from(event), stage.as_deref().unwrap_or_default()]);
     id.truncate(ID_LENGTH);
-    status.notifications.push(Notification { id, event, time: whole_seconds(now), stage, digest, message, pending });
+    let (time, version, by) = (whole_seconds(now), status.version.clone(), who_asked_for(event, status));
+    status.notifications.push(Notification { id, event, time, stage, digest, version, by, message, pending });
     while status.notifications.len() > MAX_PENDING {
         let oldest = status.notifications.iter().position(|it| it.event != NotificationEvent::Failed).unwrap_or(0);
         let dropped = status.notifications.remove(oldest);
@@ -58,6 +59,18 @@ pub fn push_notification(
             status.count_lost_notification(&delivery.sink, dropped.event, why, whole_seconds(now));
         }
     }
+}
+
+/// The user whose Reject or Rollback has led to the event. A Retry or a Skip since then has moved past it.
+fn who_asked_for(event: NotificationEvent, status: &ReleaseEventStatus) -> Option<String> {
+    let verb = match event {
+        NotificationEvent::Rejected => Verb::Reject,
+        NotificationEvent::RolledBack | NotificationEvent::Failed => Verb::Rollback,
+        _ => return None,
+    };
+    let mut accepted = status.execution.actions.iter().filter(|action| action.refused.is_none());
+    let last = accepted.rfind(|it| it.action == verb || matches!(it.action, Verb::Retry | Verb::Skip))?;
+    (last.action == verb).then(|| last.by.clone())
 }
 
 #[cfg(test)]
@@ -97,6 +110,28 @@ mod tests {
         assert_eq!((&*kept(&status)[0], &*kept(&status)[15]), ("later", "last"));
         let counts = Vec::from_iter(status.lost_notifications.iter().map(|loss| (loss.count, loss.event)));
         assert_eq!(counts, [(18, NotificationEvent::Failed); 2]);
+    }
+
+    #[test]
+    fn a_notification_names_only_the_person_who_asked_for_what_it_tells() {
+        use NotificationEvent::*;
+        let cases: [(_, &[&str], _); _] = [
+            (Rejected, &["Approve", "Reject"], Some("Reject")),
+            (Rejected, &["Reject", "Retry"], None),
+            (RolledBack, &["Cancel", "Rollback"], Some("Rollback")),
+            (RolledBack, &["Rollback", "Retry"], None),
+            (Failed, &["Rollback"], Some("Rollback")),
+            (Completed, &["Rollback"], None),
+        ];
+        for (event, verbs, expected) in cases {
+            let action =
+                |it| serde_json::json!({"name": it, "uid": it, "action": it, "by": it, "time": Timestamp::UNIX_EPOCH});
+            let status = serde_json::json!({"version": "1.2", "actions": Vec::from_iter(verbs.iter().map(action))});
+            let mut status = serde_json::from_value(status).unwrap();
+            push(&mut status, event, "");
+            let Notification { by, version, .. } = &status.notifications[0];
+            assert_eq!((by.as_deref(), version.as_deref()), (expected, Some("1.2")), "{event} {verbs:?}");
+        }
     }
 
     #[test]

@@ -8,4 +8,4 @@ mod metrics;
 mod records;
 
 pub use self::events::{events_between, later_version_event};
-pub use self::metrics::{count_ended_attempts, update_release_gauges};
+pub use self::metrics::{count_deliveries, count_ended_attempts, update_release_gauges};
