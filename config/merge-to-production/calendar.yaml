@@ -39,7 +39,7 @@ spec:
     - {name: unit, needs: [build], pipelineRef: {name: unit}}
     - {name: scan, needs: [build], pipelineRef: {name: scan}}
     - {name: preview, needs: [unit, scan], environment: staging, pipelineRef: {name: deploy}}
-    - {name: migrate, environment: production, when: params.migrate, pipelineRef: {name: migrate}}
+    - {name: migrate, environment: production, when: params.migrate, goBackPolicy: Skip, pipelineRef: {name: migrate}}
     - {name: deploy, environment: production, pipelineRef: {name: deploy}, rollbackRef: {name: deploy}}
   finally:
     - {name: teardown, pipelineRef: {name: teardown}}

@@ -12,7 +12,7 @@ use crate::api::{BackupBucket, Provider, ProviderKind};
 use crate::backup::{S3Credentials, Storage, StorageAccess};
 use crate::runtime::client::Selector;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Bucket")]
 pub struct BucketArgs {
     /// A BackupBucket's name, s3://BUCKET/PREFIX, or the path of a folder
@@ -40,6 +40,11 @@ impl BucketArgs {
     /// As if `--bucket` had named this `BackupBucket`.
     pub fn named(name: &str) -> Self {
         Self { bucket: Some(name.to_owned()), endpoint: None, region: None, ca_bundle: None }
+    }
+
+    /// These flags, with this `BackupBucket` unless they name a bucket.
+    pub fn or_named(&self, name: Option<&str>) -> Self {
+        Self { bucket: self.bucket.clone().or(name.map(str::to_owned)), ..self.clone() }
     }
 
     pub async fn open(&self, cluster: &ClusterArgs) -> Result<Storage, Error> {

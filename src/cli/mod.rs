@@ -3,7 +3,7 @@
 //! Start at [`main`]. Each subcommand has a file or folder of its name, with its flags in `Args` and its work in
 //! `Args::run`. The doc comments on those types are the `--help` text. The other files serve several commands:
 //!
-//! - [`cluster_access`] and [`bucket_access`] connect, and [`lookup`] and [`archive`] read.
+//! - [`cluster_access`] and [`bucket_access`] connect, and [`lookup`], [`names`] and [`archive`] read.
 //! - [`output`] and [`colour`] format text, and [`console`] prints it.
 //! - [`error`] has the exit codes, and [`flag_values`] and [`text_file`] read what the user passes.
 
@@ -24,11 +24,15 @@ mod demo;
 mod error;
 mod flag_values;
 mod halt;
+mod history_args;
 mod lookup;
+mod names;
 mod output;
 mod plan;
 mod release;
+mod report;
 mod run;
+mod status;
 mod text_file;
 mod ui;
 
@@ -50,6 +54,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Status(status::Args),
     #[command(alias = "releases")]
     Release(release::Args),
     #[command(aliases = ["clusters", "worker", "workers"])]
@@ -60,6 +65,7 @@ enum Command {
     Resume(halt::ResumeArgs),
     Check(check::Args),
     Audit(audit::Args),
+    Report(report::Args),
     Backup(backup::Args),
     Run(run::Args),
     Crds(crds::Args),
@@ -78,6 +84,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let result = match Cli::parse_from(move_command_first(std::env::args_os().collect())).command {
+        Command::Status(args) => block_on(args.run()),
         Command::Release(args) => block_on(args.run()),
         Command::Cluster(args) => block_on(args.run()),
         Command::Plan(args) => args.run(),
@@ -86,6 +93,7 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => block_on(args.run()),
         Command::Check(args) => block_on(args.run()),
         Command::Audit(args) => block_on(args.run()),
+        Command::Report(args) => block_on(args.run()),
         Command::Backup(args) => block_on(args.run()),
         Command::Run(args) => block_on(args.run()),
         Command::Crds(args) => args.run(),

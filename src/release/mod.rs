@@ -64,10 +64,12 @@ pub use effects::request::{ArchiveLookup, ArchivedRelease};
 pub use model::calendar_ref::CalendarRef;
 pub use model::series::{calendar_of, sequence};
 pub use model::watches::Watched;
-pub use present::deployed::{Deployed, what_is_deployed};
+#[cfg(test)]
+pub use present::deployed::what_is_deployed;
 pub use present::notifications::{StuckPlan, is_unplanned};
 pub use present::overview;
 pub use present::status_change::events_between;
 pub use present::tone::Tone;
+pub use present::versions;
 pub use reconcile::action::status_after_restore;
 pub use stage::gates::watches::waits_for_a_watch;

@@ -10,7 +10,7 @@ use super::components::{
     why_not_loaded,
 };
 use super::layout::Page;
-use crate::api::{Difference, ReleaseEvent, RunRecord, StageState};
+use crate::api::{DEFAULT_VERSION_PARAM, Difference, ReleaseEvent, RunRecord, StageState, Verification};
 use crate::release::Tone;
 use crate::release::overview::{
     self, DeploymentHistory, EnvironmentView, StageView, VisibleDefinition, stages, summary,
@@ -38,10 +38,14 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
     let (calendar, authors) = (board.calendar_of(release), overview::other_authors(release).join(", "));
     let (own, inherited) =
         (release.params(), overview::inherited_params(release, VisibleDefinition::of(release, calendar)));
+    let version_param = calendar.map_or(DEFAULT_VERSION_PARAM, |calendar| calendar.spec.version_param());
     html! {
         div.heading { h1 { (release.name_any()) } (state_pill(release)) }
         p.faint {
             (namespace) " / " (spec.calendar)
+            @if let Some(version) = release.version_for(None, version_param) {
+                " · version " strong #version { (version) }
+            }
             @if let Some(group) = &spec.group { " · group " (group) }
             @if let Some(time) = release.created() { " · created " (relative_time(time, now)) }
         }
@@ -54,6 +58,7 @@ fn details(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
             @let known = facts.iter().filter_map(|(title, fact)| Some(format!("{title}: {}", (*fact)?)));
             (Vec::from_iter(known).join(" · "))
         }
+        @for (label, fact) in overview::origin_facts(release) { p.faint { strong { (label) ": " } (fact) } }
         div #status class={"banner " (release_class(release))} {
             @if let Some(waiting) = release.waiting() { strong { (sentence_case(&waiting.reason)) ": " } }
             (summary(release))
@@ -204,9 +209,26 @@ fn stage_card(stage: &StageView, release: &ReleaseEvent, now: &Zoned) -> Markup 
             @for record in stage.records.iter().filter(|record| record.cluster.is_empty()) {
                 div.cluster { (attempt(record, now)) }
             }
+            @if let Some(round) = release.execution().verification(stage.name) { (checks(round)) }
+            @else if stage.is_a_check { p.cluster.faint { "Checks by metrics" } }
             @if let Some(wait) = wait { p.cluster { (wait.message) } }
             @if let Some(placement) = release.execution().placement(stage.name) {
                 p.cluster.faint { (placement.explanation) }
+            }
+        }
+    }
+}
+
+fn checks(round: &Verification) -> Markup {
+    html! {
+        div.cluster {
+            h4 { "Checks" }
+            div.attempt {
+                span.faint { (overview::round_progress(round)) }
+                dl { @for check in &round.checks {
+                    dt { (check.name) @if check.bad_samples > 0 { " " span.pill.bad { "Out of bounds" } } }
+                    dd { (overview::check_values(check)) }
+                } }
             }
         }
     }

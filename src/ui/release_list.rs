@@ -15,6 +15,7 @@ use super::components::{
 };
 use super::fleet;
 use super::layout::Page;
+use crate::api::names::abridge;
 use crate::api::{ReleaseEvent, StageState};
 use crate::release::calendar_of;
 use crate::release::overview::{StageView, Urgency, is_plain_chain, stages, steps, summary};
@@ -22,6 +23,7 @@ use crate::release::overview::{StageView, Urgency, is_plain_chain, stages, steps
 const RELEASES_PER_PAGE: usize = 50;
 /// With more stages than this, those that are done or not started show only their symbol.
 const MAX_NAMED_STAGES: usize = 5;
+const MAX_VERSION_BYTES: usize = 24;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -85,8 +87,12 @@ fn matches(release: &ReleaseEvent, terms: &[String]) -> bool {
     let (namespace, clusters) =
         (release.namespace().unwrap_or_default(), release.execution().pipeline_runs.iter().map(|it| &*it.cluster));
     let own = format!("{namespace}/{} {} {}", release.name_any(), calendar_of(release), summary(release));
-    let text = clusters.fold(own, |text, cluster| text + " " + cluster).to_lowercase();
+    let text = clusters.chain(version_of(release)).fold(own, |text, cluster| text + " " + cluster).to_lowercase();
     terms.iter().all(|term| text.contains(term))
+}
+
+fn version_of(release: &ReleaseEvent) -> Option<&str> {
+    release.status.as_ref()?.version.as_deref()
 }
 
 fn tile_caption(urgency: Urgency) -> String {
@@ -113,7 +119,10 @@ fn row(board: &Board, release: &ReleaseEvent, now: &Zoned) -> Markup {
         tr id=[release.uid()] {
             th scope="row" {
                 a href=(release_url(release)) { (release.name_any()) }
-                div.faint { (release.namespace().unwrap_or_default()) " / " (release.spec.calendar) }
+                div.faint {
+                    (release.namespace().unwrap_or_default()) " / " (release.spec.calendar)
+                    @if let Some(version) = version_of(release) { " · " (abridge(version, MAX_VERSION_BYTES)) }
+                }
             }
             td { (state_pill(release)) }
             td { (stage_chips(&stages, release)) }

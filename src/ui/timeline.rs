@@ -216,7 +216,8 @@ fn release_row(release: &ReleaseEvent, calendar: &Key, axis: &Axis, now: Timesta
                             _ => "bad",
                         };
                         @let (what, outcome) = (overview::attempt_title(record), overview::attempt_status(record));
-                        @let title = format!("{what} on {}: {outcome}", record.cluster);
+                        @let on = if record.cluster.is_empty() { "" } else { " on " };
+                        @let title = format!("{what}{on}{}: {outcome}", record.cluster);
                         @let end = record.completion_time.as_ref().map_or(now, |time| time.0);
                         (axis.band(class, &(start.0..end), &title))
                     }

@@ -41,6 +41,8 @@ async fn the_demo_releases_stays_up_for_kubectl_and_leaves_nothing_behind_on_ctr
         "checkout-1.4.2  stage preview ended on staging-eu: Succeeded",
         "checkout-1.4.1  stage deploy ended on prod-eu: Succeeded",
         "checkout-1.4.1  the release completed",
+        "$ yardmaster status -A",
+        "; 1.4.2 waits (",
         "checkout-1.4.0  finally stage teardown ended on build-eu: Succeeded",
         "yardmaster_cluster_up{cluster=\"prod-eu\"} 1",
     ] {

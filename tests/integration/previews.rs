@@ -370,3 +370,63 @@ async fn the_hub_starts_each_stage_when_and_where_the_plan_said() {
     };
     assert_eq!((starts(0), starts(1)), (json!([due(6), due(9), due(13)]), json!([due(6), due(13), due(17)])));
 }
+
+const CHECKED: &str = r#"apiVersion: yardmaster.dev/v1alpha1
+kind: ReleaseCalendar
+metadata: {name: shop}
+spec:
+  params: [{name: _placement, value: all}]
+  pipelines:
+    - {name: deploy, pipelineRef: {name: deploy}}
+    - name: check
+      verify:
+        duration: 30m
+        interval: 10m
+        checks:
+          - {name: errors, provider: prod, max: 0.01, query: 'errors{version="{{ .version }}"}'}
+    - {name: announce, pipelineRef: {name: announce}}
+---
+apiVersion: yardmaster.dev/v1alpha1
+kind: PlacementPolicy
+metadata: {name: all}
+spec:
+  schedulingMode: Duplicate
+  rollout:
+    verify:
+      duration: 5m
+      checks:
+        - {name: up, provider: prod, min: 1, query: 'up{cluster=~"{{ ._clusters }}"}'}
+---
+apiVersion: yardmaster.dev/v1alpha1
+kind: ReleaseEvent
+metadata: {name: cart}
+spec:
+  calendar: shop
+  params: [{name: version, value: "1"}]
+"#;
+
+#[tokio::test]
+async fn checks_take_their_time_and_a_query_that_does_not_render_is_a_problem_at_its_line() {
+    let arguments = "--at 2027-05-06T12:00:00Z --default-cluster eu";
+    let lines = [
+        "after each wave, the hub checks up (min 1)",
+        "check Thu 2027-05-06 12:05:01 UTC the hub checks errors (max 0.01), which is taken to pass",
+        "announce Thu 2027-05-06 12:35:01 UTC eu",
+    ];
+    plan(CHECKED, arguments).await.assert_exit(0, &lines);
+
+    let in_the_policy = "shop.yaml:25: PlacementPolicy all: spec.rollout.verify.checks[0].query";
+    let mistakes = [
+        (".version }}", ".verison }}", "shop.yaml:13: ReleaseCalendar shop: spec.pipelines[1].verify.checks[0].query"),
+        ("._clusters }}", ".region }}", in_the_policy),
+        ("._clusters }}", "._clusters }", in_the_policy),
+        (
+            "  calendar: shop",
+            "  calendar: shop\n  imported: {environments: [prod]}",
+            "spec.imported: the hub would refuse",
+        ),
+    ];
+    for (right, wrong, expected) in mistakes {
+        plan(CHECKED.replace(right, wrong), arguments).await.assert_exit(1, &[expected, "1 problem"]);
+    }
+}

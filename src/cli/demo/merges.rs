@@ -129,6 +129,7 @@ pub fn things_to_try() -> Vec<String> {
     let [first_approval, second_approval] =
         APPROVERS.map(|name| format!("{} --yes --context {name}", command("approve")));
     vec![
+        "yardmaster status -A".to_owned(),
         "yardmaster release list -A".to_owned(),
         command("describe"),
         "# Production opens Monday to Thursday, 09:30 to 16:00 in Berlin, except on holidays. Hotfixes skip that."

@@ -11,8 +11,11 @@ use self::merges::{Merges, things_to_try};
 use self::progress::run_step;
 use super::console::print;
 use super::error::Error;
+use super::names;
+use super::status::Layout;
 use crate::api::Phase;
 use crate::hub::Hub;
+use crate::runtime::client::Client;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::shutdown;
 use crate::sandbox::{Programs, Sandbox};
@@ -70,6 +73,7 @@ impl Args {
             )?;
             let release = Merges::new(&fleet, &user).run(self.fail).await?;
             print(&format!("{}\n", fleet.kubectl(&["get", "releases", "-A"]).await?))?;
+            print(&format!("$ yardmaster status -A\n{}\n", status_table(&user.client).await?))?;
             print(&run_step("Collecting the reports", fleet.reports(&user, &release)).await?)?;
             print(&format!("\nPer-cluster metrics, from http://{address}/metrics\n{}", cluster_metrics(&metrics)?))?;
             *phase = Some(release.phase());
@@ -91,6 +95,11 @@ impl Args {
             result = hub => Ok(result??),
         }
     }
+}
+
+async fn status_table(client: &Client) -> Result<String, Error> {
+    let rows = Vec::from_iter(names::read_all(client, "").await?.into_iter().map(|known| known.status));
+    Ok(Layout { has_namespaces: true, is_wide: false }.text(&rows, jiff::Timestamp::now()))
 }
 
 fn usage_instructions(fleet: &DemoFleet) -> String {

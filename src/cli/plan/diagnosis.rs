@@ -26,6 +26,7 @@ pub fn problems(forecast: &Forecast, origins: &Origins) -> Vec<Problem> {
         reported.insert(&ready.message);
     }
     for release in forecast.releases.values() {
+        problems.extend(refusal_problem(origins, release));
         let mut reported_here = BTreeSet::new();
         for (stage, wait) in release.stage_waits().filter(|(_, wait)| is_stuck(wait)) {
             if !reported.contains(&wait.message) && reported_here.insert(&wait.message) {
@@ -34,6 +35,13 @@ pub fn problems(forecast: &Forecast, origins: &Origins) -> Vec<Problem> {
         }
     }
     problems
+}
+
+/// A problem at an import or a `goBack` that the hub would not accept.
+fn refusal_problem(origins: &Origins, release: &ReleaseEvent) -> Option<Problem> {
+    let why = release.status.as_ref()?.refusal.as_ref()?;
+    let field = if release.is_imported() { "spec.imported" } else { "spec.goBack" };
+    Some(origin(origins, "ReleaseEvent", &release.key())?.problem(field, format!("the hub would refuse it: {why}")))
 }
 
 /// `reason` and `message` are those of the calendar's false `Ready` condition.

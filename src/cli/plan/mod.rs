@@ -5,13 +5,14 @@
 //! 3. [`preview`] runs the hub's planner on them.
 //! 4. [`calendars`] spells out the opening hours, and [`report`] lists the runs, which [`release_table`] lays out.
 //! 5. [`diagnosis`] finds the lines to blame for releases that get stuck, and [`unknown_results`] says which conditions
-//!    a real release may decide otherwise.
+//!    a real release may decide otherwise. [`queries`] finds the checks whose queries do not render.
 
 mod calendars;
 mod diagnosis;
 mod documents;
 mod metadata;
 mod problem;
+mod queries;
 mod release_table;
 mod report;
 mod scenario;
@@ -84,6 +85,7 @@ impl Args {
         let mut loader = Loader::new(self.base_scenario(), self.namespace.0.clone());
         documents.iter().for_each(|document| loader.add(document));
         problems.append(&mut loader.problems);
+        problems.extend(queries::policy_problems(&loader.scenario, &loader.origins));
         let (mut forecast, mut notes) = (Forecast::default(), BTreeSet::new());
         if problems.is_empty() {
             if loader.origins.is_empty() {
@@ -92,6 +94,7 @@ impl Args {
             self.apply_assumptions(&mut loader)?;
             forecast = preview::forecast(&loader.scenario)?;
             problems = diagnosis::problems(&forecast, &loader.origins);
+            problems.extend(queries::render_problems(&loader.scenario, &forecast, &loader.origins));
             notes = unknown_results::notes(&loader.scenario, &forecast);
         }
         if forecast.has_skipped_webhooks {

@@ -14,7 +14,7 @@ use crate::api::{
 };
 use crate::calendar;
 use crate::release::calendar_of;
-use crate::release::overview::{summary, without_amend_advice};
+use crate::release::overview::{summary, why_no_run, without_amend_advice};
 use crate::release::preview::Forecast;
 use crate::runtime::object::Object;
 
@@ -93,7 +93,7 @@ impl ForecastRelease<'_> {
             stages: release.stages().iter().map(|stage| self.planned_stage(&graph, stage)).collect(),
             runs: self.planned_runs(),
             zone: zone.unwrap_or(TimeZone::UTC),
-            is_plain_chain: graph.is_chain() && calendar.finally.is_empty() && !has_conditions,
+            is_plain_chain: graph.is_chain() && calendar.finally.is_empty() && !has_conditions && release.is_ordinary(),
         }
     }
 
@@ -132,6 +132,7 @@ impl ForecastRelease<'_> {
     fn explain_skip(&self, record: &RunRecord) -> Option<String> {
         match self.stage(&record.pipeline)?.when.as_ref().filter(|_| record.has_reason(CONDITION_FALSE)) {
             Some(when) => Some(format!("its `when` is false: {}", when.trim())),
+            None if record.is_made_up_front() => why_no_run(record),
             None => record.message.clone().or(record.reason.clone()),
         }
     }
@@ -139,15 +140,21 @@ impl ForecastRelease<'_> {
     fn explain_start(&self, record: &RunRecord) -> Vec<String> {
         let stage = &record.pipeline;
         let waits = self.forecast.waits.get(&(self.release.key(), stage.clone())).into_iter().flatten();
-        let mut waits: Vec<_> = waits.filter(|wait| !Reason::Sealing.is(wait)).collect();
+        let mut waits: Vec<_> = waits.filter(|wait| !Reason::Sealing.is(wait) && !Reason::Verifying.is(wait)).collect();
         waits.dedup_by_key(|wait| &wait.reason);
         let describe = |wait: &Waiting| match Reason::Approval.is(wait) {
             true => self.explain_approval(stage, wait),
             false => without_amend_advice(&wait.message).to_owned(),
         };
+        let checked = self.release.execution().verification(stage).map(|round| {
+            let checks =
+                Vec::from_iter(round.checks.iter().map(|it| format!("{} ({})", it.name, it.bounds))).join(", ");
+            let when = if record.is_check() { "" } else { "after each wave, " };
+            format!("{when}the hub checks {checks}, which is taken to pass")
+        });
         let shared = record.shared.then(|| "it runs once for the whole group".to_owned());
         let placed = self.release.execution().placement(stage).map(|placement| placement.explanation.clone());
-        waits.into_iter().map(describe).chain(shared).chain(placed).collect()
+        waits.into_iter().map(describe).chain(shared).chain(placed).chain(checked).collect()
     }
 
     fn explain_approval(&self, stage: &str, wait: &Waiting) -> String {

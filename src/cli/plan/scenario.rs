@@ -219,7 +219,11 @@ pub fn releases_lacking_an_author(Scenario { releases, calendars, .. }: &Scenari
                 || spec.environments.iter().any(|environment| environment.approval_policy.is_some())
         })
     };
-    releases.iter().filter(|it| it.authors().next().is_none() && needs_one(it)).map(ResourceExt::name_any).collect()
+    releases
+        .iter()
+        .filter(|it| it.is_ordinary() && it.authors().next().is_none() && needs_one(it))
+        .map(ResourceExt::name_any)
+        .collect()
 }
 
 /// The API server takes any field in `runDefaults` and `run`, so without this a mistake shows only on the worker.

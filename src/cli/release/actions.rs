@@ -1,4 +1,4 @@
-//! `yardmaster release cancel`, `reject`, `retry`, `skip` and `rollback`.
+//! `yardmaster release cancel`, `reject`, `retry`, `skip`, and `rollback` without `--to`.
 
 use std::io::IsTerminal;
 
@@ -24,7 +24,7 @@ pub struct CancelArgs {
 #[derive(clap::Args)]
 pub struct StageActionArgs {
     #[command(flatten)]
-    action: ActionArgs,
+    pub action: ActionArgs,
     /// Act only if the release is at this stage. A skip needs it if several stages wait or have failed. For a rollback,
     /// roll back only this stage.
     #[arg(long, value_name = "NAME")]

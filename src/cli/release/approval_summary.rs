@@ -5,13 +5,14 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::client::NamespacedClient;
-use super::describe::{creator_and_authors, results_section};
+use super::compare::difference_from_deployed;
+use super::describe::{creator_and_authors, origin_values, results_section};
 use super::observed::ObservedRelease;
 use crate::api::{Environment, ExecutionStatus, ReleaseCalendar, ReleaseEvent, ReleaseGroup, Stage};
 use crate::cli::colour::Cell;
 use crate::cli::error::{Error, refused};
 use crate::cli::lookup;
-use crate::cli::output::{labelled_values, section, section_with_optional_columns};
+use crate::cli::output::{escape_controls, labelled_values, section, section_with_optional_columns};
 use crate::release::overview::{
     ApprovalOffer, VisibleDefinition, describe_calendar_change, gate_of_digest, inherited_params, is_shared,
     next_run_clusters, summary,
@@ -46,7 +47,10 @@ pub async fn approval_summary(
     let own = ApprovalSummary { release, members: &[], execution, definition, calendar, stage, digest, wait };
     let is_for_its_group = release.phase().is_finished() || is_shared(release, Some(definition), stage);
     let Some(name) = release.group_name().filter(|_| is_for_its_group) else {
-        return Ok(own.to_text());
+        let difference = difference_from_deployed(hub, (release, calendar), stage).await;
+        let unknown =
+            |error: Error| format!("\n{}\n", escape_controls(&format!("What is deployed now is unknown: {error}")));
+        return Ok(format!("{}{}\n", own.to_text(), difference.unwrap_or_else(unknown)));
     };
     let group = lookup::require::<ReleaseGroup>(&hub.client, &hub.namespace, name).await?;
     let status = group.status.clone().unwrap_or_default();
@@ -58,8 +62,9 @@ pub async fn approval_summary(
     let leader = leader.ok_or(format!("the leader of group {name} cannot be read: see `kubectl get releasegroup`"))?;
     let definition = group_definition(&group, &members, calendar).ok_or_else(calendar_changed)?;
     let stage = status.stage.as_deref().unwrap_or(stage);
-    Ok(ApprovalSummary { release: leader, members: &members, execution: group.execution(), definition, stage, ..own }
-        .to_text())
+    let shared =
+        ApprovalSummary { release: leader, members: &members, execution: group.execution(), definition, stage, ..own };
+    Ok(shared.to_text() + "\n")
 }
 
 /// A group's status has no copy of its sealed stages, but a member that is sealed with the same revision may have one.
@@ -86,8 +91,11 @@ impl ApprovalSummary<'_> {
         let of_environment = Environment::of_gate(&gate)
             .map(|name| format!("environment {name}: the approval covers all of its stages").into());
         let defined = self.definition.stage(stage);
-        let head = labelled_values([
+        let identity = [
             (if members.is_empty() { "Release" } else { "Leader" }, Some(release.key().to_string().into())),
+            ("Version", release.status.as_ref().and_then(|status| status.version.as_ref()).map(Cell::from)),
+        ];
+        let head = labelled_values(identity.into_iter().chain(origin_values(release)).chain([
             ("For all of", (!members.is_empty()).then(|| names.into())),
             creator,
             authors,
@@ -102,8 +110,8 @@ impl ApprovalSummary<'_> {
             ("Changed", describe_calendar_change(release).map(|(change, _)| change.into())),
             ("Note", release.spec.note.as_ref().map(Cell::from)),
             ("Digest", Some(digest.into())),
-        ]);
-        format!("{head}{}{}{}\n", self.covered_section(&gate), self.params_section(), results_section(release))
+        ]));
+        format!("{head}{}{}{}", self.covered_section(&gate), self.params_section(), results_section(release))
     }
 
     fn covered_section(&self, gate: &str) -> String {
@@ -121,11 +129,18 @@ impl ApprovalSummary<'_> {
     }
 
     fn workers(&self, stage: &str) -> String {
+        if self.definition.stage(stage).is_some_and(|stage| stage.verify.is_some()) {
+            return "no worker".to_owned();
+        }
         let clusters = next_run_clusters(self.release, Some(self.definition), stage, self.execution).join(", ");
         if clusters.is_empty() { "the hub's default worker".to_owned() } else { clusters }
     }
 
     fn run_source(&self, stage: &Stage) -> String {
+        if let Some(verify) = &stage.verify {
+            let checks = Vec::from_iter(verify.checks.iter().map(|check| check.name.as_str())).join(", ");
+            return format!("checks by metrics for {}: {checks}", verify.duration);
+        }
         let (name, source) = (&stage.name, self.calendar.and_then(|calendar| calendar.spec.template_ref.as_ref()));
         match (&stage.pipeline_ref, &self.execution.revision, source) {
             (Some(pipeline), ..) => format!("Pipeline {pipeline}"),

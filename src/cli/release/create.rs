@@ -14,13 +14,14 @@ use super::until::require_target;
 use super::watch::WaitArgs;
 use crate::api::names::{slug, unique_name};
 use crate::api::{
-    ClampedTime, Difference, Param, Reason, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec, RunAfter, labels,
+    ClampedTime, DeploymentRecord, Difference, Param, Reason, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec,
+    RunAfter, labels,
 };
 use crate::backup::archive::ArchiveQuery;
 use crate::cli::bucket_access::BucketArgs;
 use crate::cli::console::{print, print_stderr};
 use crate::cli::error::Error;
-use crate::cli::output::{Format, OutputArgs};
+use crate::cli::output::{Format, OutputArgs, escape_controls};
 use crate::cli::{archive, flag_values, lookup};
 use crate::release::CalendarRef;
 use crate::runtime::object::Object;
@@ -49,6 +50,9 @@ pub struct Args {
     /// When the release is due [default: now]
     #[arg(long, value_parser = flag_values::time)]
     time: Option<Timestamp>,
+    /// When the change was committed. Its lead time in `yardmaster report` counts from then [default: now]
+    #[arg(long, value_name = "TIME", value_parser = flag_values::time)]
+    commit_time: Option<Timestamp>,
     /// The group to join, whose members run their shared stages together
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
@@ -94,6 +98,7 @@ impl Args {
         self.wait_args.until.iter().try_for_each(|until| require_target(until, watched, Some(&calendar)))?;
         if existing.is_none() {
             require_runnable(hub, &wanted, &calendar).await?;
+            note_pins(hub, &wanted.spec.calendar, &self.name).await;
         }
         if self.dry_run {
             return Ok(print(&format.manifests([&without_requester(wanted, &calendar)])?)?);
@@ -133,6 +138,9 @@ impl Args {
         };
         let mut release = ReleaseEvent { metadata: Default::default(), spec, status: None };
         release.metadata.namespace = Some(namespace.to_owned());
+        if let Some(time) = self.commit_time {
+            release.annotations_mut().insert(labels::COMMIT_TIME.to_owned(), time.to_string());
+        }
         let stem = Some(slug(&self.name, 40)).filter(|stem| !stem.is_empty()).unwrap_or("release".to_owned());
         match &self.id {
             Some(id) => {
@@ -179,6 +187,18 @@ async fn require_runnable(
         after::check(hub, &CalendarRef::of(release), entry).await.map_err(refusal)?;
     }
     Ok(())
+}
+
+/// A pin is no reason to refuse the release, but a job that waits for it should say why that takes so long.
+async fn note_pins(hub: &NamespacedClient<'_>, calendar: &str, name: &str) {
+    let record = DeploymentRecord::name_for(calendar, name);
+    let record = lookup::try_get::<DeploymentRecord>(&hub.client, &hub.namespace, &record).await.ok().flatten();
+    for pin in record.iter().flat_map(|record| &record.spec.pins) {
+        print_stderr(&escape_controls(&format!(
+            "note: {}, so the release will wait there for an unpin",
+            pin.summary()
+        )));
+    }
 }
 
 /// Removes `requestedBy`, which only that user may apply. A release without it may be applied by any of its authors, or

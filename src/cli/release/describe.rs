@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use super::client::{NamespacedClient, named_or_newest};
 use super::difference::format_differences;
 use super::read_args::ReadArgs;
-use super::stage_tables::stage_tables;
-use crate::api::{ActionRecord, Amendment, ApprovalRecord, ReleaseCalendar, ReleaseEvent};
+use super::stage_tables::{checks_section, stage_tables};
+use crate::api::{ActionRecord, Amendment, ApprovalRecord, DEFAULT_VERSION_PARAM, ReleaseCalendar, ReleaseEvent};
 use crate::backup::archive::ArchiveQuery;
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::colour::{Cell, Tone};
@@ -92,8 +92,12 @@ fn describe(
         [only] => Some(Cell::from(only.digest)),
         _ => None,
     };
-    let head = labelled_values([
+    let version_param = calendar.map_or(DEFAULT_VERSION_PARAM, |calendar| calendar.spec.version_param());
+    let identity = [
         ("Release", Some(format!("{}{remark}", release.key()).into())),
+        ("Version", release.version_for(None, version_param).map(Cell::from)),
+    ];
+    let head = labelled_values(identity.into_iter().chain(origin_values(release)).chain([
         ("Calendar", Some(spec.calendar.as_str().into())),
         ("Revision", execution.revision.as_ref().map(Cell::from)),
         ("Group", spec.group.as_ref().map(Cell::from)),
@@ -110,10 +114,11 @@ fn describe(
         ("Unsent", unsent.map(|(sink, error)| Tone::Bad.cell(format!("a notification to {sink}: {error}")))),
         ("Lost", Some(lost.join("; ")).filter(|it| !it.is_empty()).map(|it| Tone::Bad.cell(it))),
         ("Note", spec.note.as_ref().map(Cell::from)),
-    ]);
+    ]));
     [
         head,
         stage_tables(release, calendar, history, is_archived, now),
+        checks_section(release),
         params_section(release, calendar),
         results_section(release),
         section(&["APPROVAL", "BY", "DETAIL"], execution.approvals.iter().map(approval_row)),
@@ -126,6 +131,11 @@ fn describe(
 pub fn creator_and_authors(release: &ReleaseEvent) -> [(&'static str, Option<Cell>); 2] {
     let authors = Some(overview::other_authors(release).join(", ")).filter(|names| !names.is_empty());
     [("Creator", overview::creator(release).map(Cell::from)), ("Authors", authors.map(Cell::from))]
+}
+
+/// What sets apart a release that goes back or is imported.
+pub fn origin_values(release: &ReleaseEvent) -> impl Iterator<Item = (&'static str, Option<Cell>)> {
+    overview::origin_facts(release).into_iter().map(|(label, value)| (label, Some(value.into())))
 }
 
 fn params_section(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>) -> String {

@@ -1,20 +1,23 @@
 //! `yardmaster release list`.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::describe::state_cell;
 use super::read_args::ReadArgs;
-use crate::api::ReleaseEvent;
+use crate::api::{DEFAULT_VERSION_PARAM, ReleaseEvent};
 use crate::backup::archive::ArchiveQuery;
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::colour::Cell;
 use crate::cli::console::{print, print_stderr};
 use crate::cli::error::Error;
-use crate::cli::output::{self, Format, table};
+use crate::cli::output::{self, Format, section_with_optional_columns};
 use crate::cli::{archive, lookup};
 use crate::release::calendar_of;
 use crate::release::overview::{Urgency, current_stages, format_elapsed, summary};
+use crate::release::versions::release_name;
 use crate::runtime::client::Selector;
 
 /// How many stages the STAGE column names.
@@ -24,6 +27,8 @@ const MAX_STAGES: usize = 3;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  yardmaster release list -A --attention")]
 pub struct Args {
+    /// Only releases of this release name, such as checkout
+    name: Option<String>,
     /// All namespaces
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
@@ -54,24 +59,29 @@ impl Args {
             let selector = self.selector.clone().map(Selector::labels).unwrap_or_default();
             (lookup::list(&cluster.client().await?, namespace, selector).await?, Ok(()))
         };
+        let names = BTreeSet::from_iter(releases.iter().map(|release| release_name(release)));
         releases.retain(|release| {
             (!self.attention || Urgency::of(release).needs_attention())
+                && self.name.as_ref().is_none_or(|name| release_name(release) == *name)
                 && self.calendar.as_ref().is_none_or(|calendar| is_of_calendar(release, calendar))
         });
         releases
             .sort_by_cached_key(|it| (Urgency::of(it), std::cmp::Reverse(it.created()), it.namespace(), it.name_any()));
         if releases.is_empty() && self.read_args.format.output == Format::Table {
-            print_stderr(&if namespace.is_empty() {
-                "No releases found.".into()
-            } else {
-                format!("No releases found in namespace {namespace}.")
-            });
+            let place = if namespace.is_empty() { String::new() } else { format!(" in namespace {namespace}") };
+            let unknown = self.name.as_ref().filter(|name| !names.contains(*name));
+            let hint = unknown.map(|name| lookup::suggestion(name, &names)).filter(|hint| !hint.is_empty());
+            print_stderr(&format!("No releases found{place}{}", hint.as_deref().unwrap_or(".")));
             return completeness;
         }
         let (first_column, now) = (usize::from(!namespace.is_empty()), Timestamp::now());
-        let heading = ["NAMESPACE", "NAME", "CALENDAR", "STATE", "STAGE", "AGE", "STATUS"];
+        let heading = ["NAMESPACE", "NAME", "VERSION", "CALENDAR", "STATE", "STAGE", "AGE", "STATUS"];
         let rows = releases.iter().map(|release| cells(release, now).into_iter().skip(first_column));
-        let to_text = |_: &_| table(heading.get(first_column..).unwrap_or_default(), rows);
+        let to_text = |_: &_| {
+            let text =
+                section_with_optional_columns(heading.get(first_column..).unwrap_or_default(), &["VERSION"], rows);
+            text.trim_start_matches('\n').to_owned()
+        };
         print(&self.read_args.format.output.render(&output::kubernetes_list(&releases), to_text)?)?;
         completeness
     }
@@ -89,10 +99,11 @@ fn stages_cell(release: &ReleaseEvent) -> Cell {
     Vec::from_iter(stages.into_iter().take(MAX_STAGES).chain(more.as_deref())).join(",").into()
 }
 
-fn cells(release: &ReleaseEvent, now: Timestamp) -> [Cell; 7] {
+fn cells(release: &ReleaseEvent, now: Timestamp) -> [Cell; 8] {
     [
         release.namespace().unwrap_or_default().into(),
         release.name_any().into(),
+        release.version_for(None, DEFAULT_VERSION_PARAM).unwrap_or_default().into(),
         release.spec.calendar.as_str().into(),
         state_cell(release),
         stages_cell(release),

@@ -1,6 +1,6 @@
 //! `yardmaster release`. Start at [`Args::run`].
 //!
-//! Most subcommands have a file of their name. Cancel, reject, retry, skip and rollback are in [`actions`], and every
+//! Most subcommands have a file of their name. Cancel, reject, retry and skip are in [`actions`], and every
 //! action reaches the hub through [`submit`].
 
 mod actions;
@@ -10,20 +10,26 @@ mod approval_summary;
 mod approve;
 mod calendar_choice;
 mod client;
+mod compare;
 mod create;
 mod describe;
+mod diff;
 mod difference;
+mod import;
 mod list;
 mod logs;
+mod named_environment;
 mod observed;
 mod pause;
 mod pick_approval;
 mod preflight;
 mod read_args;
+mod rollback;
 mod stage_name;
 mod stage_tables;
 mod submit;
 mod templates;
+mod unpin;
 mod until;
 mod watch;
 
@@ -55,6 +61,7 @@ enum Command {
     #[command(aliases = ["ls", "get"])]
     List(list::Args),
     Describe(describe::Args),
+    Diff(diff::Args),
     Watch(watch::Args),
     Logs(logs::Args),
     /// Start no more of a release's stages. A run under way finishes.
@@ -88,9 +95,9 @@ enum Command {
     /// Skip a release's current stage, and go on with the next.
     #[command(after_help = "Example:\n  yardmaster release skip checkout-hbx6b --stage test")]
     Skip(StageActionArgs),
-    /// Roll back a release that has ended, or one of its stages.
-    #[command(after_help = "Example:\n  yardmaster release rollback checkout-hbx6b")]
-    Rollback(StageActionArgs),
+    Rollback(rollback::Args),
+    Unpin(unpin::Args),
+    Import(import::Args),
     /// Make a release a hotfix: it ignores closed calendars and all but hard freezes, and goes ahead of older releases.
     #[command(after_help = "Example:\n  yardmaster release expedite checkout-hbx6b --reason INC-77")]
     Expedite(ActionArgs),
@@ -106,6 +113,7 @@ impl Args {
             Command::List(args) if args.all_namespaces => args.run(&self.cluster, "").await,
             Command::List(args) => args.run(&self.cluster, &self.namespace().await?).await,
             Command::Describe(args) => args.run(&self.cluster, &self.namespace().await?).await,
+            Command::Diff(args) => args.run(&self.cluster, &self.namespace().await?).await,
             Command::Create(args) => args.run(&hub().await?).await,
             Command::Watch(args) => args.run(&hub().await?).await,
             Command::Logs(args) => args.run(&hub().await?).await,
@@ -118,7 +126,9 @@ impl Args {
             Command::Expedite(args) => args.run(&hub().await?, Verb::Expedite).await,
             Command::Retry(args) => args.run(&hub().await?, Verb::Retry).await,
             Command::Skip(args) => args.run(&hub().await?, Verb::Skip).await,
-            Command::Rollback(args) => args.run(&hub().await?, Verb::Rollback).await,
+            Command::Rollback(args) => args.run(&hub().await?).await,
+            Command::Unpin(args) => args.run(&hub().await?).await,
+            Command::Import(args) => args.run(&hub().await?).await,
         }
     }
 

@@ -85,7 +85,7 @@ fn known_template(
     stage: &Stage,
     templates: &TemplateTexts,
 ) -> Option<(String, String)> {
-    let (key, text) = templates.of_stage(&stage.name).filter(|_| stage.pipeline_ref.is_none())?;
+    let (key, text) = templates.of_stage(&stage.name).filter(|_| stage.template_name().is_some())?;
     let reads = |names: &[&str]| mentions_any(text, names);
     let workers =
         next_run_clusters(release, VisibleDefinition::of(release, Some(calendar)), &stage.name, release.execution());
@@ -160,11 +160,16 @@ fn unblocked_spec(release: &ReleaseEvent, calendar: &ReleaseCalendar, rendered: 
         Some(TemplateRef { kind: TemplateKind::ConfigMap, name: PLACEHOLDER.to_owned(), namespace: None });
     // No rollback runs in a preview, so these only make the calendar use the placeholder template.
     let has_environments = !spec.environments.is_empty();
-    for stage in spec.pipelines.iter_mut().filter(|stage| !has_environments || stage.environment.is_some()) {
+    let can_be_undone =
+        |stage: &&mut Stage| stage.verify.is_none() && (!has_environments || stage.environment.is_some());
+    for stage in spec.pipelines.iter_mut().filter(can_be_undone) {
         (stage.rollback, stage.rollback_ref) = (Some(PLACEHOLDER.to_owned()), None);
     }
     for stage in spec.pipelines.iter_mut().chain(&mut spec.finally) {
-        if !rendered.contains(&&stage.name) {
+        if let Some(verify) = &mut stage.verify {
+            // A preview takes every sample, and one says as much as many.
+            (verify.duration, verify.interval) = ("1s".to_owned(), None);
+        } else if !rendered.contains(&&stage.name) {
             stage.pipeline_ref = Some(PipelineRef::named(PLACEHOLDER));
         }
         // A stage that is skipped can have no mistake. `id` is the object's name, which may be generated.
@@ -231,6 +236,18 @@ mod tests {
         wait.reason
     }
 
+    fn month_of_checks() -> Value {
+        let check = json!({"name": "errors", "provider": "prod", "max": 1, "query": "errors{image={{ .image }}}"});
+        json!({"name": "check", "verify": {"duration": "720h", "interval": "1s", "checks": [check]}})
+    }
+
+    #[test]
+    fn a_check_needs_no_template_and_hides_no_mistake_after_it() {
+        let calendar = json!({"pipelines": [{"name": "build"}, month_of_checks(), {"name": "deploy"}]});
+        assert_eq!(refusal_reason(Some("1"), calendar.clone(), json!({})), "");
+        assert_eq!(refusal_reason(Some("1"), calendar, param("_cluster_deploy", "")), "NoCluster");
+    }
+
     fn param(name: &str, value: &str) -> Value {
         json!({"params": [{"name": name, "value": value}]})
     }
@@ -245,6 +262,7 @@ mod tests {
             (param("_placement", "nearest"), json!({})),
             (json!({}), param("_cluster", "eu")),
             (json!({"pipelines": [{"name": "build", "approval": "Required"}]}), json!({})),
+            (json!({"pipelines": [{"name": "build"}, month_of_checks()]}), json!({})),
             (json!({"pipelines": [{"name": "deploy"}, {"name": "build", "needs": []}]}), param("_clusters", "eu")),
         ];
         for (calendar, release) in cases {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::api::{ReleaseCalendar, ReleaseEvent, RunRecord, StageState, Waiting};
+use crate::api::{CheckStatus, ReleaseCalendar, ReleaseEvent, RunRecord, StageState, Verification, Waiting};
 use crate::cli::colour::{Cell, Tone};
 use crate::cli::output::{section, section_with_optional_columns};
 use crate::release::overview::{
@@ -40,6 +40,27 @@ pub fn stage_tables(
     .concat()
 }
 
+/// Each check's values beside its bounds, from the latest round of each stage.
+pub fn checks_section(release: &ReleaseEvent) -> String {
+    let row = |round: &Verification, check: &CheckStatus| -> [Cell; 8] {
+        let value = |value: &Option<String>| value.clone().unwrap_or("-".to_owned());
+        [
+            check.name.as_str().into(),
+            round.stage.as_str().into(),
+            overview::round_progress(round).into(),
+            check.bounds.as_str().into(),
+            value(&check.last).into(),
+            Tone::of_check(check).cell(value(&check.worst)),
+            (check.bad_samples > 0).then(|| check.bad_samples.to_string()).unwrap_or_default().into(),
+            check.worst_series.as_str().into(),
+        ]
+    };
+    let rows =
+        release.execution().verifications.iter().flat_map(|round| round.checks.iter().map(move |it| row(round, it)));
+    let heading = ["CHECK", "STAGE", "STATE", "BOUNDS", "LAST", "WORST", "BAD SAMPLES", "WORST SERIES"];
+    section_with_optional_columns(&heading, &["BAD SAMPLES", "WORST SERIES"], rows)
+}
+
 /// One row for each attempt, and one more for the runs that have yet to start.
 fn stage_rows(stage: &StageView, release: &ReleaseEvent, now: Timestamp) -> Vec<Vec<Cell>> {
     let needs = match &*stage.needs {
@@ -55,6 +76,7 @@ fn stage_rows(stage: &StageView, release: &ReleaseEvent, now: Timestamp) -> Vec<
     let mut rows = Vec::from_iter(attempts);
     let (tone, word, detail) = match (stage.state, stage.waiting) {
         (StageState::Waiting, Some(wait)) => (Tone::of_waiting_stage(stage, release), "Waiting", wait.reason.as_str()),
+        (StageState::Running, wait) if stage.is_a_check => (Tone::Busy, "Running", wait.map_or("", |it| &it.reason)),
         (StageState::Waiting | StageState::NotStarted, _) if rows.is_empty() => (Tone::Plain, "Not started", ""),
         _ => return rows,
     };

@@ -38,26 +38,41 @@ impl ActionArgs {
     }
 
     pub async fn submit(&self, hub: &NamespacedClient<'_>, spec: ReleaseActionSpec) -> Result<(), Error> {
+        let action = self.decide(hub, spec).await?;
+        let message = action.status.as_ref().map_or("", |status| &status.message);
+        self.report(&action, &[format!("release {}/{}: {message}", hub.namespace, self.name)])
+    }
+
+    /// Creates the action, and returns it once the hub has applied or refused it.
+    pub async fn decide(
+        &self,
+        hub: &NamespacedClient<'_>,
+        spec: ReleaseActionSpec,
+    ) -> Result<Arc<ReleaseAction>, Error> {
         let by = hub.client.user_name().await.map_err(lookup::failed_to("find out your user name"))?;
-        let action_name = spec.action.to_string().to_lowercase();
-        let verb = if spec.action == Verb::Rollback { "roll back" } else { &action_name };
+        let (prefix, verb) = (format!("{}-", spec.action).to_lowercase(), as_a_verb(spec.action));
         let mut action = ReleaseAction::new("", ReleaseActionSpec { by, reason: self.reason.clone(), ..spec });
-        (action.metadata.name, action.metadata.generate_name) = (None, Some(format!("{action_name}-")));
+        (action.metadata.name, action.metadata.generate_name) = (None, Some(prefix));
         let created = hub.client.objects::<ReleaseAction>(&hub.namespace).create::<ReleaseAction>(&action).await;
         let name = created.map_err(lookup::failed_to(format!("{verb} {}", self.name)))?.name_any();
+        wait_for_decision(hub, &name, self.timeout()).await
+    }
 
-        let action = wait_for_decision(hub, &name, self.timeout()).await?;
+    /// Prints `lines` if the action was applied, and fails if it was refused.
+    pub fn report(&self, action: &ReleaseAction, lines: &[String]) -> Result<(), Error> {
         let (is_applied, message) =
             action.status.as_ref().map(|it| (it.phase == ActionPhase::Applied, &*it.message)).unwrap_or_default();
-        let to_text = |_: &_| {
-            if is_applied {
-                format!("release {}/{}: {}\n", hub.namespace, self.name, escape_controls(message))
-            } else {
-                String::new()
-            }
-        };
-        print(&self.format.output.render(&action, to_text)?)?;
+        let to_text = |_: &_| lines.iter().filter(|_| is_applied).map(|line| escape_controls(line) + "\n").collect();
+        print(&self.format.output.render(action, to_text)?)?;
+        let verb = as_a_verb(action.spec.action);
         if is_applied { Ok(()) } else { Err(refused(format!("the hub refuses to {verb} {}: {message}", self.name))) }
+    }
+}
+
+fn as_a_verb(action: Verb) -> String {
+    match action {
+        Verb::Rollback | Verb::GoBack => "roll back".to_owned(),
+        other => other.to_string().to_lowercase(),
     }
 }
 

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::api::names::short_version;
 use crate::api::{
-    DeployedStage, Deployment, DeploymentRecord, DeploymentTarget, ReleaseCalendarSpec, ReleaseEvent, TargetState,
+    DEFAULT_VERSION_PARAM, DeployedStage, Deployment, DeploymentRecord, DeploymentTarget, ReleaseCalendarSpec,
+    ReleaseEvent, TargetState,
 };
 use crate::release::model::deployments::{StageTarget, all_deployments};
 
@@ -39,7 +40,8 @@ pub fn what_is_deployed<'a>(
     releases: impl IntoIterator<Item = &'a ReleaseEvent>,
     calendar: Option<&ReleaseCalendarSpec>,
 ) -> Vec<Deployed> {
-    let deployments = all_deployments(record, releases);
+    let mut deployments = all_deployments(record, releases);
+    deployments.iter_mut().for_each(list_missing_stages);
     let mut current = Vec::from_iter(last_runs(&deployments).filter_map(|last| resolve(&deployments, last, calendar)));
     current.retain(|it| it.deploys(calendar));
     // A stage that a newer release had no need of, such as a migration, says nothing of the version.
@@ -48,15 +50,24 @@ pub fn what_is_deployed<'a>(
     current.retain(|it| {
         let in_its_environment =
             it.environment.into_iter().flat_map(|name| newer.range((name, 0)..(name, it.position)));
-        in_its_environment
-            .into_iter()
-            .all(|(_, newer)| stage_of(newer, &it.stage.name).is_some_and(|it| !it.not_needed))
+        in_its_environment.into_iter().all(|(_, newer)| {
+            stage_of(newer, &it.stage.name).map_or_else(|| outlasts(it.stage, newer, calendar), |it| !it.not_needed)
+        })
     });
     let mut all = Vec::from_iter(current.iter().map(|it| it.describe(calendar)));
     all.sort_by(|one, other| {
         (&one.environment, &one.stage, &one.worker).cmp(&(&other.environment, &other.stage, &other.worker))
     });
     all
+}
+
+/// An earlier version of the hub recorded only the targets.
+fn list_missing_stages(deployment: &mut Deployment) {
+    for target in &deployment.targets {
+        if deployment.stages.iter().all(|stage| stage.name != target.stage) {
+            deployment.stages.push(DeployedStage { name: target.stage.clone(), ..DeployedStage::default() });
+        }
+    }
 }
 
 /// The last thing that ran on each stage and worker, with the position of its deployment.
@@ -107,24 +118,39 @@ fn resolve<'a>(
 impl Current<'_> {
     fn deploys(&self, calendar: Option<&ReleaseCalendarSpec>) -> bool {
         let mut stages = self.deployment.stages.iter().filter(|it| environment_of(it, calendar) == self.environment);
-        self.environment.is_none() || self.stage.has_rollback || stages.all(|it| !it.has_rollback)
+        self.environment.is_none()
+            || self.stage.has_rollback
+            || stages.all(|it| !it.has_rollback || it.not_needed && self.deployment.order.go_backs > 0)
     }
 
     fn describe(&self, calendar: Option<&ReleaseCalendarSpec>) -> Deployed {
         let Self { deployment, stage, target, .. } = self;
         // A release that finished under an earlier version of the hub has no version on record.
-        let param = || deployment.params.iter().find(|it| Some(&*it.name) == calendar.map(|it| it.version_param()));
+        let param = |name: &str| {
+            let found = deployment.params.iter().find(|it| it.name == name && !it.value.is_empty());
+            found.map(|param| short_version(&param.value))
+        };
+        let version = match calendar {
+            Some(calendar) => param(calendar.version_param()).or(deployment.version.clone()),
+            None => deployment.version.clone().or_else(|| param(DEFAULT_VERSION_PARAM)),
+        };
         Deployed {
             environment: self.environment.map(str::to_owned),
             stage: stage.name.clone(),
             worker: target.cluster.clone(),
             release: deployment.release.clone(),
             key: deployment.key.clone(),
-            version: param().map(|param| short_version(&param.value)).or(deployment.version.clone()),
+            version,
             since: stage.time.as_ref().map(|time| time.0),
             certain: matches!(target.state, TargetState::Deployed | TargetState::RolledBack),
         }
     }
+}
+
+/// Whether a stage that the `newer` deployment lacks still counts. It does if that went back to before the stage.
+fn outlasts(stage: &DeployedStage, newer: &Deployment, calendar: Option<&ReleaseCalendarSpec>) -> bool {
+    newer.order.go_backs > 0
+        && calendar.is_none_or(|calendar| calendar.pipelines.iter().any(|it| it.name == stage.name))
 }
 
 fn stage_of<'a>(deployment: &'a Deployment, name: &str) -> Option<&'a DeployedStage> {
@@ -139,3 +165,6 @@ fn environment_of<'a>(stage: &'a DeployedStage, calendar: Option<&'a ReleaseCale
         (_, Some(calendar)) => calendar.pipelines.iter().find(|it| it.name == stage.name)?.environment.as_deref(),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,7 +1,7 @@
 //! How good or alarming a state is. The terminal and the board each give every tone a colour.
 
 use super::overview::{StageView, Standing, Urgency, is_stuck};
-use crate::api::{Reason, ReleaseEvent, RunStatus, Waiting, WorkerCluster};
+use crate::api::{CheckStatus, Reason, ReleaseEvent, RunStatus, Waiting, WorkerCluster};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
@@ -44,7 +44,11 @@ impl Tone {
         match standing {
             Standing::Waiting(wait) => Self::of_wait(wait),
             Standing::Inside => Self::Busy,
-            Standing::NotEntered | Standing::Newest | Standing::Overtaken(_) | Standing::Skipped => Self::Plain,
+            Standing::NotEntered
+            | Standing::Newest
+            | Standing::Overtaken(_)
+            | Standing::Skipped
+            | Standing::Imported => Self::Plain,
         }
     }
 
@@ -55,6 +59,10 @@ impl Tone {
             RunStatus::Failed | RunStatus::Rollback | RunStatus::Unknown => Self::Bad,
             RunStatus::Cancelled | RunStatus::Skipped => Self::Plain,
         }
+    }
+
+    pub fn of_check(check: &CheckStatus) -> Self {
+        if check.bad_samples > 0 { Self::Bad } else { Self::Plain }
     }
 
     pub fn of_worker(worker: &WorkerCluster) -> Self {

@@ -8,17 +8,18 @@ use kube::{Resource, ResourceExt};
 use serde_json::Value;
 
 use super::fake_servers::{FakeServers, InitialObjects, answer_without_run, run_after_request};
-use super::outcome::Forecast;
+use super::outcome::{Forecast, UnrenderedQuery};
 use super::scenario::Scenario;
 use crate::api::Waiting;
 use crate::api::{
     Reason, ReleaseAction, ReleaseActionSpec, ReleaseEvent, ResultValue, Results, RunPhase, TemplateKind, Verb,
 };
+use crate::checks::Reading;
 use crate::fleet::RunKey;
 use crate::release::controller::input::Input;
 use crate::release::controller::job::Job;
 use crate::release::controller::state_machine::ReleaseController;
-use crate::release::effects::request::{Answer, Request};
+use crate::release::effects::request::{Answer, Query, Request};
 use crate::release::model::key::ReconcileKey;
 use crate::release::model::templates::{TemplateSource, Templates};
 use crate::release::model::time::time_after;
@@ -44,7 +45,9 @@ pub fn forecast(scenario: &Scenario) -> Result<Forecast, String> {
         if hub.step() {
             continue;
         }
-        let is_in_window = |time: &Timestamp| time.duration_since(hub.last_change) <= RETRY_WINDOW;
+        // A status names the end of its checks, but not the time of each sample.
+        let is_in_window =
+            |time: &Timestamp| time.duration_since(hub.last_change) <= RETRY_WINDOW || hub.is_verifying();
         let wake_at = hub.controller.next_due().filter(is_in_window);
         match wake_at.into_iter().chain(hub.next_event()).min() {
             Some(time) => hub.advance_to(time),
@@ -119,6 +122,11 @@ impl<'a> PreviewHub<'a> {
             None => self.controller.decide(self.now),
         };
         jobs.map(|jobs| jobs.into_iter().for_each(|job| self.execute(job))).is_some()
+    }
+
+    fn is_verifying(&self) -> bool {
+        let mut waits = self.forecast.releases.values().flat_map(|release| release.stage_waits());
+        waits.any(|(_, wait)| Reason::Verifying.is(wait) && wait.until.as_ref().is_some_and(|end| end.0 > self.now))
     }
 
     /// The next time at which a release is created, a run ends, or a status says that its wait ends.
@@ -218,6 +226,9 @@ impl<'a> PreviewHub<'a> {
     /// Plays the executor and the worker. A run is really rendered, so that a preview shows a template's mistakes.
     fn answer(&mut self, request: &Request) -> Answer {
         let (key, pipelines) = (request.id().run, &self.scenario.pipelines);
+        if let Request::Query(query) = request {
+            return self.sample(key.run, query);
+        }
         let params_of = |pipeline: &str| declared_params(pipelines.get(pipeline));
         if let Some(answer) = answer_without_run(request, &TasksSummary::default(), params_of) {
             return answer;
@@ -257,6 +268,15 @@ impl<'a> PreviewHub<'a> {
             (_, Some(run)) => run,
         };
         Answer::Run(self.store_run(run))
+    }
+
+    /// Every check passes, so that the stages after it are previewed even if its query does not render.
+    fn sample(&mut self, owner: Key, query: &Query) -> Answer {
+        let (check, unrendered) = (&query.check, &mut self.forecast.unrendered_queries);
+        if unrendered.iter().all(|known| (&known.owner, &known.check) != (&owner, check)) {
+            unrendered.extend(query.text().err().map(|why| UnrenderedQuery { owner, check: check.clone(), why }));
+        }
+        Answer::Sample(Ok(Reading::of(check.min.or(check.max).unwrap_or_default())))
     }
 
     fn store_run(&mut self, run: Run) -> Arc<Run> {

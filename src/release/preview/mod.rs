@@ -9,5 +9,5 @@ mod outcome;
 mod scenario;
 
 pub use hub::forecast;
-pub use outcome::Forecast;
+pub use outcome::{Forecast, UnrenderedQuery};
 pub use scenario::Scenario;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::{ReleaseCalendar, ReleaseEvent, Waiting};
+use crate::api::{Check, ReleaseCalendar, ReleaseEvent, Waiting};
 use crate::runtime::object::Key;
 
 #[derive(Default)]
@@ -20,4 +20,13 @@ pub struct Forecast {
     pub runs: BTreeMap<String, Value>,
     /// Placement would have called a scheduler webhook. A preview calls none, and assumes that it has no preference.
     pub has_skipped_webhooks: bool,
+    /// The checks whose queries did not render. Like all others, they were taken to pass.
+    pub unrendered_queries: Vec<UnrenderedQuery>,
+}
+
+pub struct UnrenderedQuery {
+    /// The release.
+    pub owner: Key,
+    pub check: Check,
+    pub why: String,
 }

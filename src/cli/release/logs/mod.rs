@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use futures::future::try_join_all;
+use kube::ResourceExt;
 
 use self::default_stages::default_stages;
 use self::from_hub::HubLogPrinter;
@@ -27,7 +28,7 @@ use crate::cli::output::escape_controls;
 use crate::cli::{flag_values, lookup};
 use crate::logs::attempts::AttemptSelector;
 use crate::logs::tasks::no_pods_message;
-use crate::release::overview::{attempt_title, why_no_run};
+use crate::release::overview::{attempt_title, check_values, why_no_run};
 
 /// Print the logs of a stage's steps.
 ///
@@ -76,6 +77,7 @@ impl Args {
         if let Some(stage) = &self.stage {
             require_stage(stage, &release, hub.calendar_of(&release).await.as_deref())?;
         }
+        self.require_a_stage_with_runs(&release)?;
         // The command works without the group, if that is gone or the user may not read it.
         let group = release.group_name().map_or("", String::as_str);
         let group = lookup::get::<ReleaseGroup>(&hub.client, &hub.namespace, group).await.ok().flatten();
@@ -88,7 +90,8 @@ impl Args {
         };
         let records = select(|record| record.uid.is_some());
         let last = select(|record| record.uid.is_some() || why_no_run(record).is_some());
-        let without_a_run: Vec<_> = last.into_iter().filter_map(no_run_message).collect();
+        let is_of_interest = |record: &&RunRecord| self.stage.is_some() || !record.is_made_up_front();
+        let without_a_run: Vec<_> = last.into_iter().filter(is_of_interest).filter_map(no_run_message).collect();
         if records.is_empty() && !without_a_run.is_empty() {
             return Err(without_a_run.join("\n").into());
         } else if records.is_empty() {
@@ -120,6 +123,20 @@ impl Args {
             print_logs(source).await?;
         }
         Ok(())
+    }
+
+    fn require_a_stage_with_runs(&self, release: &ReleaseEvent) -> Result<(), Error> {
+        if release.is_imported() {
+            return Err(
+                format!("release {} is an import, which runs nothing and so has no logs", release.name_any()).into()
+            );
+        }
+        let Some(stage) = release.stages().iter().find(|it| it.verify && Some(&it.name) == self.stage.as_ref()) else {
+            return Ok(());
+        };
+        let checks = release.execution().verification(&stage.name).into_iter().flat_map(|round| &round.checks);
+        let values = String::from_iter(checks.map(|check| format!("\n  {}: {}", check.name, check_values(check))));
+        Err(format!("stage {} checks metrics in the hub, and so has no logs{values}", stage.name).into())
     }
 
     /// The user's own credentials for `worker`, or `None` if the logs are to come from the hub.
@@ -167,6 +184,9 @@ async fn print_logs(source: &LogSource<'_>) -> Result<(), Error> {
 }
 
 fn no_run_message(record: &RunRecord) -> Option<String> {
+    if record.is_check() {
+        return record.is_failed_or_cancelled().then(|| format!("{}; a check has no logs", record.describe_failure()));
+    }
     let location = if record.cluster.is_empty() { String::new() } else { format!(" on {}", record.cluster) };
     Some(format!("{}{location} had no run, and so has no logs: {}", attempt_title(record), why_no_run(record)?))
 }

@@ -14,7 +14,7 @@ pub fn next_command(release: &ReleaseEvent) -> Option<String> {
         (Urgency::Approval, _) => approve_command(release, Reason::Approval),
         (_, Some(wait)) if Reason::Paused.is(wait) || Reason::Held.is(wait) => release_command(release, "resume"),
         (Urgency::Failed, _) => release_command(release, "logs"),
-        _ => approve_command(release, Reason::WindowClosed),
+        _ => approve_command(release, Reason::WindowClosed).or_else(|| approve_command(release, Reason::Pinned)),
     }
 }
 
@@ -26,6 +26,7 @@ fn approve_command(release: &ReleaseEvent, reason: Reason) -> Option<String> {
 
 /// The amendment that may end the wait. `None` if its cause lies in neither the params nor the sealed calendar.
 fn amend_command(release: &ReleaseEvent, wait: &Waiting) -> Option<String> {
+    let release = Some(release).filter(|it| it.is_ordinary())?;
     let is_among = |reasons: &[Reason]| reasons.iter().any(|reason| reason.is(wait));
     let may_be_a_param = is_among(&[
         Reason::InvalidParams,
@@ -42,7 +43,8 @@ fn amend_command(release: &ReleaseEvent, wait: &Waiting) -> Option<String> {
 /// If the calendar has changed since the release was sealed: a sentence that says so, and the command that updates the
 /// release, if one can.
 pub fn describe_calendar_change(release: &ReleaseEvent) -> Option<(String, Option<String>)> {
-    let (change, calendar) = (calendar_change(release)?, &release.spec.calendar);
+    // A release that goes back is meant to have an earlier calendar.
+    let (change, calendar) = (calendar_change(release).filter(|_| release.is_ordinary())?, &release.spec.calendar);
     let what = match &change.revision {
         Some(_) if change.changes.is_empty() => "has changed since".to_owned(),
         Some(_) => {
@@ -104,6 +106,7 @@ mod tests {
             ("a=Waiting/WindowClosed/1 b=Waiting/Approval/2", "approve -n team cart --stage b"),
             ("a=Running b=Waiting/ConditionError", "amend -n team cart -p NAME=VALUE"),
             ("a=Waiting/WindowClosed/1", "approve -n team cart"),
+            ("a=Waiting/Pinned/1", "approve -n team cart"),
             ("a=Failed b=Running", "logs -n team cart"),
         ];
         for (text, expected) in cases {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::elapsed::format_elapsed;
+use crate::api::end_reasons::{IMPORTED, RAN_BEFORE};
 use crate::api::{RunRecord, RunStatus};
 
 /// Such as `deploy`, `deploy rollback`, `deploy #2` for a second attempt, or `deploy (replica 0)` for one of several
@@ -21,6 +22,7 @@ pub fn attempt_title(record: &RunRecord) -> String {
 /// rollback.
 pub fn attempt_status(record: &RunRecord) -> String {
     match record.status {
+        _ if record.is_imported() => "Imported".to_owned(),
         RunStatus::Rollback if record.has_reason("Cancelled") => "Cancelled".to_owned(),
         RunStatus::Rollback => "Failed".to_owned(),
         status => status.to_string(),
@@ -29,6 +31,12 @@ pub fn attempt_status(record: &RunRecord) -> String {
 
 /// Why an attempt has ended with no PipelineRun, such as a rejection or a rollback with nothing to restore.
 pub fn why_no_run(record: &RunRecord) -> Option<String> {
+    match record.reason.as_deref().filter(|_| record.is_made_up_front()) {
+        Some(IMPORTED) => return Some("it was deployed before Yardmaster".to_owned()),
+        Some(RAN_BEFORE) => return Some("it ran before, and is not repeated".to_owned()),
+        Some(_) => return Some("going back leaves it out".to_owned()),
+        None => {}
+    }
     let reason = record.reason.as_ref().filter(|_| record.uid.is_none() && record.status.has_ended())?;
     Some(record.message.as_ref().map_or(reason.clone(), |message| format!("{reason}: {message}")))
 }

@@ -32,6 +32,8 @@ pub enum Standing<'a> {
     Overtaken(&'a str),
     /// All of its stages there were skipped.
     Skipped,
+    /// The release records what was there before.
+    Imported,
 }
 
 impl EnvironmentView<'_> {
@@ -41,7 +43,7 @@ impl EnvironmentView<'_> {
             Standing::Waiting(wait) => Some(wait.reason.clone()),
             Standing::Overtaken(newer) if self.entered.is_some() => Some(format!("{newer} has entered since")),
             Standing::Overtaken(newer) => Some(format!("{newer} entered first")),
-            Standing::NotEntered | Standing::Inside | Standing::Newest | Standing::Skipped => None,
+            Standing::NotEntered | Standing::Inside | Standing::Newest | Standing::Skipped | Standing::Imported => None,
         }
     }
 }
@@ -68,6 +70,7 @@ fn standing<'a>(release: &'a ReleaseEvent, name: &str, stages: &[&StageView<'a>]
     let wait = stages.iter().filter(|stage| stage.state == StageState::Waiting).find_map(|stage| stage.waiting);
     match (execution.overtaker_in(name), wait) {
         _ if execution.is_inside(name) => Standing::Inside,
+        _ if stages.iter().flat_map(|stage| &stage.records).any(|it| it.is_imported()) => Standing::Imported,
         (Some(newer), _) => Standing::Overtaken(newer),
         (None, Some(wait)) => Standing::Waiting(wait),
         _ if execution.has_entered(name) => Standing::Newest,
@@ -87,9 +90,10 @@ fn possible_rollback(
         |stage: &str| definition.is_none_or(|it| it.stage(stage).is_some_and(|it| it.rollback_name().is_some()));
     let left = stages.iter().filter(|stage| has_a_rollback(stage.name) && !workers_to_undo(stage).is_empty());
     let left = Vec::from_iter(left);
+    let is_unpinned = release.execution().go_back.as_ref().is_some_and(|go_back| go_back.unpinned);
     if left.is_empty() {
         return None;
-    } else if release.execution().overtaker_in(name).or(release.overtaken_by()).is_some() {
+    } else if is_unpinned || release.execution().overtaker_in(name).or(release.overtaken_by()).is_some() {
         return Some("no longer possible".to_owned());
     }
     let has_previous = |stage: &StageView| {
@@ -136,7 +140,8 @@ mod tests {
     use super::super::examples::{calendar, release};
     use super::super::stages::stages;
     use super::*;
-    use crate::release::model::deployments::{CompletedRuns, updated_record};
+    use crate::release::model::completed_runs::CompletedRuns;
+    use crate::release::model::deployments::updated_record;
 
     #[test]
     fn a_release_can_be_rolled_back_only_where_it_ran_and_is_still_the_newest() {

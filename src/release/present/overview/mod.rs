@@ -7,6 +7,7 @@ mod advice;
 mod approvals;
 mod attempts;
 mod changes;
+mod checks;
 mod definition;
 mod deployment_history;
 mod elapsed;
@@ -15,6 +16,7 @@ mod environments;
 pub mod examples;
 mod failures;
 mod layout;
+mod origin;
 mod stages;
 mod state;
 
@@ -22,6 +24,7 @@ pub use self::advice::{describe_calendar_change, next_command, without_amend_adv
 pub use self::approvals::{ApprovalOffer, approval_offers, approve_stage_flag, gate_of_digest};
 pub use self::attempts::{attempt_duration, attempt_status, attempt_title, why_no_run};
 pub use self::changes::{approved_stage, changed_lines, creator, gate_title, other_authors};
+pub use self::checks::{check_values, new_samples, round_progress};
 pub use self::definition::{
     VisibleDefinition, calendar_change, calendar_status_is_current, inherited_params, latest_revision,
 };
@@ -30,6 +33,7 @@ pub use self::elapsed::format_elapsed;
 pub use self::environments::{EnvironmentView, Standing, environments};
 pub use self::failures::{failed_finally_stages, failed_stages};
 pub use self::layout::{Block, Steps, steps};
+pub use self::origin::origin_facts;
 pub use self::stages::{
     StageView, current_stages, is_plain_chain, is_shared, next_run_clusters, skippable_stages, stages,
 };

@@ -15,6 +15,8 @@ pub struct StageView<'a> {
     pub state: StageState,
     pub environment: Option<&'a str>,
     pub is_finally: bool,
+    /// True for a stage with `verify`, which has no worker and no run.
+    pub is_a_check: bool,
     /// The stages that it needs directly.
     pub needs: Vec<&'a str>,
     /// Whether `needs` is anything but the stage before it.
@@ -105,11 +107,16 @@ fn stage_view<'a>(
             definition.is_some_and(|it| it.finally.iter().any(|stage| stage.name == name)),
         ),
     };
+    let is_a_check = match listed {
+        Some(listed) => listed.verify,
+        None => definition.and_then(|it| it.stage(name)).is_some_and(|stage| stage.verify.is_some()),
+    };
     let own_wait = release.stage_waits().find(|(stage, _)| *stage == name).map(|(_, wait)| wait);
     let waiting = own_wait.or(release.waiting().filter(|_| listed.is_none() && state == StageState::Waiting));
     let ran_on = records.iter().map(|record| record.cluster.clone()).filter(|name| !name.is_empty());
     let mut clusters: BTreeSet<_> = ran_on.collect();
     match state {
+        _ if is_a_check => {}
         StageState::Waiting | StageState::NotStarted if is_shared(release, definition, name) => {}
         StageState::Waiting | StageState::NotStarted => {
             clusters.extend(next_run_clusters(release, definition, name, execution))
@@ -122,6 +129,7 @@ fn stage_view<'a>(
         state,
         environment,
         is_finally,
+        is_a_check,
         needs: Vec::new(),
         has_own_needs: false,
         waiting,
@@ -152,7 +160,8 @@ pub fn skippable_stages<'a>(release: &'a ReleaseEvent, clusters: &[String]) -> V
         execution.unresolved_failures().map(RunRecord::stage).collect()
     } else {
         let is_open = |state| state == StageState::Waiting || state == StageState::Running && !clusters.is_empty();
-        let open = release.stages().iter().filter(|stage| !stage.finally && is_open(stage.state));
+        let open =
+            release.stages().iter().filter(|it| !it.finally && (is_open(it.state) || execution.is_verifying(&it.name)));
         release.status.iter().flat_map(failed_stages).map(RunRecord::stage).chain(open.map(|it| &*it.name)).collect()
     };
     if found.iter().any(|stage| has_runs_there(stage)) {

@@ -28,11 +28,13 @@ impl Urgency {
             || has_a_failed_stage(release)
             || has_a_failed_finally_stage(release);
         match release.waiting() {
+            _ if was_refused(release) => Self::Finished,
             _ if release.stage_waits().any(|(_, wait)| is_stuck(wait)) => Self::Stuck,
             _ if release.stage_waits().any(|(_, wait)| Reason::Approval.is(wait)) => Self::Approval,
             _ if has_failed && release.overtaken_by().is_none() => Self::Failed,
             _ if release.is_settled() => Self::Finished,
             None if release.status.is_some() => Self::Running,
+            Some(wait) if Reason::Verifying.is(wait) => Self::Running,
             _ => Self::Waiting,
         }
     }
@@ -40,6 +42,11 @@ impl Urgency {
     pub fn needs_attention(self) -> bool {
         matches!(self, Self::Stuck | Self::Failed | Self::Approval)
     }
+}
+
+/// Such a release has changed nothing, and whoever asked for it has been told.
+fn was_refused(release: &ReleaseEvent) -> bool {
+    release.status.as_ref().is_some_and(|status| status.refusal.is_some())
 }
 
 fn has_a_failed_stage(release: &ReleaseEvent) -> bool {
@@ -74,6 +81,8 @@ pub fn rollback_reason(release: &ReleaseEvent) -> Option<&str> {
 /// The word in the STATE column.
 pub fn state_name(release: &ReleaseEvent) -> String {
     match (Urgency::of(release), rollback_reason(release)) {
+        _ if was_refused(release) => "Refused".to_owned(),
+        _ if release.is_imported() && release.phase() == Phase::Completed => "Imported".to_owned(),
         (Urgency::Stuck | Urgency::Approval | Urgency::Waiting, _) | (Urgency::Running, None) => {
             Urgency::of(release).to_string()
         }

@@ -8,6 +8,7 @@ use crate::api::{Reason, ReleaseEvent, RunPolicy, RunRecord, Stage, ordinary_sta
 use crate::release::execution::draft::PlanDraft;
 use crate::release::model::wait::{Blocked, Gate};
 use crate::release::run_spec::params::{GroupMember, ParamScope};
+use crate::release::stage::condition::is_ruled_out;
 use crate::release::stage::owner::StageOwner;
 use crate::release::store::calendar::Calendar;
 
@@ -61,7 +62,9 @@ impl<'a> StageOwner<'a> for ReleasePlanner<'a> {
         let is_inside = stage.environment.as_ref().is_some_and(|name| self.plan.execution.is_inside(name));
         let comes_first = [Reason::PredecessorFailed, Reason::InvalidRunAfter];
         if is_inside || !predecessors.as_ref().is_err_and(|blocked| blocked.is_any_of(&comes_first)) {
-            self.check_not_pinned(stage)?;
+            // Skipping a stage changes nothing there, and lets the release go on to where it can be approved.
+            let is_to_be_skipped = || !is_inside && is_ruled_out(self, calendar, stage) == Ok(true);
+            self.check_not_pinned(stage).or_else(|pinned| if is_to_be_skipped() { Ok(()) } else { Err(pinned) })?;
             if !is_inside {
                 self.check_no_older_goes_first(calendar)?;
             }

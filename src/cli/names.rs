@@ -1,0 +1,108 @@
+//! Reading what the hub knows of release names: their releases, their DeploymentRecords and their calendars.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use kube::ResourceExt;
+
+use super::console::print_stderr;
+use super::error::Error;
+use super::lookup;
+use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, WorkerCluster};
+use crate::release::versions::{NameHistory, NameStatus, histories};
+use crate::runtime::client::{ApiError, Client, Selector};
+use crate::runtime::object::Key;
+
+/// One release name in one calendar.
+pub struct KnownName {
+    pub history: NameHistory,
+    /// `None` if the calendar is gone or no longer shared, or the user may not read it.
+    pub calendar: Option<Arc<ReleaseCalendar>>,
+    /// The names of all workers. `None` if the user may not list them.
+    pub registered: Option<Arc<BTreeSet<String>>>,
+    pub status: NameStatus,
+}
+
+/// Every name of the namespace or, if that is empty, of all namespaces.
+pub async fn read_all(client: &Client, namespace: &str) -> Result<Vec<KnownName>, Error> {
+    Ok(with_statuses(client, read_histories(client, namespace).await?).await)
+}
+
+/// The release name, once for each calendar that it has gone through. `name` may also be one of its object names. It is
+/// an error if there is none.
+pub async fn read_named(client: &Client, namespace: &str, name: &str) -> Result<Vec<KnownName>, Error> {
+    let all = read_histories(client, namespace).await?;
+    match matching(&all, name) {
+        found if found.is_empty() => Err(not_found_message(client, namespace, name, &all).await.into()),
+        found => Ok(with_statuses(client, found.into_iter().cloned().collect()).await),
+    }
+}
+
+async fn read_histories(client: &Client, namespace: &str) -> Result<Vec<NameHistory>, Error> {
+    // A release goes only once the record has it, so in this order none is missed.
+    let releases = lookup::list::<ReleaseEvent>(client, namespace, Selector::default()).await?;
+    let records = lookup::list::<DeploymentRecord>(client, namespace, Selector::default()).await?;
+    Ok(histories(records, releases).into_iter().filter(|history| !history.is_empty()).collect())
+}
+
+fn matching<'a>(all: &'a [NameHistory], name: &str) -> Vec<&'a NameHistory> {
+    let named = all.iter().filter(|history| !history.name.is_empty());
+    match Vec::from_iter(named.clone().filter(|history| history.name == name)) {
+        found if found.is_empty() => named.filter(|history| history.has_release(name)).collect(),
+        found => found,
+    }
+}
+
+/// Suggests a similar name, or another namespace that has this one.
+async fn not_found_message(client: &Client, namespace: &str, name: &str, all: &[NameHistory]) -> String {
+    let names = BTreeSet::from_iter(all.iter().map(|it| it.name.as_str()).filter(|name| !name.is_empty()));
+    let similar = lookup::suggestion(name, &names);
+    if namespace.is_empty() {
+        return format!("no namespace has a release of {name}{similar}");
+    }
+    let records = lookup::list::<DeploymentRecord>(client, "", Selector::default()).await.unwrap_or_default();
+    let everywhere = histories(records, Vec::new());
+    let hint = match matching(&everywhere, name).first() {
+        Some(other) => format!("; did you mean -n {}?", other.calendar.namespace),
+        None if similar.is_empty() => format!(": check -n, or see `yardmaster status -n {namespace}`"),
+        None => similar,
+    };
+    format!("namespace {namespace} has no release of {name}{hint}")
+}
+
+async fn with_statuses(client: &Client, histories: Vec<NameHistory>) -> Vec<KnownName> {
+    let keys = BTreeSet::from_iter(histories.iter().map(|history| history.calendar.key.clone()));
+    let (calendars, registered) = tokio::join!(read_calendars(client, keys), read_worker_names(client));
+    let complete = |history: NameHistory| {
+        let calendar = calendars.get(&history.calendar.key).filter(|it| history.calendar.may_use(it)).cloned();
+        // The record of shared stages has no environments, and only some of the calendar's stages.
+        let spec = calendar.as_ref().map(|calendar| &calendar.spec).filter(|_| !history.name.is_empty());
+        let status = NameStatus::of(&history, spec, registered.as_deref());
+        KnownName { history, calendar, registered: registered.clone(), status }
+    };
+    histories.into_iter().map(complete).collect()
+}
+
+/// A role may name single calendars, so each is read by itself.
+async fn read_calendars(client: &Client, keys: BTreeSet<Key>) -> BTreeMap<Key, Arc<ReleaseCalendar>> {
+    let read = async |key: Key| {
+        let found = lookup::try_get::<ReleaseCalendar>(client, &key.namespace, &key.name).await;
+        let calendar = if_readable(found, &format!("calendar {key}"))??;
+        Some((key, calendar))
+    };
+    join_all(keys.into_iter().map(read)).await.into_iter().flatten().collect()
+}
+
+async fn read_worker_names(client: &Client) -> Option<Arc<BTreeSet<String>>> {
+    let workers = client.objects::<WorkerCluster>("").pages::<WorkerCluster>(Selector::default()).all().await;
+    Some(Arc::new(if_readable(workers, "the workers")?.iter().map(|worker| worker.name_any()).collect()))
+}
+
+/// A tenant's role often does not reach these, so only another error is worth a warning.
+fn if_readable<T>(read: Result<T, ApiError>, what: &str) -> Option<T> {
+    if let Some(error) = read.as_ref().err().filter(|error| error.code() != Some(403)) {
+        print_stderr(&format!("warning: going on without {what}: {error}"));
+    }
+    read.ok()
+}

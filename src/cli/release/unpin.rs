@@ -1,0 +1,79 @@
+//! `yardmaster release unpin`.
+
+use std::io::IsTerminal;
+
+use super::calendar_choice::calendar_reference;
+use super::client::NamespacedClient;
+use super::named_environment::{read_one_name, require_environment};
+use super::submit::ActionArgs;
+use crate::api::{Pin, ReleaseActionSpec, Verb};
+use crate::cli::console::{confirm, print_stderr};
+use crate::cli::error::Error;
+use crate::cli::names::KnownName;
+use crate::cli::output::escape_controls;
+use crate::release::versions::{NameStatus, Place, describe_next_entry};
+
+/// Let releases into an environment again, after `rollback --to` has pinned it.
+///
+/// It says which release will enter next. On a terminal, it asks first if one is waiting.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  yardmaster release unpin checkout --environment production")]
+#[command(mut_arg("name", |arg| arg.help("What is released, such as checkout")))]
+pub struct Args {
+    #[command(flatten)]
+    action: ActionArgs,
+    /// The environment [default: the only one that is pinned]
+    #[arg(short, long, alias = "env", value_name = "NAME")]
+    environment: Option<String>,
+    /// The calendar, if the name has gone through several
+    #[arg(short, long, value_name = "[NAMESPACE/]NAME", value_parser = calendar_reference)]
+    calendar: Option<String>,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Args {
+    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+        let is_pinned = |known: &KnownName| self.pins(&known.status).next().is_some();
+        let KnownName { status, calendar, .. } =
+            read_one_name(hub, &self.action.name, self.calendar.as_deref(), is_pinned).await?;
+        let Some((place, pin)) = self.only_pin(&status)? else {
+            let place = self.environment.as_deref().unwrap_or("any environment");
+            print_stderr(&format!("{} is not pinned in {place}, so there is nothing to do.", status.name));
+            return Ok(());
+        };
+        let order = calendar.as_ref().and_then(|it| it.spec.environment(&place.name)).map(|it| it.order);
+        let next = describe_next_entry(place, order.unwrap_or_default());
+        print_stderr(&escape_controls(&format!("{}.", pin.summary())));
+        print_stderr(&escape_controls(next.as_deref().unwrap_or("No release waits, so the next to get there enters.")));
+        if next.is_some() && order.is_none() {
+            print_stderr(
+                "The calendar cannot be read. If the environment's order is Sequential, the oldest goes first.",
+            );
+        }
+        if next.is_some() && !self.yes && std::io::stdin().is_terminal() && !confirm("Unpin?", "--yes")? {
+            return Err("nothing was unpinned".into());
+        }
+        let action = self.action.decide(hub, ReleaseActionSpec::on_name(&pin.release, Verb::Unpin, "")).await?;
+        let done = format!("{}/{}: environment {} is no longer pinned", status.namespace, status.name, place.name);
+        self.action.report(&action, &[done])
+    }
+
+    fn pins<'a>(&self, status: &'a NameStatus) -> impl Iterator<Item = (&'a Place, &'a Pin)> {
+        let meant = status.environments().filter(|place| self.environment.as_ref().is_none_or(|it| *it == place.name));
+        meant.filter_map(|place| Some((place, place.pin.as_ref()?)))
+    }
+
+    fn only_pin<'a>(&self, status: &'a NameStatus) -> Result<Option<(&'a Place, &'a Pin)>, Error> {
+        self.environment.iter().try_for_each(|name| require_environment(status, name).map(drop))?;
+        let names = Vec::from_iter(self.pins(status).map(|(place, _)| place.name.as_str()));
+        if names.len() > 1 {
+            let choices = names.join(" or --environment ");
+            return Err(
+                format!("{} is pinned in several environments: pass --environment {choices}", status.name).into()
+            );
+        }
+        Ok(self.pins(status).next())
+    }
+}
