@@ -108,11 +108,10 @@ impl<'a> ReleasePlanner<'a> {
             let gone = Precondition::OwnerIsGone(OwnerKind::Release, key, Some(entry.key.clone()));
             self.plan.effects.preconditions.extend(is_unseen.then_some(gone));
         }
-        let go_back = self.plan.execution.go_back.as_mut().filter(|go_back| go_back.order != order);
-        go_back.map_or(Ok(()), |go_back| {
-            go_back.order = order;
-            Err(Blocked::Undetermined)
-        })
+        // The entry gets the stored order, and a stage beside this one may have changed the draft's already.
+        let is_stored = self.release.execution().go_back.as_ref().is_some_and(|go_back| go_back.order == order);
+        self.plan.execution.go_back.iter_mut().for_each(|go_back| go_back.order.clone_from(&order));
+        wait_if(!is_stored, || Blocked::Undetermined)
     }
 }
 
