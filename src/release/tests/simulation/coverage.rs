@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 /// What a long run must reach. The simulator and the checker record each as they meet it in a history.
-const REQUIRED: [&str; 19] = [
+const REQUIRED: [&str; 23] = [
     "Crash SecondLeader StaleCache Relist WorkerOutage HubOutage RunDeleted RunErased Pruning StragglingTask \
      SlowWorker Backlog FailingWatch TaskOutlivesFailure CouldntCancel LostRequest LostReply LateRequest \
      RepeatedRequest ServerError StrayNotFound InvalidRun",
@@ -40,14 +40,21 @@ const REQUIRED: [&str; 19] = [
      finally:retry finally:environment finally:beforeARetry finally:pausedOrClosed record:NotInEnvironment",
     "edit:needs edit:finally edit:addEnvironment edit:removeEnvironments edit:renameEnvironment edit:moveStage \
      edit:redefineEnvironment edit:environmentGate edit:order",
+    "deployed:completed deployed:restored deployed:uncertain deployed:imported deployed:wentBack deployed:recordAlone",
+    "applied:GoBack refused:GoBack applied:Unpin refused:Unpin goBack:trusted goBack:gated goBack:archived \
+     goBack:refusedRelease goBack:sameRun pin:replaced pin:removed wait:Pinned import:completed import:refused",
+    "goBack:Cancel goBack:toAGoBack goBack:toAnImport goBack:displacesInside goBack:displacesGoBack entry:afterUnpin",
+    "record:Verified record:CheckFailed record:Inconclusive",
 ];
 
-/// What only a long run must reach, since fewer than one history in 100 does.
+/// What only a long run must reach, since few histories do.
 const RARE: &str = "\
     record:Abandoned start:afterGivenUp move:outage move:evicted wait:ClusterPaused start:addedGate \
     start:approvedAfterRollback previous:shared deleted:afterRollback start:approvedAtASibling entry:approvedByTwo \
     start:afterWindowClosed finally:Superseded edit:window start:afterFailureElsewhere entry:expedited \
-    rollback:newerIsElsewhere rollback:leftToANewer";
+    rollback:newerIsElsewhere rollback:leftToANewer check:withinLimit check:wavePassed check:waveFailed \
+    rollback:failedCheck goBack:pausedOrClosed goBack:Retry goBack:Rollback pin:removedAfterDeletion \
+    entry:olderAfterUnpin wait:EnvironmentMoved previous:wentBack previous:imported";
 
 #[derive(Default)]
 pub struct Coverage(BTreeMap<String, u64>);

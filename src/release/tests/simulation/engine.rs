@@ -13,8 +13,8 @@ use super::hub_process::HubProcess;
 use super::json::Json;
 use super::probabilities::FaultRates;
 use super::state::Simulation;
-use super::users::{releases, setup, steps};
-use super::{faults, hubs, network, tekton, watches};
+use super::users::{actions, going_back, releases, setup, steps};
+use super::{deployed, faults, hubs, network, other_servers, tekton, watches};
 use crate::release::controller::execute::CLEANUPS_PER_WORKER;
 use crate::release::controller::throttle::{DEFAULT_LIMIT, EXTRA_REQUESTS};
 
@@ -36,6 +36,9 @@ pub fn run(simulation: &mut Simulation) -> CheckResult {
     setup::create_initial_objects(simulation);
     publish_writes(simulation)?;
     hubs::start_hub(simulation);
+    if simulation.features.recovery.is_some() {
+        release_for_a_while(simulation)?;
+    }
     run_with_faults(simulation)?;
     simulation.fault_rates = FaultRates::default();
     simulation.trace(|| "the faults stop".to_owned());
@@ -50,6 +53,17 @@ pub fn run(simulation: &mut Simulation) -> CheckResult {
         settle(simulation)?;
     }
     check_new_hub_writes_nothing(simulation)
+}
+
+/// Gives users something to go back to.
+fn release_for_a_while(simulation: &mut Simulation) -> CheckResult {
+    for _ in 0..simulation.random.within(1..=3) {
+        run_until(simulation, simulation.now + IDLE_PERIOD, i64::MAX)?;
+        actions::approve_all(simulation);
+        publish_writes(simulation)?;
+    }
+    going_back::release_again(simulation);
+    publish_writes(simulation)
 }
 
 /// Makes between 3 and 16 changes, each a fault or a user's step. They are timed by the hub's requests as well as
@@ -72,6 +86,7 @@ fn run_with_faults(simulation: &mut Simulation) -> CheckResult {
             steps::take_random_step(simulation)
         }
         steps::maybe_force_a_move(simulation);
+        going_back::maybe_take_a_step(simulation);
         releases::restore_exports(simulation);
         publish_writes(simulation)?;
     }
@@ -102,6 +117,7 @@ pub fn settle(simulation: &mut Simulation) -> CheckResult {
         }
         simulation.trace(|| "at rest".to_owned());
         at_rest::check_at_rest(&simulation.facts, simulation.now, &mut simulation.coverage)?;
+        deployed::check_what_is_deployed(simulation)?;
         let ends = simulation.store.objects.owners().flat_map(waits::all).filter_map(|(_, wait)| wait.time("until"));
         let Some(until) = ends.min() else { return Ok(()) };
         let is_progress = |write: &StoredWrite| {
@@ -209,6 +225,7 @@ pub fn publish_writes(simulation: &mut Simulation) -> CheckResult {
         writes::check_write(&mut simulation.facts, &write, &mut simulation.coverage)?;
         watches::broadcast(simulation, &write);
         tekton::react_to_write(simulation, &write);
+        other_servers::react_to_write(simulation, &write);
     }
     Ok(())
 }

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::check::query::graph;
 use super::check::query::time::zone;
 use super::generate::{self, add_approval_gate, with_random_fields};
+use super::generate_checks;
 use super::json::Json;
-use super::names::{ENVIRONMENTS, FINALLY_STAGES, POLICIES, STAGES, WORKERS};
+use super::names::{BUCKET, ENVIRONMENTS, FINALLY_STAGES, POLICIES, STAGES, WORKERS};
 use super::probabilities::{FeatureMix, GraphMix};
 use super::random::Random;
 
@@ -38,6 +39,9 @@ impl GraphGenerator<'_> {
         }
         if !self.mix.is_chain() {
             spec["concurrentPolicy"] = json!("Wait");
+        }
+        if self.features.recovery.is_some() {
+            spec["history"] = json!({"bucket": BUCKET});
         }
         remove_what_is_refused(spec);
         calendar
@@ -81,6 +85,7 @@ impl GraphGenerator<'_> {
         if self.random.chance(self.mix.windows / 3) {
             stage["soakBefore"] = json!("3h");
         }
+        generate_checks::vary_stage(self.random, self.features, &mut stage, others.is_empty());
         stage["needs"] = self.needs(others);
         stage
     }
@@ -188,17 +193,21 @@ impl GraphGenerator<'_> {
 pub fn remove_what_is_refused(spec: &mut Value) {
     let before = spec.clone();
     let is_a_stage = |name: &str| before.named("pipelines", name).is_some();
+    let runs_on_a_worker = |name: &str| before.named("pipelines", name).is_some_and(|stage| !stage.has("verify"));
     let is_used = |environment: &str| graph::stages_in(&before, environment).next().is_some();
     retain(spec, "environments", |environment| is_used(environment.text("name")));
     retain(spec, "params", |param| {
         let name = param.text("name");
-        name.strip_prefix("_cluster_").or(name.strip_prefix("_placement_")).is_none_or(is_a_stage)
+        name.strip_prefix("_cluster_").or(name.strip_prefix("_placement_")).is_none_or(runs_on_a_worker)
     });
     let has_environments = !spec.list("environments").is_empty();
     for stage in spec["pipelines"].as_array_mut().unwrap() {
         retain(stage, "needs", |need| need.as_str().is_some_and(is_a_stage));
         if has_environments && !stage.has("environment") {
             json_patch::merge(stage, &json!({"rollback": null, "rollbackRef": null}));
+        }
+        if !stage.has("environment") {
+            stage["goBackPolicy"] = Value::Null;
         }
         if source_of_condition(stage).is_some_and(|source| !graph::is_ancestor(&before, source, stage.text("name"))) {
             stage["when"] = Value::Null;

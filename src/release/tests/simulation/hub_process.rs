@@ -11,13 +11,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::api_server::objects::{Kind, Objects};
 use super::api_server::rest_api::{HttpRequest, Server};
 use super::json::Json;
-use super::names::{HUB_NAMESPACE, NAMESPACE, Worker};
+use super::names::{BUCKET, HUB_NAMESPACE, NAMESPACE, PROVIDER, Worker};
+use super::other_servers::OtherServersClient;
 use super::templates::is_secret;
 use super::watch_stream::{WatchEvent, WatchStream};
 use crate::fleet::{ClusterChange, ClusterClients, ClusterEvent, Health};
@@ -44,7 +45,7 @@ static METRICS: LazyLock<Arc<Metrics>> = LazyLock::new(|| Arc::new(Metrics::new(
 /// Gives the reply to the executor's job that made the request.
 pub type ReplySender = oneshot::Sender<Result<String, ApiError>>;
 
-type ClientRequests = Arc<Mutex<Vec<(Server, HttpRequest, ReplySender)>>>;
+pub type ClientRequests = Arc<Mutex<Vec<(Server, HttpRequest, ReplySender)>>>;
 
 /// When a job was decided on, and what the hub knew by then.
 pub type DecisionContext = (Timestamp, Arc<Objects>);
@@ -85,12 +86,16 @@ impl HubProcess {
         let webhooks = WebhookClients::new(client.clone(), String::new(), METRICS.clone());
         let mut config = Config::default();
         config.workers.max_concurrent_requests = u16::try_from(request_limit).unwrap().try_into().unwrap();
+        config.metric_providers =
+            Deserialize::deserialize(json!({PROVIDER: {"url": "http://metrics.invalid"}})).unwrap();
+        let bucket = json!({"metadata": {"name": BUCKET}, "spec": {"provider": {"type": "filesystem", "path": "/"}}});
         let mut controller = ReleaseController::new("simulated".to_owned(), None).with_config(&config);
         let is_watched = |input: &Input| {
             matches!(input, Input::Revisions(_) | Input::RevisionSecrets(_) | Input::DeploymentRecords(_))
         };
         for input in Input::empty_lists().filter(|input| !is_watched(input)).chain([
             Input::ClusterPolicies(Change::Listed(Vec::new(), Version(0))),
+            Input::Buckets(Change::Listed(vec![Arc::new(Deserialize::deserialize(bucket).unwrap())], Version(0))),
             Input::Profiles(Change::Listed(Vec::new(), Version(0))),
             Input::Webhooks(Change::Listed(Vec::new(), Version(0))),
         ]) {
@@ -106,7 +111,8 @@ impl HubProcess {
                 recorder,
                 METRICS.clone(),
                 inbox().0,
-            ),
+            )
+            .with_other_servers(Arc::new(OtherServersClient(client_requests.clone()))),
             worker_clients,
             calendar_namespace,
             in_flight: BTreeMap::new(),
@@ -190,7 +196,9 @@ impl HubProcess {
             Kind::Deployments => Some(Input::DeploymentRecords(to_change(event, NAMESPACE))),
             Kind::Templates => self.template_source.clone().map(|source| Input::Templates(source, to_templates(event))),
             Kind::Run(worker) => Some(self.worker_input(worker, event)),
-            Kind::Task(_) | Kind::CustomRun | Kind::Refusal | Kind::Connection | Kind::FailingWatch => None,
+            Kind::Task(_) | Kind::CustomRun | Kind::Refusal | Kind::Sample | Kind::Connection | Kind::FailingWatch => {
+                None
+            }
         };
         input.into_iter().for_each(|input| self.observe(input, now));
         self.poll(now);

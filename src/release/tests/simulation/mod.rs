@@ -6,25 +6,28 @@
 //! | Part | Files |
 //! |---|---|
 //! | The tests | [`random_histories`], [`scripted_histories`] |
-//! | The product | [`hub_process`] wraps it, and [`hubs`] starts and feeds it |
-//! | The clusters | [`api_server`], [`tekton`] |
+//! | The product | [`hub_process`] wraps it, [`hubs`] starts and feeds it, and [`deployed`] asks it |
+//! | The clusters | [`api_server`], [`tekton`], and beside them [`other_servers`] |
 //! | What goes wrong | [`network`], [`watches`], [`faults`] |
-//! | What users do | [`users`], with objects from [`generate`], [`generate_graphs`] and [`templates`] |
+//! | What users do | [`users`], with [`generate`], [`generate_graphs`], [`generate_checks`] and [`templates`] |
 //! | What must hold | [`check`], which reads the servers' writes and none of the hub's own state |
 
 mod api_server;
 mod check;
 mod coverage;
+mod deployed;
 mod engine;
 mod event;
 mod faults;
 mod generate;
+mod generate_checks;
 mod generate_graphs;
 mod hub_process;
 mod hubs;
 mod json;
 mod names;
 mod network;
+mod other_servers;
 mod probabilities;
 mod random;
 mod random_histories;

@@ -22,6 +22,10 @@ pub const PLATFORM_NAMESPACE: &str = "platform";
 /// The last is a ServiceAccount, and so no person.
 pub const USERS: [&str; 4] = ["ada", "bob", "cy", "system:serviceaccount:ci:bot"];
 
+pub const PROVIDER: &str = "metrics";
+pub const BUCKET: &str = "archive";
+/// What a rollout's query has in place of a stage's name.
+pub const EACH_WAVE: &str = "wave";
 pub const RELEASE_NAMES: [&str; 3] = ["api", "web", "db"];
 
 /// The reason that Tekton gives a run that it has failed to cancel.

@@ -9,6 +9,7 @@ use super::api_server::objects::Kind;
 use super::api_server::rest_api::{HttpRequest, HttpResponse, Server};
 use super::event::{Event, InFlightRequest};
 use super::hub_process::ReplySender;
+use super::other_servers;
 use super::state::Simulation;
 use crate::runtime::client::ApiError;
 
@@ -127,7 +128,10 @@ pub fn serve_request(simulation: &mut Simulation, in_flight: &InFlightRequest, r
         return reply_sender.into_iter().for_each(|reply_sender| time_out(simulation, in_flight, reply_sender));
     }
     let HttpRequest { method, kind, .. } = &in_flight.request;
-    let response = in_flight.request.serve(&mut simulation.session(Writer::Hub(in_flight.sent.clone())));
+    let response = match in_flight.server {
+        Server::Other => other_servers::serve(simulation, &in_flight.request),
+        _ => in_flight.request.serve(&mut simulation.session(Writer::Hub(in_flight.sent.clone()))),
+    };
     if let Err(error) = &response {
         simulation.trace(|| format!("  hub {} cannot {method} {kind:?}: {error}", in_flight.sent.hub));
     }

@@ -38,6 +38,17 @@ pub struct FeatureMix {
     pub release_names: usize,
     /// `None` if the calendar is a plain chain of stages.
     pub graph: Option<GraphMix>,
+    /// `None` if nobody goes back or imports, and nothing is checked by metrics.
+    pub recovery: Option<RecoveryMix>,
+}
+
+/// How often checks by metrics, going back and imports appear in one history, in percent.
+#[derive(Clone, Copy, Debug)]
+pub struct RecoveryMix {
+    /// Stages that are checks.
+    pub checks: u32,
+    /// Changes after which a user also goes back, unpins or imports.
+    pub steps: u32,
 }
 
 /// How often graphs, conditions, environments and `finally` stages appear in one history, in percent.
@@ -90,6 +101,7 @@ impl FeatureMix {
             lingering_tasks: random.pick(&[0, 0, 10, 30]),
             request_limit: random.pick(&[None, None, Some(1), Some(2)]),
             graph: None,
+            recovery: None,
         }
     }
 
@@ -114,6 +126,17 @@ impl FeatureMix {
         self.approval_policies = self.approval_policies.max(random.pick(&[0, 80]));
         self.edits = self.edits.max(random.pick(&[10, 40]));
         self.graph = Some(graph);
+    }
+
+    /// Going back needs environments, and releases of one name that have completed there.
+    pub fn add_recovery(&mut self, random: &mut Random) {
+        if let Some(graph) = self.graph.as_mut().filter(|graph| graph.environments == 0 && random.chance(60)) {
+            graph.environments = 80;
+        }
+        self.groups = 0;
+        self.release_names = self.release_names.min(random.pick(&[1, 1, 2]));
+        self.failures = self.failures.min(random.pick(&[10, 25]));
+        self.recovery = Some(RecoveryMix { checks: random.pick(&[0, 25, 40]), steps: random.pick(&[30, 60]) });
     }
 
     pub fn calendar_namespace(&self) -> &'static str {

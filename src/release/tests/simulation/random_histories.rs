@@ -32,8 +32,9 @@ const PROGRESS_EVERY: u64 = 5000;
 /// The test stops early once it has this many failures to report.
 const MAX_FAILURES: usize = 100;
 
-/// A history that takes this long is stuck in a loop that the engine's limit on steps does not catch.
-const HANG_TIMEOUT: Duration = Duration::from_secs(30);
+/// A history that takes this long is stuck in a loop that the engine's limit on steps does not catch. The longest
+/// correct ones take several seconds in a debug build, and many times that on a busy machine.
+const HANG_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(Default)]
 struct Report {

@@ -50,11 +50,15 @@ pub struct Simulation {
 
 impl Simulation {
     /// An even seed gives a plain chain of stages. An odd one gives graphs, conditions, environments and `finally`.
+    /// Every other odd one adds checks by metrics, going back and imports.
     pub fn new(seed: u64) -> Self {
         let mut random = Random::new(seed);
         let (now, mut features) = (generate::start_time(&mut random), FeatureMix::new(&mut random));
         if !seed.is_multiple_of(2) {
             features.add_graphs(&mut random);
+        }
+        if seed % 4 == 3 {
+            features.add_recovery(&mut random);
         }
         Self {
             now,

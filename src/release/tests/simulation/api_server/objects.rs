@@ -29,6 +29,8 @@ pub enum Kind {
     CustomRun,
     /// No Kubernetes kind: the simulator's record that a worker refused the run of this name as invalid.
     Refusal,
+    /// No Kubernetes kind: a sample that the metric provider has given.
+    Sample,
     /// Only in [`SendContext::known`](super::history::SendContext::known): the worker of this name is ready.
     Connection,
     /// Likewise only there: the hub's watch of the kind of this name is failing.

@@ -15,6 +15,8 @@ use crate::runtime::client::ApiError;
 pub enum Server {
     Hub,
     Worker(Worker),
+    /// The metric provider or the archive.
+    Other,
 }
 
 #[derive(Clone)]
@@ -48,6 +50,8 @@ impl HttpRequest {
             (Server::Worker(worker), "pipelineruns") => Kind::Run(worker),
             (Server::Worker(worker), "taskruns") => Kind::Task(worker),
             (Server::Worker(_), "customruns") => Kind::CustomRun,
+            (Server::Other, "samples") => Kind::Sample,
+            (Server::Other, "archive") => Kind::Release,
             _ => panic!("{server:?} serves nothing at {path}"),
         };
         let is_shared_calendar = (kind, namespace) == (Kind::Calendar, PLATFORM_NAMESPACE);

@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use super::approval_log::ApprovalLog;
 use super::ending_log::EndingLog;
+use super::going_back_log::GoingBackLog;
 use super::query::definitions::{definition_at, stage_in};
+use super::query::going_back::goes_back;
 use super::query::progress::record_of;
 use super::query::series::{is_older, share_a_release_name};
 use crate::release::tests::simulation::api_server::objects::{Kind, Objects};
@@ -44,6 +46,7 @@ pub struct Facts {
     pub endings: BTreeMap<String, EndingLog>,
     /// Each environment and release's UID that a DeploymentRecord has had as an entry.
     pub entries: BTreeSet<(String, String)>,
+    pub going_back: GoingBackLog,
 }
 
 impl Facts {
@@ -64,7 +67,12 @@ impl Facts {
     pub fn newer_entrants<'a>(&'a self, release: &'a Value, environment: &'a str) -> impl Iterator<Item = &'a Value> {
         let entrants = self.entries.iter().filter(move |(entered, _)| entered == environment);
         let entrants = entrants.map(|(_, uid)| self.last_by_uid[uid].as_ref());
-        entrants.filter(|other| share_a_release_name(release, other) && is_older(release, other))
+        // A release that goes back comes after those that have entered, and before those that wait.
+        let is_newer = move |other: &Value| match !goes_back(release) && !goes_back(other) {
+            true => is_older(release, other),
+            false => self.going_back.entered_in_order(environment, release.uid(), other.uid()),
+        };
+        entrants.filter(move |other| share_a_release_name(release, other) && is_newer(other))
     }
 
     /// The runs that have started and have the same owner as this one.

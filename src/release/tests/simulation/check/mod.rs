@@ -6,6 +6,7 @@
 mod approval_log;
 mod ending_log;
 pub mod facts;
+mod going_back_log;
 mod hub_update;
 pub mod query;
 pub mod result;

@@ -9,8 +9,8 @@ use super::hub_update::HubUpdate;
 use super::query::runs;
 use super::result::{CheckResult, ensure};
 use super::rules::{
-    actions, approvals, conditions, deletions, entries, finally, membership, needs, predecessors, previous, records,
-    rollbacks, rollouts, run_writes, seals, turns,
+    actions, approvals, checks, conditions, deletions, entries, finally, going_back, membership, needs, pins,
+    predecessors, previous, records, rollbacks, rollouts, run_writes, seals, turns,
 };
 use crate::release::tests::simulation::api_server::history::{SendContext, StoredWrite, Writer};
 use crate::release::tests::simulation::api_server::objects::Kind;
@@ -27,7 +27,9 @@ pub fn check_write(facts: &mut Facts, write: &StoredWrite, coverage: &mut Covera
         (Writer::Hub(sent), Kind::Run(worker)) => run_writes::check_run_write(facts, worker, write, sent, coverage),
         (Writer::Hub(_), Kind::Task(_)) => run_writes::check_task_cancel(facts, write),
         (_, Kind::Release) => check_release_write(facts, write, coverage),
-        (_, Kind::Deployments) if write.new.is_some() => entries::check_recorded_entries(facts, write),
+        (_, Kind::Deployments) if write.new.is_some() => {
+            entries::check_recorded_entries(facts, write).and_then(|()| pins::check_record(facts, write, coverage))
+        }
         (Writer::Hub(sent), _) => check_status_write(facts, write, sent, coverage),
         (_, Kind::Run(_)) => {
             facts.erased.extend(runs::run_that_lost_its_finalizer(write).map(|run| run.uid().to_owned()));
@@ -52,7 +54,8 @@ fn check_release_write(facts: &mut Facts, write: &StoredWrite, coverage: &mut Co
         (Writer::Hub(sent), Some(old), Some(new)) if old["status"] != new["status"] => {
             check_status_write(facts, write, sent, coverage)
         }
-        (Writer::Hub(_), old, new) => deletions::check_metadata_write(old.ok_or("the hub created a release")?, new),
+        (Writer::Hub(_), None, Some(new)) => going_back::check_creation(facts, new),
+        (Writer::Hub(_), old, new) => deletions::check_metadata_write(old.unwrap(), new),
         _ => {
             seals::record_holds(facts, write, coverage);
             Ok(())
@@ -71,7 +74,13 @@ fn check_status_write(
     let update = HubUpdate { old, new, sent };
     match write.kind {
         Kind::Action => actions::check_action_status(facts, &update, coverage),
+        Kind::Release if going_back::is_made_up_front(&update) => {
+            going_back::check_made_up_front(facts, &update, coverage)
+        }
         Kind::Release => {
+            going_back::check_status(facts, &update, coverage)?;
+            pins::check_whole_turn(facts, &update)?;
+            checks::check_status(facts, &update, coverage)?;
             check_execution_status(facts, &update, coverage)?;
             records::check_phase(facts, &update, coverage)?;
             turns::check_identity_is_fixed(&update)?;

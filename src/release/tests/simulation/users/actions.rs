@@ -70,7 +70,7 @@ pub fn submit_many_refused_actions(simulation: &mut Simulation) {
 }
 
 /// Submits an action with this verb, and with random options.
-fn act(simulation: &mut Simulation, release: &Value, verb: &str) {
+pub fn act(simulation: &mut Simulation, release: &Value, verb: &str) {
     let mut spec = json!({"action": verb});
     if verb == "Approve" {
         spec["digest"] = json!(match Vec::from_iter(waits::digests(release)).as_slice() {

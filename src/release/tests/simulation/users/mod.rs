@@ -4,6 +4,7 @@
 
 pub mod actions;
 mod edits;
+pub mod going_back;
 mod graph_edits;
 mod obstacles;
 mod placement;

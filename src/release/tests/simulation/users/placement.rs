@@ -1,10 +1,11 @@
 //! Changing what placement depends on: the policies, the workers, and evictions.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::api_server::store::whole_seconds;
 use crate::release::tests::simulation::generate::{self, policy_spec, worker_labels, worker_limit};
+use crate::release::tests::simulation::generate_checks::vary_policy;
 use crate::release::tests::simulation::json::Json;
 use crate::release::tests::simulation::names::{POLICIES, WORKERS, Worker};
 use crate::release::tests::simulation::selection::{pick_busy_worker, pick_release};
@@ -20,7 +21,7 @@ pub fn register_worker(simulation: &mut Simulation, worker: Worker) {
 /// Creates the policies that are missing, and removes every worker's pause and taints.
 pub fn create_policies_and_open_workers(simulation: &mut Simulation) {
     for name in POLICIES {
-        let spec = policy_spec(&mut simulation.random);
+        let spec = new_policy(simulation);
         simulation.create(Kind::Policy, json!({"metadata": {"name": name}, "spec": spec}));
     }
     for worker in WORKERS {
@@ -51,7 +52,7 @@ pub fn relabel(simulation: &mut Simulation) {
 }
 
 pub fn edit_policy(simulation: &mut Simulation) {
-    let (name, spec) = (simulation.random.pick(&POLICIES), policy_spec(&mut simulation.random));
+    let (name, spec) = (simulation.random.pick(&POLICIES), new_policy(simulation));
     if simulation.random.chance(15) {
         simulation.delete(Kind::Policy, name);
     } else {
@@ -66,4 +67,9 @@ pub fn evict(simulation: &mut Simulation) {
     simulation.edit(Kind::Release, release.name(), |release| {
         release["metadata"]["annotations"]["yardmaster.dev/evict"] = json!(eviction);
     });
+}
+
+fn new_policy(simulation: &mut Simulation) -> Value {
+    let spec = policy_spec(&mut simulation.random);
+    vary_policy(&mut simulation.random, &simulation.features, spec)
 }

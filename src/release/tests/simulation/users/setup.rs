@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{placement, releases};
+use super::{going_back, placement, releases};
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::names::{NAMESPACE, WORKERS};
 use crate::release::tests::simulation::state::Simulation;
@@ -18,6 +18,9 @@ pub fn create_initial_objects(simulation: &mut Simulation) {
         None => generate::calendar(&mut simulation.random, &simulation.features, simulation.now),
     };
     simulation.create(Kind::Calendar, calendar);
+    if simulation.features.recovery.is_some() && simulation.random.chance(40) {
+        going_back::import(simulation);
+    }
     (0..simulation.random.within(1..=3)).for_each(|_| releases::create_release(simulation));
 }
 

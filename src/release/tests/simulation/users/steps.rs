@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{actions, edits, graph_edits, obstacles, placement, releases};
+use super::{actions, edits, going_back, graph_edits, obstacles, placement, releases};
 use crate::release::tests::simulation::faults;
 use crate::release::tests::simulation::json::Json;
 use crate::release::tests::simulation::state::Simulation;
@@ -98,6 +98,7 @@ pub fn unblock_releases(simulation: &mut Simulation) {
     }
     releases::restore_exports(simulation);
     actions::approve_all(simulation);
+    (0..2).for_each(|_| going_back::maybe_take_a_step(simulation));
     if simulation.random.chance(50) {
         actions::act_on_a_release(simulation);
     } else if simulation.random.chance(40) {

@@ -72,10 +72,9 @@ pub fn revision_content(revision: &str, objects: &Objects) -> Value {
     };
     let all = source.map_or_else(|| pipelines_in_texts(&definition["templates"]), pipelines_in_source);
     let (stages, finally) = (definition.list("pipelines"), definition.list("finally"));
-    let keys = stages
-        .iter()
-        .chain(finally)
-        .flat_map(|stage| [&stage["name"], &stage["rollback"]].into_iter().skip(stage.has("pipelineRef").into()));
+    let keys = stages.iter().chain(finally).flat_map(|stage| {
+        [&stage["name"], &stage["rollback"]].into_iter().skip((stage.has("pipelineRef") || stage.has("verify")).into())
+    });
     json!({
         "pipelines": stages.iter().map(without_defaults).collect::<Value>(),
         "params": by_name(definition.list("params")),

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::definitions::{self, definition, definition_at};
+use super::going_back::goes_back;
 use super::progress::{is_busy, is_intact};
 use super::series::others_of_its_name;
 use super::{graph, time};
@@ -60,7 +61,9 @@ pub fn are_the_same(one: &Value, other: &Value) -> bool {
 pub fn take_turns_by_environment(release: &Value, objects: &Objects) -> bool {
     let live = definition_at("", objects);
     let at_work = others_of_its_name(release, objects).filter(|other| !other.is_finished() || is_busy(other));
-    has_environments(live) && at_work.chain([release]).all(|it| are_the_same(definition(it, objects), live))
+    let at_work = at_work.filter(|other| !goes_back(other));
+    goes_back(release)
+        || has_environments(live) && at_work.chain([release]).all(|it| are_the_same(definition(it, objects), live))
 }
 
 /// Whether two stages, each with its definition, may not run at once for one release name, nor the older release's

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::checks::is_failed_check;
 use super::policies::placement;
 use super::progress::{has_ended, is_failure, last_attempts, stages};
 use crate::release::tests::simulation::json::Json;
@@ -33,7 +34,7 @@ fn has_failed(owner: &Value, stage: &Value) -> bool {
     };
     let allowed = placement(owner, name).map_or(0, |placement| placement.number("rollout.maxFailures"));
     attempts().all(has_ended)
-        && (unresolved_attempts(owner, name).any(|record| record["status"] == "Cancelled")
+        && (unresolved_attempts(owner, name).any(|record| record["status"] == "Cancelled" || is_failed_check(record))
             || unresolved_attempts(owner, name).filter(is_final).count() as i64 > allowed)
 }
 

@@ -2,10 +2,12 @@
 //!
 //! Start at [`progress`], which reads a status.
 
+pub mod checks;
 pub mod conditions;
 pub mod definitions;
 pub mod environments;
 pub mod failures;
+pub mod going_back;
 pub mod graph;
 pub mod groups;
 pub mod policies;

@@ -40,7 +40,8 @@ pub fn is_failure(record: &Value) -> bool {
 }
 
 pub fn counts_as_passed(record: &Value) -> bool {
-    (matches!(record.text("status"), "Completed" | "Skipped") && !record.flag("resumed")) || record.flag("tolerated")
+    let is_passed = (record["status"] == "Completed" && !record.flag("unverified")) || record["status"] == "Skipped";
+    (is_passed && !record.flag("resumed")) || record.flag("tolerated")
 }
 
 pub fn may_have_run(record: &Value) -> bool {
@@ -92,7 +93,8 @@ pub fn completed_run<'a>(owner: &'a Value, stage: &str) -> Option<&'a Value> {
         return last_completed_run(owner, stage);
     }
     let mut last = last_attempts(owner, stage).flatten().map(|(record, _)| record);
-    last.find(|record| record["status"] == "Completed").filter(|_| is_done(owner, stage))
+    last.find(|record| record["status"] == "Completed" || record["reason"] == "RanBefore")
+        .filter(|_| is_done(owner, stage))
 }
 
 /// Whether this is an attempt at one of the `pipelines`, and not at a rollback or a `finally` stage.

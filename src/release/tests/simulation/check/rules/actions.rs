@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::pins;
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
@@ -50,19 +51,23 @@ pub fn check_action_records(
             continue;
         }
         // Without a `releaseUID`, an action is for whichever release has the name until the action is answered.
-        let is_forgotten = |owner: &Value| !action.has("spec.releaseUID") && facts.truth.owner(owner.uid()).is_none();
+        // The hub creates the release of a GoBack again until then. Only one of those releases runs.
+        let is_go_back = record["action"] == "GoBack";
+        let is_forgotten =
+            |owner: &Value| (is_go_back || !action.has("spec.releaseUID")) && facts.truth.owner(owner.uid()).is_none();
         let records =
             facts.last_by_uid.values().filter(|it| !is_forgotten(it)).flat_map(|it| it.list("status.actions"));
         let effects = records.filter(|it| it["uid"] == action.uid() && !it.has("refused") && !it.has("group")).count();
         ensure!(effects == 1, "{} was applied {effects} times", action.name());
         let was_refused = action.text("status.phase") == "Refused" && is_on_record(facts, action);
         ensure!(
-            !was_refused || was_refused_by_a_deleted_release(facts, action),
+            !was_refused || is_go_back || was_refused_by_a_deleted_release(facts, action),
             "{} was applied after it was refused",
             action.name()
         );
         let is_its_release =
             action.text("spec.release") == new.name() && [new.uid(), ""].contains(&action.text("spec.releaseUID"));
+        let is_its_release = if is_go_back { new.text("spec.goBack.action") == action.name() } else { is_its_release };
         ensure!(is_its_release || is_group(new), "{} was applied to another release", action.name());
         check_action_was_allowed(record, action, old, new)?;
     }
@@ -85,6 +90,12 @@ pub fn check_action_status(
     let phase = new.text("status.phase");
     coverage.record(format!("{}:{}", phase.to_lowercase(), new.text("spec.action")));
     ensure!(!old.has("status.phase") || old.text("status.phase") == phase, "an action's answer changed");
+    match (new.text("spec.action"), phase) {
+        ("Unpin", _) => return pins::check_unpin_status(facts, new),
+        // A release that was accepted meanwhile runs nothing.
+        ("GoBack", "Refused") => return Ok(()),
+        _ => {}
+    }
     let took_effect = decisions(facts, new.uid()).find(|record| !record.has("refused"));
     // The record of an action is deleted with its release. The hub can then go only by a group's record, if it
     // knows of one.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::release::tests::simulation::api_server::history::SendContext;
 use crate::release::tests::simulation::api_server::objects::{Kind, Objects};
 use crate::release::tests::simulation::check::facts::Facts;
+use crate::release::tests::simulation::check::query::going_back::is_trusted;
 use crate::release::tests::simulation::check::query::runs::{has_finalizer, is_rollback};
 use crate::release::tests::simulation::check::result::{CheckResult, ensure};
 use crate::release::tests::simulation::check::start::Start;
@@ -39,7 +40,7 @@ pub fn check_create_has_a_slot(worker: Worker, run: &Value, sent: &SendContext) 
 pub fn check_start_has_a_slot(facts: &Facts, start: &Start, coverage: &mut Coverage) -> CheckResult {
     let Start { worker, sent, .. } = start;
     let is_paused = sent.known.get(Kind::Cluster, worker).is_some_and(|cluster| cluster.flag("spec.paused"));
-    ensure!(!is_paused, "a stage started on a paused worker");
+    ensure!(!is_paused || is_trusted(start.owner), "a stage started on a paused worker");
     let Some(limit) = max_concurrent_runs(worker, &sent.known) else { return Ok(()) };
     let has_started = |run: &&Value| {
         facts

@@ -5,6 +5,7 @@
 use serde_json::Value;
 
 use super::gate_coverage::Gates;
+use super::{going_back, pins};
 use crate::release::tests::simulation::api_server::history::{SendContext, StoredWrite};
 use crate::release::tests::simulation::api_server::objects::{Kind, Objects};
 use crate::release::tests::simulation::check::facts::Facts;
@@ -12,6 +13,9 @@ use crate::release::tests::simulation::check::hub_update::HubUpdate;
 use crate::release::tests::simulation::check::query::definitions::{definition, definition_at};
 use crate::release::tests::simulation::check::query::environments::{
     self, has_entered, has_stages_left_in, is_inside, is_overtaken_in, is_sequential, status_in,
+};
+use crate::release::tests::simulation::check::query::going_back::{
+    goes_back, going_back_named, is_ordinary, is_trusted,
 };
 use crate::release::tests::simulation::check::query::progress::{self, has_applied, is_done, is_main_attempt};
 use crate::release::tests::simulation::check::query::series::{is_older, others_of_its_name, share_a_release_name};
@@ -142,6 +146,11 @@ fn check_may_enter(
             );
         }
     }
+    if is_trusted(new) {
+        return Ok(());
+    } else if goes_back(new) {
+        going_back::check_added_gates(facts, new, known)?;
+    }
     let is_open = environments::is_window_open(definition, environment, known, sent.at);
     coverage.record_if(!is_open, "entry:expedited");
     ensure!(is_open || has_applied(new, "Expedite"), "it entered {environment} outside its window");
@@ -154,7 +163,9 @@ fn check_may_enter(
 
 /// Of the releases that are ready, the newest enters. In a sequential environment, the oldest of all does.
 fn check_order(new: &Value, environment: &str, known: &Objects, coverage: &mut Coverage) -> CheckResult {
-    if !environments::take_turns_by_environment(new, known) {
+    if goes_back(new) {
+        return Ok(());
+    } else if !environments::take_turns_by_environment(new, known) {
         coverage.record("entry:wholeTurn");
         return Ok(());
     }
@@ -162,6 +173,7 @@ fn check_order(new: &Value, environment: &str, known: &Objects, coverage: &mut C
     let is_expedited = has_applied(new, "Expedite");
     let is_waiting = |other: &&Value| {
         !other.is_finished()
+            && is_ordinary(other)
             && !other.is_deleting()
             && other.hub_metadata("held").is_empty()
             && has_stages_left_in(other, definition(other, known), environment)
@@ -199,12 +211,17 @@ fn has_given_up_its_place(release: &Value) -> bool {
 /// A release is overtaken in an environment only by a newer one that has entered it, or has all that it needs to.
 fn check_overtaker(facts: &Facts, update: &HubUpdate, environment: &str, coverage: &mut Coverage) -> CheckResult {
     let HubUpdate { old, new, sent } = update;
-    if facts.newer_entrants(new, environment).next().is_some() {
+    // A release that goes back runs nothing in the other environments.
+    let is_elsewhere = goes_back(new) && new.text("spec.goBack.environment") != environment;
+    if is_elsewhere || facts.newer_entrants(new, environment).next().is_some() {
         return Ok(());
+    }
+    if let Some(result) = pins::check_displaced(facts, update, environment, coverage) {
+        return result;
     }
     ensure!(!is_inside(old, environment), "it was overtaken while it was in {environment}");
     let newer = sent.known.get(Kind::Release, status_in(new, environment).text("overtakenBy"));
-    let newer = newer.filter(|it| share_a_release_name(new, it) && !is_older(it, new));
+    let newer = newer.filter(|it| share_a_release_name(new, it) && (goes_back(new) || !is_older(it, new)));
     let newer = newer.ok_or("it was overtaken, and not by a newer release")?;
     check_may_enter(facts, (newer, newer), environment, sent, coverage)
         .map_err(|violation| format!("it was overtaken by {}, and {violation}", newer.name()))
@@ -224,6 +241,9 @@ fn check_exit(update: &HubUpdate, environment: &str) -> CheckResult {
         || update.old.is_finished()
         || update.old.has("status.ending.owed")
         || update.applied("Amend").is_some()
+        || [status_in(new, environment), &new["status"]]
+            .iter()
+            .any(|it| going_back_named(it.text("overtakenBy"), &update.sent.known).is_some())
         || !failures::failed_stages(new, definition).is_empty();
     ensure!(
         is_stopped || !has_run_there || !has_stages_left_in(new, definition, environment),

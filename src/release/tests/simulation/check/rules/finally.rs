@@ -6,6 +6,7 @@ use crate::release::tests::simulation::check::ending_log::{Ending, EndingLog};
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
 use crate::release::tests::simulation::check::query::definitions::{self, definition};
+use crate::release::tests::simulation::check::query::going_back::is_ordinary;
 use crate::release::tests::simulation::check::query::progress::{self, has_ended, last_completed_run, own_records};
 use crate::release::tests::simulation::check::query::runs::has_finalizer;
 use crate::release::tests::simulation::check::query::{environments, time};
@@ -34,7 +35,7 @@ pub fn check_status(facts: &mut Facts, update: &HubUpdate, coverage: &mut Covera
 /// An ending counts once the release has finished, and has no run or rollback left.
 fn note_ending(log: &mut EndingLog, update: &HubUpdate) {
     let HubUpdate { old, new, sent } = update;
-    let finally = definition(new, &sent.known).list("finally");
+    let finally = if is_ordinary(new) { definition(new, &sent.known).list("finally") } else { &[] };
     let is_cancelled = update.applied("Cancel").is_some() && old.has("status.ending.owed");
     // A Rollback does not wait for the stages that have yet to start. They run once, after it.
     let is_cut_short = is_cancelled || update.applied("Rollback").is_some();

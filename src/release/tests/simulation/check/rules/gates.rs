@@ -6,6 +6,7 @@ use super::{capacity, membership, predecessors, rollouts};
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::query::definitions::definition;
+use crate::release::tests::simulation::check::query::going_back::is_trusted;
 use crate::release::tests::simulation::check::query::progress::{has_applied, is_done, is_group, last_attempts};
 use crate::release::tests::simulation::check::query::{environments, graph, time};
 use crate::release::tests::simulation::check::result::{CheckResult, ensure};
@@ -27,10 +28,26 @@ pub fn check_gates_were_open(facts: &Facts, start: &Start, coverage: &mut Covera
             start.known_owner.list("status.rollbacksOwed").first().is_some_and(|owed| owed.flag("requested"));
         return if is_requested { Ok(()) } else { check_not_paused(start, leader.unwrap_or(&Value::Null)) };
     }
-    ensure!(known.all(Kind::FailingWatch).next().is_none(), "a stage started while a watch was failing");
+    // Going back without gates depends only on what other releases have done.
+    let is_working = match is_trusted(start.known_owner) {
+        true => [Kind::Release, Kind::Deployments]
+            .iter()
+            .all(|it| known.get(Kind::FailingWatch, &format!("{it:?}")).is_none()),
+        false => known.all(Kind::FailingWatch).next().is_none(),
+    };
+    ensure!(is_working, "a stage started while a watch was failing");
     ensure!(!start.calendar.is_null(), "a stage started without a calendar");
     capacity::check_start_has_a_slot(facts, start, coverage)?;
     rollouts::check_within_max_failures(start)?;
+    if is_trusted(start.known_owner) {
+        coverage.record_if(
+            start.calendar.flag("spec.paused") || !time::is_open(start.calendar, start.sent.at),
+            "goBack:pausedOrClosed",
+        );
+        let is_stopped = start.known_owner.flag("spec.paused") || start.known_owner.is_deleting();
+        ensure!(!is_stopped, "a stage started for a release that was paused or deleted");
+        return Ok(());
+    }
     if let Some(leader) = leader {
         check_not_paused(start, leader)?;
         check_due(start, leader, coverage)?;

@@ -7,21 +7,27 @@
 //! [`starts`], [`turns`], [`records`], [`rollouts`], [`moves`], [`targets`], [`rollbacks`], [`previous`] and
 //! [`deletions`]. [`seals`] and [`approvals`] compare each run with what users wrote and were shown.
 //!
-//! Graphs add [`needs`], [`conditions`], [`gate_coverage`], [`entries`] and [`finally`].
+//! Graphs add [`needs`], [`conditions`], [`gate_coverage`], [`entries`] and [`finally`]. Recovering from a
+//! bad release adds [`checks`], [`going_back`], [`pins`] and [`imports`]. [`deployed`] judges `yardmaster status`.
 
 pub mod actions;
 pub mod approvals;
 pub mod at_rest;
 mod capacity;
+pub mod checks;
 pub mod conditions;
 pub mod deletions;
+pub mod deployed;
 pub mod entries;
 pub mod finally;
 mod gate_coverage;
 mod gates;
+pub mod going_back;
+mod imports;
 pub mod membership;
 mod moves;
 pub mod needs;
+pub mod pins;
 pub mod predecessors;
 pub mod previous;
 pub mod records;

@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
 use crate::release::tests::simulation::check::query::definitions::definition;
+use crate::release::tests::simulation::check::query::going_back::is_ordinary;
 use crate::release::tests::simulation::check::query::progress::{
     completed_run, has_ended, is_done, is_main_attempt, stages,
 };
@@ -58,8 +59,11 @@ fn check_results(start: &Start, coverage: &mut Coverage) -> CheckResult {
         }
     }
     let listed = known_owner.list("status.stages").iter().map(|stage| stage.text("name"));
-    let first = listed.filter(|stage| is_ancestor(stage)).find_map(|stage| completed_run(known_owner, stage));
-    let is_first = got("receipt") == first.map(|record| record.text("uid"));
+    let first = listed
+        .filter(|stage| is_ancestor(stage))
+        .filter_map(|stage| completed_run(known_owner, stage))
+        .find(|record| record.has("results.receipt"));
+    let is_first = got("receipt") == first.map(|record| record.text("results.receipt"));
     ensure!(is_chain || is_first, "a result that several ancestors give is not that of the first");
     Ok(())
 }
@@ -109,7 +113,8 @@ pub fn check_status(update: &HubUpdate, coverage: &mut Coverage) -> CheckResult 
 fn check_stage_states(release: &Value, definition: &Value) -> CheckResult {
     let listed = release.list("status.stages");
     let position = |name: &str| listed.iter().position(|stage| stage["name"] == name);
-    ensure!(listed.len() == stages(definition).len() + definition.list("finally").len(), "status.stages is incomplete");
+    let finally = if is_ordinary(release) { definition.list("finally") } else { &[] };
+    ensure!(listed.len() == stages(definition).len() + finally.len(), "status.stages is incomplete");
     for stage in stages(definition) {
         let name = stage.text("name");
         let index = position(name).ok_or("status.stages lacks a stage")?;

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::imports;
 use crate::release::tests::simulation::api_server::history::Writer;
 use crate::release::tests::simulation::api_server::objects::{Kind, Objects};
 use crate::release::tests::simulation::check::facts::Facts;
@@ -43,6 +44,8 @@ pub fn check_previous_param(facts: &Facts, start: &Start, coverage: &mut Coverag
     }
     let deployer = facts.owner_of(last);
     coverage.record(if is_group(deployer) { "previous:shared" } else { "previous:own" });
+    coverage.record_if(deployer.has("spec.imported"), "previous:imported");
+    coverage.record_if(deployer.has("spec.goBack"), "previous:wentBack");
     coverage.record_if(facts.truth.owner(deployer.uid()).is_none(), "previous:deleted");
     coverage.record_if(deployer.text("status.phase") != "Completed", "previous:unfinished");
     coverage.record_if(last.hub_metadata("cluster") != start.worker, "previous:elsewhere");
@@ -102,7 +105,8 @@ fn last_deployed<'a>(
         let is_clearly_later = || seen_to_end(earlier).is_some_and(|end| Some(end) < seen_to_end(later));
         later.hub_metadata("key") != earlier.hub_metadata("key") && (!is_group(owner) || is_clearly_later())
     };
-    let nothing = (!deployed.iter().any(|run| is_settled(run))).then_some(None);
+    let mut nothing = imports::before_any_run(facts, owner, stage, (!is_any_worker).then_some(worker));
+    nothing.retain(|_| !deployed.iter().any(|run| is_settled(run)));
     let last =
         deployed.iter().enumerate().filter(|(index, run)| !deployed[*index..].iter().any(|it| replaces(it, run)));
     last.map(|(_, run)| Some(*run)).chain(nothing).collect()

@@ -8,6 +8,8 @@ use crate::release::tests::simulation::api_server::history::SendContext;
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
+use crate::release::tests::simulation::check::query::checks::is_check;
+use crate::release::tests::simulation::check::query::going_back::gates_of_today;
 use crate::release::tests::simulation::check::query::groups::is_being_deleted;
 use crate::release::tests::simulation::check::query::progress::{
     self, applied_actions, are_attempts_at_the_same, ended_badly, has_applied, has_ended, has_passed, own_records,
@@ -97,8 +99,8 @@ fn check_outcome(facts: &mut Facts, update: &HubUpdate, record: &Value, coverage
 }
 
 fn check_end_without_a_run(facts: &Facts, update: &HubUpdate, record: &Value, coverage: &mut Coverage) -> CheckResult {
-    // The rules on conditions and on `finally` check these.
-    if matches!(record.text("reason"), "ConditionFalse" | "NotInEnvironment") {
+    // The rules on conditions, on `finally` and on checks judge these.
+    if matches!(record.text("reason"), "ConditionFalse" | "NotInEnvironment") || is_check(record) {
         return Ok(());
     }
     if record["reason"] == "Overtaken" {
@@ -152,7 +154,7 @@ fn has_timed_out(HubUpdate { new, sent, .. }: &HubUpdate, gate: &str, since: Tim
     let is_sealed = both[0].named(list, name).is_some_and(|gate| gate["approval"] == "Required");
     let added = environments::added_at(name, both[0], both[1]);
     let all = both.into_iter().flat_map(|it| it.list("pipelines").iter().chain(it.list("environments")));
-    let rules = all.filter(|it| !is_sealed || it["name"] == name).chain(added);
+    let rules = all.filter(|it| !is_sealed || it["name"] == name).chain(added).chain(gates_of_today(new, both[1]));
     let mut timeouts = rules.filter_map(|it| it.at("approvalPolicy.timeout").as_str());
     timeouts.any(|timeout| sent.at >= since + time::duration(timeout))
 }

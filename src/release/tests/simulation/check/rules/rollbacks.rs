@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
+use crate::release::tests::simulation::check::query::checks::{is_checked_by, is_failed_check};
 use crate::release::tests::simulation::check::query::definitions::{definition, definition_at, rollback_scope};
+use crate::release::tests::simulation::check::query::going_back::is_trusted;
 use crate::release::tests::simulation::check::query::progress::{
     self, ended_badly, has_applied, has_ended, is_done, is_failure, is_main_attempt, own_records,
 };
@@ -19,9 +21,13 @@ fn undoes(record: &Value, stage: &Value, worker: &Value) -> bool {
 }
 
 /// Whether a failure of the stage `failed` undoes `stage`.
-fn is_in_scope(scope: &str, failed: &Value, stage: &Value) -> bool {
+fn is_in_scope(definition: &Value, (failed, is_a_check): (&Value, bool), stage: &Value) -> bool {
+    let scope = rollback_scope(definition);
     let is_in_its_environment = failed.has("environment") && failed["environment"] == stage["environment"];
-    failed["name"] == stage["name"] || scope == "Release" || (scope == "Environment" && is_in_its_environment)
+    failed["name"] == stage["name"]
+        || scope == "Release"
+        || ((scope == "Environment" || is_a_check) && is_in_its_environment)
+        || is_checked_by(definition, failed, stage)
 }
 
 /// A failure calls for a rollback, and so does a rejection in an environment that the release has entered.
@@ -52,12 +58,17 @@ pub fn check_rollback_is_owed(facts: &Facts, start: &Start, coverage: &mut Cover
         .collect();
     ensure!(!causes.is_empty(), "a rollback started though nothing had failed and nobody had asked");
     coverage.record_if(causes.iter().all(|cause| cause["pipeline"] != name), "start:earlierRollback");
+    coverage.record_if(causes.iter().all(|cause| is_failed_check(cause)), "rollback:failedCheck");
     coverage.record_if(causes.iter().all(|cause| failures::is_rejection(cause)), "rollback:rejected");
     let covers_it = |cause: &&Value| {
         [cause.text("revision"), start.known_owner.text("status.revision")].iter().any(|revision| {
             let definition = definition_at(revision, &facts.truth);
             let [failed, stage] = [cause.text("pipeline"), name].map(|name| definition.named("pipelines", name));
-            is_in_scope(rollback_scope(definition), failed.unwrap_or(&Value::Null), stage.unwrap_or(start.stage))
+            is_in_scope(
+                definition,
+                (failed.unwrap_or(&Value::Null), is_failed_check(cause)),
+                stage.unwrap_or(start.stage),
+            )
         })
     };
     // A failure also cuts short a rollout that was under way beside it.
@@ -97,11 +108,11 @@ fn check_descendants_go_first(facts: &Facts, start: &Start, coverage: &mut Cover
 
 pub fn check_failure_owes_rollbacks(facts: &Facts, update: &HubUpdate, coverage: &mut Coverage) -> CheckResult {
     let HubUpdate { old, new, sent } = update;
-    if old.is_finished() || !new.is_finished() {
+    if old.is_finished() || !new.is_finished() || is_trusted(new) {
         return Ok(());
     }
     let definition = definition(new, &sent.known);
-    if graph::is_chain(definition) {
+    if graph::is_chain(definition) && !failures::failed_stages(new, definition).iter().any(|it| it.has("verify")) {
         let last = new.records().iter().rfind(|record| is_main_attempt(record));
         let failed = last.filter(|last| new.text("status.phase") == "Failed" && !last.flag("shared"));
         return failed.map_or(Ok(()), |last| check_stage_is_owed(facts, update, &last["pipeline"], coverage));
@@ -114,11 +125,15 @@ pub fn check_failure_owes_rollbacks(facts: &Facts, update: &HubUpdate, coverage:
     causes
         .retain(|failed| failures::unresolved_attempts(new, failed.text("name")).all(|it| calls_for_rollback(new, it)));
     let has_run = |failed: &&Value| {
-        failures::unresolved_attempts(new, failed.text("name")).any(|it| it.has("uid") || failures::is_rejection(it))
+        failures::unresolved_attempts(new, failed.text("name"))
+            .any(|it| it.has("uid") || failures::is_rejection(it) || is_failed_check(it))
     };
     causes.retain(has_run);
+    let has_failed_its_checks =
+        |failed: &Value| failures::unresolved_attempts(new, failed.text("name")).any(is_failed_check);
     for stage in progress::stages(definition) {
-        let is_covered = causes.iter().any(|failed| is_in_scope(rollback_scope(definition), failed, stage));
+        let is_covered =
+            causes.iter().any(|failed| is_in_scope(definition, (failed, has_failed_its_checks(failed)), stage));
         let is_overtaken = facts.newer_entrants(new, stage.text("environment")).next().is_some()
             || environments::is_overtaken_in(new, stage.text("environment"));
         coverage.record_if(is_covered && is_overtaken && is_done(new, stage.text("name")), "rollback:leftToANewer");

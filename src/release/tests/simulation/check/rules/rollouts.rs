@@ -9,6 +9,8 @@ use serde_json::Value;
 use crate::release::tests::simulation::api_server::history::SendContext;
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
+use crate::release::tests::simulation::check::query::checks::is_failed_check;
+use crate::release::tests::simulation::check::query::going_back::is_trusted;
 use crate::release::tests::simulation::check::query::policies::{self, placement, policy};
 use crate::release::tests::simulation::check::query::progress::{
     self, applied_actions, has_ended, is_failure, is_group, own_records,
@@ -46,7 +48,8 @@ impl<'a> Rollout<'a> {
         let counts = |record: &&Value| is_failure(record) && !record.flag("resumed");
         self.attempts(replica).next_back().filter(counts).is_some_and(|last| {
             let is_out_of_retries = self.attempts(replica).filter(counts).count() as i64 > self.retries;
-            last["status"] != "Cancelled" && (is_out_of_retries || last["reason"] == "RunRefused")
+            last["status"] != "Cancelled"
+                && (is_out_of_retries || last["reason"] == "RunRefused" || is_failed_check(last))
         })
     }
 
@@ -93,12 +96,19 @@ impl<'a> Rollout<'a> {
         }
         coverage.record_if(self.failures() > 0, "claim:afterFailure");
         ensure!(self.failures() <= rules.number("maxFailures"), "a run was claimed past maxFailures");
+        let mut last_attempts = (0..self.placement.number("replicas")).filter_map(|it| self.attempts(it).next_back());
+        ensure!(
+            !last_attempts.any(|it| is_failed_check(it) && !it.flag("resumed")),
+            "a run was claimed after a failed check"
+        );
         let earlier = shares.iter().filter(|other| self.wave(other) < self.wave(share));
         for replica in earlier.flat_map(|share| share.list("replicas")).filter_map(Value::as_i64) {
             coverage.record(if rules.has("waveLabel") { "claim:waveLabel" } else { "claim:priority" });
             ensure!(self.is_over(replica), "a wave began before run {replica} of an earlier one had ended");
             let ends = self.attempts(replica).filter(|record| progress::may_have_run(record));
-            if let Some(end) = ends.filter_map(|record| record.time("completionTime")).max() {
+            if let Some(end) =
+                ends.filter_map(|record| record.time("completionTime")).max().filter(|_| !is_trusted(self.owner))
+            {
                 coverage.record_if(rules.has("soak"), "claim:soak");
                 ensure!(sent.at >= end + time::duration(rules.text("soak")), "a wave began before its soak had ended");
             }

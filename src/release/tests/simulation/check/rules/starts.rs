@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::{approvals, entries, finally, gates, needs, previous, rollbacks, seals, targets, turns};
+use super::{approvals, entries, finally, gates, going_back, needs, pins, previous, rollbacks, seals, targets, turns};
 use crate::release::tests::simulation::api_server::history::SendContext;
 use crate::release::tests::simulation::check::facts::Facts;
+use crate::release::tests::simulation::check::query::checks::is_failed_check;
 use crate::release::tests::simulation::check::query::definitions::{definition_at, stage_in};
 use crate::release::tests::simulation::check::query::progress::{
     self, applied_actions, has_ended, is_done, is_group, is_shared, record_of,
@@ -40,6 +41,8 @@ pub fn check_start(
     let stage = stage_in(definition, run.hub_metadata("stage")).ok_or("a stage started that is not in its revision")?;
     let start = Start { run, worker, sent, owner, known_owner, calendar, definition, stage };
 
+    going_back::check_start(facts, &start, coverage)?;
+    pins::check_start(facts, &start)?;
     check_earlier_runs_have_ended(facts, &start)?;
     targets::check_no_overlap_on_worker(facts, &start, coverage)?;
     if start.is_rollback() {
@@ -106,7 +109,12 @@ fn check_repeat(facts: &Facts, start: &Start, coverage: &mut Coverage) -> CheckR
     ensure!(earlier < rounds * (1 + retries), "a stage ran more often than it may");
     let was_undone = start.owner.records().iter().any(|record| record["rollbackOf"] == start.stage_name());
     let was_abandoned = facts.started_by_owner_of(start.run).any(|(_, run)| facts.abandoned.contains(run.uid()));
-    ensure!(last_outcome != Some(true) || was_undone || was_abandoned, "a stage that had succeeded ran again");
+    let failed_its_check =
+        start.owner.records().iter().any(|it| it["pipeline"] == start.stage_name() && is_failed_check(it));
+    ensure!(
+        last_outcome != Some(true) || failed_its_check || was_undone || was_abandoned,
+        "a stage that had succeeded ran again"
+    );
     Ok(())
 }
 

@@ -1,8 +1,10 @@
 //! One thing runs at a time on a target, even after a run that was given up, or whose release is gone.
 
+use super::pins::are_in_one_place;
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::query::environments::share_a_target;
+use crate::release::tests::simulation::check::query::going_back::goes_back;
 use crate::release::tests::simulation::check::result::{CheckResult, ensure};
 use crate::release::tests::simulation::check::start::Start;
 use crate::release::tests::simulation::coverage::Coverage;
@@ -25,6 +27,9 @@ pub fn check_no_overlap_on_worker(facts: &Facts, start: &Start, coverage: &mut C
         let is_in_the_way = is_unobserved
             && match is_its_own {
                 true => !start.is_parallel_to(run) && (!is_another_replica || start.is_rollback()),
+                false if goes_back(start.owner) || goes_back(facts.owner_of(run)) => {
+                    has_its_release_name && are_in_one_place(facts, start, run)
+                }
                 false => has_its_release_name && share_a_target(facts.stage_of(run), (start.stage, start.definition)),
             };
         coverage.record_if(is_in_the_way && facts.abandoned.contains(run.uid()), "start:afterGivenUp");

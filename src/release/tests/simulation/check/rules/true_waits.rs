@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::release::tests::simulation::api_server::objects::{Kind, Objects};
 use crate::release::tests::simulation::check::query::progress::{self, is_busy, is_group};
 use crate::release::tests::simulation::check::query::{
-    conditions, definitions, environments, graph, groups, policies, run_after, series, time,
+    conditions, definitions, environments, going_back, graph, groups, policies, run_after, series, time,
 };
 use crate::release::tests::simulation::check::result::{CheckResult, ensure};
 use crate::release::tests::simulation::json::Json;
@@ -115,6 +115,15 @@ impl<'a> Wait<'a> {
             "PredecessorNotFound" => self.lacks_a_predecessor(),
             "MemberFailed" => self.stage().flag("requireAllSucceeded") && self.has_a_failed_member(),
             "SharedStage" | "GroupMembers" => self.group.is_some(),
+            "Pinned" => going_back::is_pinned(owner, self.stage(), truth),
+            "EnvironmentMoved" => {
+                going_back::goes_back(owner)
+                    && going_back::has_moved(
+                        self.definition(),
+                        &self.calendar["spec"],
+                        self.stage().text("environment"),
+                    )
+            }
             "Cycle" => true,
             _ => false,
         }
@@ -196,8 +205,9 @@ impl<'a> Wait<'a> {
             })
         };
         let stages = graph::ancestors(self.definition(), self.stage_name).into_iter().chain([stage]);
-        let gates: Vec<_> =
+        let mut gates: Vec<_> =
             stages.flat_map(gates_of).flatten().flatten().filter(|it| it["approval"] == "Required").collect();
+        gates.extend(going_back::gates_of_today(self.owner, definitions[1]));
         let approvals =
             progress::applied_actions(stage_owner, "Approve").filter(|approval| approval["digest"] == digest);
         let people: BTreeSet<_> =
@@ -324,7 +334,9 @@ impl<'a> Wait<'a> {
     fn lacks_a_predecessor(&self) -> bool {
         self.owner.list("spec.runAfter").iter().filter(|entry| !entry.flag("optional")).any(|entry| {
             let is_candidate = |other: &Value| {
-                other.text("spec.releaseName") == entry.text("name") && other.text("status.phase") != "Superseded"
+                other.text("spec.releaseName") == entry.text("name")
+                    && other.text("status.phase") != "Superseded"
+                    && going_back::is_ordinary(other)
             };
             let binding = self.owner.named("status.runAfter", entry.text("name"));
             binding.is_some_and(|binding| self.truth.owner(binding.text("key")).is_none())

@@ -3,12 +3,13 @@
 
 use serde_json::Value;
 
-use super::entries;
+use super::{entries, pins};
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
 use crate::release::tests::simulation::check::query::definitions::{definition, is_an_approval_gate};
 use crate::release::tests::simulation::check::query::environments::{self, has_environments, share_a_target};
+use crate::release::tests::simulation::check::query::going_back::goes_back;
 use crate::release::tests::simulation::check::query::progress::{
     self, has_applied, has_started, is_busy, is_done, own_stages,
 };
@@ -36,6 +37,10 @@ pub fn check_turn(facts: &Facts, start: &Start, coverage: &mut Coverage) -> Chec
         let other = facts.owner_of(run);
         if share_a_release_name(release, other) && !facts.abandoned.contains(run.uid()) {
             let overlaps = facts.truth.owner(other.uid()).is_some() && facts.is_live(worker, run);
+            if goes_back(release) || goes_back(other) {
+                pins::check_turn(facts, start, run, overlaps)?;
+                continue;
+            }
             if !share_a_target(facts.stage_of(run), (start.stage, start.definition))
                 || took_turns_before_an_amend(facts, start, run)
             {
@@ -76,6 +81,10 @@ pub fn check_superseded(
 ) -> CheckResult {
     if entries::is_rightly_superseded(new, &sent.known) {
         coverage.record("superseded:byEntry");
+        return Ok(());
+    }
+    // The rules on pins have checked how it lost its turn.
+    if facts.last_by_uid.values().any(|it| goes_back(it) && it.name() == old.text("status.overtakenBy")) {
         return Ok(());
     }
     let is_by_environment = environments::take_turns_by_environment(new, &sent.known) && !old.has("status.overtakenBy");
