@@ -41,22 +41,24 @@ spec:
                 type: string
               deployments:
                 description: |-
-                  The deployments, newest first. For each stage and worker, the first entry with that target is what is deployed
-                  now, and the second is what was deployed before.
+                  The deployments, newest first. For each stage and worker, this has the last release that ran there, and the
+                  last two that completed and were not rolled back.
                 items:
-                  description: The stages that one release completed with one revision and one set of params.
+                  description: The stages that one release ran with one revision and one set of params.
                   properties:
                     arrival:
-                      description: >-
-                        The release's `status.arrival`, which orders the entries that have the same
-                        `time`.
+                      description: The release's `status.arrival`.
                       format: int64
                       type: integer
                     completedRuns:
                       description: |-
-                        How many of the release's runs and rollbacks had completed. The hub never replaces this entry with one that
-                        counts fewer.
+                        How many of the release's runs and rollbacks had ended. The hub never replaces this entry with one that counts
+                        fewer in the same round.
                       format: int64
+                      type: integer
+                    goBacks:
+                      description: How many releases in a row have gone back since.
+                      format: int32
                       type: integer
                     key:
                       description: The release's `status.key`.
@@ -101,14 +103,48 @@ spec:
                       description: The ReleaseRevision that has the calendar's params.
                       nullable: true
                       type: string
-                    targets:
-                      description: >-
-                        Each stage and worker where the release completed a run that has not been
-                        rolled back.
+                    round:
+                      description: The release's `status.round`.
+                      format: int32
+                      type: integer
+                    stages:
+                      description: The release's stages, without its checks and `finally` stages.
                       items:
-                        description: A stage, and a worker on which it completed.
+                        description: What it takes to tell which version a stage's targets stand for.
+                        properties:
+                          anyWorker:
+                            description: >-
+                              True if a `Single` or `Divide` policy picked the workers, so that the runs
+                              replace earlier ones on any worker.
+                            type: boolean
+                          environment:
+                            nullable: true
+                            type: string
+                          hasRollback:
+                            type: boolean
+                          name:
+                            type: string
+                          notNeeded:
+                            description: True if the release had no need of the stage, as when its `when` is false.
+                            type: boolean
+                          time:
+                            description: When the stage's last run or rollback ended.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    targets:
+                      description: Each stage and worker where the release ran.
+                      items:
+                        description: A stage, and a worker on which it ran.
                         properties:
                           cluster:
+                            description: >-
+                              The worker. Empty if the release was imported, and a `Single` or `Divide`
+                              policy places the stage.
                             type: string
                           results:
                             additionalProperties:
@@ -118,6 +154,14 @@ spec:
                               differ from the deployment's.
                             type: object
                           stage:
+                            type: string
+                          state:
+                            description: "How the stage ended there. Default: `Deployed`."
+                            enum:
+                            - Deployed
+                            - PartlyDeployed
+                            - Failed
+                            - RolledBack
                             type: string
                           time:
                             description: "For a shared stage: when the hub saw the run end. This orders the target, in place of the deployment's `time`."
@@ -139,8 +183,12 @@ spec:
                     time:
                       description: >-
                         The release's `status.firstSeen` or, for shared stages, when the last of them
-                        completed. This orders the list.
+                        completed.
                       format: date-time
+                      type: string
+                    version:
+                      description: The release's version.
+                      nullable: true
                       type: string
                   required:
                   - arrival
@@ -165,6 +213,10 @@ spec:
                       description: When the release entered.
                       format: date-time
                       type: string
+                    goBacks:
+                      description: How many releases in a row have gone back since.
+                      format: int32
+                      type: integer
                     key:
                       description: The release's `status.key`.
                       type: string
@@ -175,7 +227,9 @@ spec:
                       description: The release's object name. The release may have been deleted since.
                       type: string
                     time:
-                      description: The release's `status.firstSeen`.
+                      description: >-
+                        The release's `status.firstSeen` or, for shared stages, when the last of them
+                        completed.
                       format: date-time
                       type: string
                   required:
@@ -194,9 +248,62 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              pins:
+                description: >-
+                  The environments that a release has gone back in, and that nobody has unpinned
+                  since.
+                items:
+                  description: Keeps all other releases of a name out of an environment, until an Unpin.
+                  properties:
+                    by:
+                      description: The user who went back.
+                      type: string
+                    environment:
+                      type: string
+                    key:
+                      description: That release's `status.key`.
+                      type: string
+                    reason:
+                      description: The reason that the user gave.
+                      nullable: true
+                      type: string
+                    release:
+                      description: >-
+                        The object name of the release that went back, which an Unpin must name. It may
+                        have been deleted since.
+                      type: string
+                    stages:
+                      description: >-
+                        The stages that the release runs. They stay pinned even if an edit takes them
+                        out of the environment.
+                      items:
+                        type: string
+                      type: array
+                    time:
+                      description: When the user went back.
+                      format: date-time
+                      type: string
+                    version:
+                      description: That release's `status.version`.
+                      nullable: true
+                      type: string
+                  required:
+                  - by
+                  - environment
+                  - key
+                  - release
+                  - stages
+                  - time
+                  type: object
+                type: array
               releaseName:
                 description: The releases' release name. Empty in the record of the calendar's shared stages.
                 type: string
+              unpins:
+                description: The UIDs of the latest Unpin actions that have removed a pin.
+                items:
+                  type: string
+                type: array
             required:
             - calendar
             - format

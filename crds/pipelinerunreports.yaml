@@ -99,6 +99,27 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              created:
+                description: "For a run that the hub created: what is on record of it."
+                nullable: true
+                properties:
+                  digest:
+                    description: >-
+                      The SHA-256 of the run's `spec` without `spec.status`, as compact JSON with
+                      sorted keys.
+                    type: string
+                  omitted:
+                    description: Why the report has only the digest. Absent if it has the run.
+                    enum:
+                    - Secret
+                    - TooLarge
+                    - Pruned
+                    - null
+                    nullable: true
+                    type: string
+                required:
+                - digest
+                type: object
               goneSince:
                 description: >-
                   When the hub found that the run or its worker was gone. The ReportSource's
@@ -127,6 +148,22 @@ spec:
                 description: Tekton's reason for the phase, or the hub's own where that is more accurate.
                 nullable: true
                 type: string
+              refSource:
+                description: "For a run that the hub created: where Tekton's resolver found its Pipeline."
+                nullable: true
+                properties:
+                  digest:
+                    additionalProperties:
+                      type: string
+                    description: By algorithm, such as `sha1` for a commit.
+                    type: object
+                  entryPoint:
+                    description: The Pipeline's path or name within the source.
+                    type: string
+                  uri:
+                    description: The repository or the bundle.
+                    type: string
+                type: object
               results:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true

@@ -328,6 +328,98 @@ spec:
                     - message: write a duration such as 90s, 1h30m or 2d
                       rule: >-
                         self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                  verify:
+                    description: |-
+                      Checks by metrics that must pass after each wave, the last included. Their queries get the wave's workers as the
+                      param `_clusters`.
+                    nullable: true
+                    properties:
+                      checks:
+                        items:
+                          description: A query, and the bounds that every series of its answer must lie within.
+                          properties:
+                            failureLimit:
+                              description: Overrides the `failureLimit` of `verify` for this check.
+                              format: int32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            max:
+                              description: The highest value that is good.
+                              format: double
+                              nullable: true
+                              type: number
+                            min:
+                              description: The lowest value that is good.
+                              format: double
+                              nullable: true
+                              type: number
+                            name:
+                              description: The check's name, made of letters, digits, `-`, `_` and `.`.
+                              maxLength: 63
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            provider:
+                              description: The name of a metric provider in the hub's config.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            query:
+                              description: >-
+                                An instant query in PromQL, as a template. Whatever it prints of a param stays
+                                inside one string.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - provider
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "a check needs a bound: set min, max or both"
+                            rule: has(self.min) || has(self.max)
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      duration:
+                        description: How long the checks must hold. Samples without a usable answer do not count.
+                        maxLength: 40
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration such as 90s, 1h30m or 2d
+                          rule: >-
+                            self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                      failureLimit:
+                        description: How many bad samples each check may have. One more fails the stage.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                      inconclusiveAfter:
+                        description: |-
+                          The stage fails as `Inconclusive` once its samples without a usable answer add up to this long. Default: 10m,
+                          or three intervals if that is longer.
+                        maxLength: 40
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration such as 90s, 1h30m or 2d
+                          rule: >-
+                            self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                      interval:
+                        description: "The time before the first sample, and between two samples. Default: 1m, or `duration` if that is shorter."
+                        maxLength: 40
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration such as 90s, 1h30m or 2d
+                          rule: >-
+                            self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                    required:
+                    - checks
+                    - duration
+                    type: object
                   waveLabel:
                     description: |-
                       Workers with the same value of this label form a wave. Numbers go first, in order, then words, then workers

@@ -55,7 +55,33 @@ spec:
                 - Expedite
                 - Amend
                 - Reject
+                - GoBack
+                - Unpin
                 type: string
+              archived:
+                description: "For a GoBack: if the release is not on the hub, take it from the archive."
+                nullable: true
+                properties:
+                  calendar:
+                    description: The release's calendar, whose `history.bucket` has the archive.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  key:
+                    description: "The release's `status.key`. Default: that of the latest release with the object name."
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                  recordUID:
+                    description: |-
+                      If set, the hub refuses the action unless the name's DeploymentRecord has this UID. So a backup tool that
+                      creates the action again does not repeat it.
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                required:
+                - calendar
+                type: object
               by:
                 description: Your user name, as `kubectl auth whoami` gives it.
                 maxLength: 253
@@ -75,6 +101,12 @@ spec:
                 maxLength: 64
                 nullable: true
                 pattern: ^[0-9a-f]+$
+                type: string
+              environment:
+                description: "For a GoBack: the environment to go back in."
+                maxLength: 63
+                nullable: true
+                pattern: ^[-._a-zA-Z0-9]+$
                 type: string
               force:
                 description: |-
@@ -116,7 +148,9 @@ spec:
                 nullable: true
                 type: string
               release:
-                description: The object name of a ReleaseEvent in this namespace.
+                description: |-
+                  The object name of a ReleaseEvent in this namespace. For a GoBack, the release to go back to. For an Unpin, the
+                  release that went back.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
@@ -157,8 +191,8 @@ spec:
               rule: self == oldSelf
             - message: "an Approve, and no other action, needs a digest: copy it from the release's status.waiting.digest"
               rule: has(self.digest) == (self.action == 'Approve')
-            - message: "Cancel, Expedite and Amend apply to the whole release: remove stage"
-              rule: "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend'])"
+            - message: "Cancel, Expedite, Amend, GoBack and Unpin apply to the whole release: remove stage"
+              rule: "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend', 'GoBack', 'Unpin'])"
             - message: "only Retry, Skip and Rollback can name clusters: remove clusters"
               rule: "!has(self.clusters) || self.action in ['Retry', 'Skip', 'Rollback']"
             - message: an Amend, and no other action, needs params, unset or latestCalendar
@@ -169,6 +203,10 @@ spec:
               rule: "!has(self.revision) || has(self.latestCalendar) && self.latestCalendar"
             - message: "only a Cancel can be forced: remove force"
               rule: "!has(self.force) || !self.force || self.action == 'Cancel'"
+            - message: a GoBack, and no other action, needs an environment
+              rule: has(self.environment) == (self.action == 'GoBack')
+            - message: "only a GoBack can be for an archived release: remove archived"
+              rule: "!has(self.archived) || self.action == 'GoBack'"
           status:
             description: The hub's answer. Absent until the hub has applied or refused the action.
             nullable: true
@@ -216,6 +254,10 @@ spec:
                 enum:
                 - Applied
                 - Refused
+                type: string
+              release:
+                description: "For a GoBack that was applied: the object name of the release that the hub has created."
+                nullable: true
                 type: string
             required:
             - message

@@ -236,7 +236,9 @@ spec:
                   The stages that run, side by side, once a release that started anything has
                   ended in any way.
                 items:
-                  description: One stage of a release. Each attempt at it is a PipelineRun on a worker.
+                  description: >-
+                    One stage of a release. Each attempt at it is a PipelineRun on a worker, unless
+                    it has `verify`.
                   properties:
                     environment:
                       description: The environment that the stage runs in.
@@ -594,7 +596,9 @@ spec:
               pipelines:
                 description: The stages. Each runs after the one before it, unless it has `needs`.
                 items:
-                  description: One stage of a release. Each attempt at it is a PipelineRun on a worker.
+                  description: >-
+                    One stage of a release. Each attempt at it is a PipelineRun on a worker, unless
+                    it has `verify`.
                   properties:
                     afterPolicy:
                       default: Always
@@ -637,6 +641,16 @@ spec:
                       description: The environment that the stage runs in.
                       maxLength: 63
                       minLength: 1
+                      nullable: true
+                      type: string
+                    goBackPolicy:
+                      description: |-
+                        With `Skip`, a release that goes back to an earlier one leaves the stage out, as suits a migration. Default:
+                        `Run`.
+                      enum:
+                      - Run
+                      - Skip
+                      - null
                       nullable: true
                       type: string
                     idempotent:
@@ -806,6 +820,96 @@ spec:
                       - message: "write a duration, and if you like a time of day after a comma: 2h, -1d or -24h,10:00"
                         rule: >-
                           self.matches('^([-+]?(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)(,([01]?[0-9]|2[0-3]):[0-5][0-9])?)?$')
+                    verify:
+                      description: "In place of a Pipeline: checks by metrics, which the hub makes itself."
+                      nullable: true
+                      properties:
+                        checks:
+                          items:
+                            description: A query, and the bounds that every series of its answer must lie within.
+                            properties:
+                              failureLimit:
+                                description: Overrides the `failureLimit` of `verify` for this check.
+                                format: int32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              max:
+                                description: The highest value that is good.
+                                format: double
+                                nullable: true
+                                type: number
+                              min:
+                                description: The lowest value that is good.
+                                format: double
+                                nullable: true
+                                type: number
+                              name:
+                                description: The check's name, made of letters, digits, `-`, `_` and `.`.
+                                maxLength: 63
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              provider:
+                                description: The name of a metric provider in the hub's config.
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                              query:
+                                description: >-
+                                  An instant query in PromQL, as a template. Whatever it prints of a param stays
+                                  inside one string.
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            - provider
+                            - query
+                            type: object
+                            x-kubernetes-validations:
+                            - message: "a check needs a bound: set min, max or both"
+                              rule: has(self.min) || has(self.max)
+                          maxItems: 8
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-map-keys:
+                          - name
+                          x-kubernetes-list-type: map
+                        duration:
+                          description: How long the checks must hold. Samples without a usable answer do not count.
+                          maxLength: 40
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 90s, 1h30m or 2d
+                            rule: >-
+                              self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                        failureLimit:
+                          description: How many bad samples each check may have. One more fails the stage.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        inconclusiveAfter:
+                          description: |-
+                            The stage fails as `Inconclusive` once its samples without a usable answer add up to this long. Default: 10m,
+                            or three intervals if that is longer.
+                          maxLength: 40
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 90s, 1h30m or 2d
+                            rule: >-
+                              self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                        interval:
+                          description: "The time before the first sample, and between two samples. Default: 1m, or `duration` if that is shorter."
+                          maxLength: 40
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 90s, 1h30m or 2d
+                            rule: >-
+                              self.matches('^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h)|[0-9]+d)+)$')
+                      required:
+                      - checks
+                      - duration
+                      type: object
                     when:
                       description: >-
                         A CEL expression over `params` and `results`. If it is false, the stage is
@@ -824,6 +928,8 @@ spec:
                     rule: "!has(self.approvalPolicy) || self.approval == 'Required'"
                   - message: "rollback and rollbackRef both undo the stage: remove one"
                     rule: "!has(self.rollback) || !has(self.rollbackRef)"
+                  - message: "a stage with verify runs nothing: move pipelineRef, run, rollback, rollbackRef and LeaderOnly to a stage of their own"
+                    rule: "!has(self.verify) || !(has(self.pipelineRef) || has(self.run) || has(self.rollback) || has(self.rollbackRef) || self.runPolicy == 'LeaderOnly')"
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -890,6 +996,12 @@ spec:
                 x-kubernetes-validations:
                 - message: give a zone such as Europe/Berlin, or whole hours from UTC between -12 and 14
                   rule: type(self) != int || (self >= -12 && self <= 14)
+              versionParam:
+                description: "The param, or the result, that is shown as a release's version. Default: `version`."
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
               weekdays:
                 description: "The days of the week on which stages may start. Default: all."
                 items:
@@ -924,9 +1036,9 @@ spec:
             x-kubernetes-validations:
             - message: "a rollback, or a stage without a pipelineRef, needs a template: set templateRef"
               rule: >-
-                has(self.templateRef) || self.pipelines.all(stage, has(stage.pipelineRef) &&
-                !has(stage.rollback)) && (!has(self.finally) || self.finally.all(stage,
-                has(stage.pipelineRef)))
+                has(self.templateRef) || self.pipelines.all(stage, has(stage.verify) ||
+                has(stage.pipelineRef) && !has(stage.rollback)) && (!has(self.finally) ||
+                self.finally.all(stage, has(stage.pipelineRef)))
             - message: "rollbackScope is Stage, which may be a stored default: set it to Environment in the edit that adds environments. You can set it back afterwards"
               rule: "!has(self.environments) || has(oldSelf.environments) || !has(self.rollbackScope) || !has(oldSelf.rollbackScope) || self.rollbackScope != 'Stage' || oldSelf.rollbackScope != 'Stage'"
           status:

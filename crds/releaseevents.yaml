@@ -62,6 +62,26 @@ spec:
                 maxLength: 317
                 minLength: 1
                 type: string
+              goBack:
+                description: Set by the hub on the release that it creates for a GoBack action. Immutable.
+                nullable: true
+                properties:
+                  action:
+                    description: The name of the ReleaseAction.
+                    maxLength: 253
+                    type: string
+                  environment:
+                    maxLength: 63
+                    type: string
+                  release:
+                    description: The object name of the release to go back to.
+                    maxLength: 253
+                    type: string
+                required:
+                - action
+                - environment
+                - release
+                type: object
               group:
                 description: >-
                   Releases with the same group, in any letter case, share their `LeaderOnly`
@@ -69,6 +89,47 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              imported:
+                description: >-
+                  If set, the release runs nothing, and is recorded as what was deployed before.
+                  This needs the verb `import`.
+                nullable: true
+                properties:
+                  environments:
+                    description: "The environments that have this release. Default: all, or every stage of a calendar without environments."
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 16
+                    type: array
+                  results:
+                    description: >-
+                      The results that a rollback needs, such as the image that a build would have
+                      returned.
+                    items:
+                      description: A named string that stages get, and that templates can print.
+                      properties:
+                        name:
+                          description: >-
+                            The param's name. Names that start with `_`, such as `_cluster`, are
+                            instructions to the hub.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        value:
+                          description: "The value, which is always a string: quote values such as \"1.10\" and \"no\"."
+                          maxLength: 262144
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
               note:
                 description: Free text for people.
                 maxLength: 16384
@@ -198,6 +259,10 @@ spec:
               rule: "has(self.requestedBy) ? has(oldSelf.requestedBy) && self.requestedBy == oldSelf.requestedBy : !has(oldSelf.requestedBy)"
             - message: "authors only grows: keep the names that it has"
               rule: "!has(oldSelf.authors) || oldSelf.authors.all(name, has(self.authors) && name in self.authors)"
+            - message: "goBack cannot change: use `yardmaster release rollback --to`"
+              rule: "has(self.goBack) ? has(oldSelf.goBack) && self.goBack == oldSelf.goBack : !has(oldSelf.goBack)"
+            - message: "imported cannot change: create a new release"
+              rule: has(self.imported) == has(oldSelf.imported)
           status:
             description: How far the release has come, and what it waits for.
             nullable: true
@@ -220,6 +285,8 @@ spec:
                       - Expedite
                       - Amend
                       - Reject
+                      - GoBack
+                      - Unpin
                       type: string
                     by:
                       description: The user who took the action.
@@ -332,6 +399,10 @@ spec:
                         - value
                         type: object
                       type: array
+                    previousVersion:
+                      description: The release's `status.version` before the Amend.
+                      nullable: true
+                      type: string
                     revision:
                       description: The ReleaseRevision that the Amend moved the release to, if it did.
                       nullable: true
@@ -621,6 +692,59 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              goBack:
+                description: Present if the release goes back to an earlier one.
+                nullable: true
+                properties:
+                  environment:
+                    type: string
+                  followers:
+                    additionalProperties:
+                      type: string
+                    description: "By stage: the ReleaseRevision with the followed definitions that the old release ran with."
+                    type: object
+                  gatedBecause:
+                    description: |-
+                      Why this release must pass the environment's gates. Absent if the old one was approved for the environment and
+                      completed there.
+                    nullable: true
+                    type: string
+                  order:
+                    description: >-
+                      Where this release stands among the environment's deployments. Absent until it
+                      enters.
+                    nullable: true
+                    properties:
+                      arrival:
+                        description: The release's `status.arrival`.
+                        format: int64
+                        type: integer
+                      goBacks:
+                        description: How many releases in a row have gone back since.
+                        format: int32
+                        type: integer
+                      time:
+                        description: >-
+                          The release's `status.firstSeen` or, for shared stages, when the last of them
+                          completed.
+                        format: date-time
+                        type: string
+                    required:
+                    - arrival
+                    - time
+                    type: object
+                  release:
+                    description: >-
+                      The object name of the release that first had these params and results. The
+                      stages get it as the param `id`.
+                    type: string
+                  unpinned:
+                    description: True once an Unpin has been applied. The release then runs nothing more.
+                    type: boolean
+                required:
+                - environment
+                - release
+                type: object
               group:
                 description: The ReleaseGroup that the release belongs to, or asks to join.
                 nullable: true
@@ -686,6 +810,12 @@ spec:
                 items:
                   description: A notification that at least one sink has yet to accept.
                   properties:
+                    by:
+                      description: >-
+                        The user who rejected the release or asked for its rollback, if that is what
+                        the notification is about.
+                      nullable: true
+                      type: string
                     digest:
                       description: "For `NeedsApproval`: the digest that an Approve must name."
                       nullable: true
@@ -729,6 +859,10 @@ spec:
                         and JSON.  Wrappers are provided for many of the factory methods that the time
                         package offers.
                       format: date-time
+                      type: string
+                    version:
+                      description: The release's `status.version` at the time.
+                      nullable: true
                       type: string
                   required:
                   - event
@@ -905,6 +1039,9 @@ spec:
                       description: The PipelineRun's UID. Absent if no run was created.
                       nullable: true
                       type: string
+                    unverified:
+                      description: True until the checks of `rollout.verify` have passed after the run's wave.
+                      type: boolean
                   required:
                   - attempt
                   - pipeline
@@ -1053,6 +1190,10 @@ spec:
                   True if the release was created with the annotation `yardmaster.dev/sealed`. It is then a sealed release that
                   was re-created without its status, as by a backup tool.
                 type: boolean
+              refusal:
+                description: Why the hub did not accept a release that goes back or is imported.
+                nullable: true
+                type: string
               releaseName:
                 description: The release name, as it was when the hub first saw the release.
                 type: string
@@ -1205,6 +1346,9 @@ spec:
                     finally:
                       description: True for one of the calendar's `finally` stages.
                       type: boolean
+                    hasRollback:
+                      description: True if the stage has a rollback.
+                      type: boolean
                     name:
                       type: string
                     needs:
@@ -1229,6 +1373,9 @@ spec:
                       - RolledBack
                       - NotStarted
                       type: string
+                    verify:
+                      description: True if the stage has `verify`, and so no run.
+                      type: boolean
                     waiting:
                       description: >-
                         What the stage or its rollback waits for, unless that is just the end of a run
@@ -1301,6 +1448,95 @@ spec:
                 required:
                 - since
                 type: object
+              verifications:
+                description: "For each stage that is checked by its metrics: the latest round of checks."
+                items:
+                  description: The latest round of checks of one stage, or of one of its waves.
+                  properties:
+                    checks:
+                      items:
+                        description: What one check has measured. The values are strings, since they may be infinite.
+                        properties:
+                          badSamples:
+                            description: How many samples were out of bounds.
+                            format: int32
+                            type: integer
+                          bounds:
+                            description: The check's bounds, such as `max 0.01`.
+                            type: string
+                          last:
+                            description: >-
+                              The value of the last usable answer. Of several series, this is the one
+                              furthest out or nearest to a bound.
+                            nullable: true
+                            type: string
+                          name:
+                            type: string
+                          worst:
+                            description: The value that has been furthest out, or nearest to a bound.
+                            nullable: true
+                            type: string
+                          worstSeries:
+                            description: The labels of the series that had the worst value.
+                            type: string
+                        required:
+                        - bounds
+                        - name
+                        type: object
+                      type: array
+                    digest:
+                      description: A digest of what is checked, and how. The checks begin again if that changes.
+                      type: string
+                    problem:
+                      description: Why the last sample does not count. Absent if it does.
+                      nullable: true
+                      type: string
+                    sampleTime:
+                      description: When the last sample was taken.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    samples:
+                      default: 0
+                      description: How many samples count towards `duration`.
+                      format: int32
+                      type: integer
+                    stage:
+                      type: string
+                    startTime:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                    state:
+                      description: "`Stopped` means that the stage was skipped, or its release ended, before the checks did."
+                      enum:
+                      - Running
+                      - Passed
+                      - Failed
+                      - Inconclusive
+                      - Stopped
+                      type: string
+                    unusableSamples:
+                      description: How many samples do not count, because a check had no usable answer.
+                      format: int32
+                      type: integer
+                  required:
+                  - checks
+                  - digest
+                  - stage
+                  - startTime
+                  - state
+                  type: object
+                type: array
+              version:
+                description: >-
+                  The value of the param or result that the calendar's `versionParam` names, cut
+                  short if it is long.
+                nullable: true
+                type: string
               waiting:
                 description: What that stage waits for, unless that is just the end of a run.
                 nullable: true

@@ -85,6 +85,8 @@ spec:
                       - Expedite
                       - Amend
                       - Reject
+                      - GoBack
+                      - Unpin
                       type: string
                     by:
                       description: The user who took the action.
@@ -300,6 +302,59 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              goBack:
+                description: Present if the release goes back to an earlier one.
+                nullable: true
+                properties:
+                  environment:
+                    type: string
+                  followers:
+                    additionalProperties:
+                      type: string
+                    description: "By stage: the ReleaseRevision with the followed definitions that the old release ran with."
+                    type: object
+                  gatedBecause:
+                    description: |-
+                      Why this release must pass the environment's gates. Absent if the old one was approved for the environment and
+                      completed there.
+                    nullable: true
+                    type: string
+                  order:
+                    description: >-
+                      Where this release stands among the environment's deployments. Absent until it
+                      enters.
+                    nullable: true
+                    properties:
+                      arrival:
+                        description: The release's `status.arrival`.
+                        format: int64
+                        type: integer
+                      goBacks:
+                        description: How many releases in a row have gone back since.
+                        format: int32
+                        type: integer
+                      time:
+                        description: >-
+                          The release's `status.firstSeen` or, for shared stages, when the last of them
+                          completed.
+                        format: date-time
+                        type: string
+                    required:
+                    - arrival
+                    - time
+                    type: object
+                  release:
+                    description: >-
+                      The object name of the release that first had these params and results. The
+                      stages get it as the param `id`.
+                    type: string
+                  unpinned:
+                    description: True once an Unpin has been applied. The release then runs nothing more.
+                    type: boolean
+                required:
+                - environment
+                - release
+                type: object
               key:
                 description: >-
                   The group's first UID, which a restore does not change. Its runs are named
@@ -508,6 +563,9 @@ spec:
                       description: The PipelineRun's UID. Absent if no run was created.
                       nullable: true
                       type: string
+                    unverified:
+                      description: True until the checks of `rollout.verify` have passed after the run's wave.
+                      type: boolean
                   required:
                   - attempt
                   - pipeline
@@ -694,6 +752,89 @@ spec:
                 description: The shared stage that is running or is next.
                 nullable: true
                 type: string
+              verifications:
+                description: "For each stage that is checked by its metrics: the latest round of checks."
+                items:
+                  description: The latest round of checks of one stage, or of one of its waves.
+                  properties:
+                    checks:
+                      items:
+                        description: What one check has measured. The values are strings, since they may be infinite.
+                        properties:
+                          badSamples:
+                            description: How many samples were out of bounds.
+                            format: int32
+                            type: integer
+                          bounds:
+                            description: The check's bounds, such as `max 0.01`.
+                            type: string
+                          last:
+                            description: >-
+                              The value of the last usable answer. Of several series, this is the one
+                              furthest out or nearest to a bound.
+                            nullable: true
+                            type: string
+                          name:
+                            type: string
+                          worst:
+                            description: The value that has been furthest out, or nearest to a bound.
+                            nullable: true
+                            type: string
+                          worstSeries:
+                            description: The labels of the series that had the worst value.
+                            type: string
+                        required:
+                        - bounds
+                        - name
+                        type: object
+                      type: array
+                    digest:
+                      description: A digest of what is checked, and how. The checks begin again if that changes.
+                      type: string
+                    problem:
+                      description: Why the last sample does not count. Absent if it does.
+                      nullable: true
+                      type: string
+                    sampleTime:
+                      description: When the last sample was taken.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    samples:
+                      default: 0
+                      description: How many samples count towards `duration`.
+                      format: int32
+                      type: integer
+                    stage:
+                      type: string
+                    startTime:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                    state:
+                      description: "`Stopped` means that the stage was skipped, or its release ended, before the checks did."
+                      enum:
+                      - Running
+                      - Passed
+                      - Failed
+                      - Inconclusive
+                      - Stopped
+                      type: string
+                    unusableSamples:
+                      description: How many samples do not count, because a check had no usable answer.
+                      format: int32
+                      type: integer
+                  required:
+                  - checks
+                  - digest
+                  - stage
+                  - startTime
+                  - state
+                  type: object
+                type: array
               waiting:
                 description: What the shared stage waits for, unless that is just the end of a run.
                 nullable: true

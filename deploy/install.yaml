@@ -91,7 +91,7 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [yardmaster.dev]
     resources: [pipelinerunreports]
-    verbs: [list, watch, create, update, delete]
+    verbs: [list, watch, create, update, patch, delete]
   - apiGroups: [yardmaster.dev]
     resources: [runlogs]
     verbs: [list, watch, create, delete]
@@ -265,7 +265,7 @@ rules:
     verbs: [create]
   - apiGroups: [yardmaster.dev]
     resources: [releaseevents]
-    verbs: [cancel, retry, skip, rollback, expedite, amend]
+    verbs: [cancel, retry, skip, rollback, goback, unpin, expedite, amend]
 ---
 # Source: yardmaster/templates/tenant-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -646,6 +646,9 @@ spec:
       expression: authorizer.group('yardmaster.dev').resource('releaseevents').check('restore').allowed()
     - name: maySeal
       expression: authorizer.group('yardmaster.dev').resource('releaseevents').check('seal').allowed()
+    - name: mayImport
+      expression: >-
+        authorizer.group('yardmaster.dev').resource('releaseevents').namespace(request.namespace).check('import').allowed()
     - name: mayUpdate
       expression: authorizer.requestResource.check('update').allowed()
     - name: isAuthor
@@ -665,8 +668,20 @@ spec:
   validations:
     - expression: >-
         !variables.isRelease || !variables.isNew || object.spec.?requestedBy.orValue(variables.user) == variables.user ||
-        variables.isRestored
+        has(object.spec.goBack) || variables.isRestored
       messageExpression: "'spec.requestedBy must be your own user name: set it to ' + variables.user"
+      reason: Forbidden
+    # The hub creates such a release in the name of whoever went back.
+    - expression: >-
+        !variables.isRelease || !variables.isNew || !has(object.spec.goBack) || variables.maySeal || variables.isRestored
+      message: "only the hub may set spec.goBack: use `yardmaster release rollback --to`"
+      reason: Forbidden
+    # The hub refuses an import that was restored without its status.
+    - expression: >-
+        !variables.isRelease || !has(object.spec.imported) ||
+        (variables.isNew ? variables.mark == object.metadata.name : size(variables.changedFields) == 0) ||
+        variables.mayImport || variables.isRestorer
+      message: "you may not import a release: ask for a role with the verb import on releaseevents"
       reason: Forbidden
     - expression: >-
         !variables.isRelease || !variables.isNew || has(object.spec.requestedBy) ||

@@ -30,6 +30,9 @@ pub struct GoBackStatus {
     /// completed there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gated_because: Option<String>,
+    /// If this release passes no gate: the approval gates at which the old one was approved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approved_at: Vec<String>,
     /// By stage: the ReleaseRevision with the followed definitions that the old release ran with.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub followers: BTreeMap<String, String>,

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 
 use crate::api::{Check, Verify};
 use crate::calendar::Offset;
+use crate::template::Template;
 
 const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 
@@ -45,12 +46,28 @@ impl<'a> Rules<'a> {
             let count = time.unsigned_abs().as_nanos().div_ceil(interval.unsigned_abs().as_nanos());
             count.try_into().unwrap_or(i32::MAX).max(1)
         };
-        Ok(Self { verify, interval, samples: in_samples(duration), unusable_samples: in_samples(bound) })
+        let rules = Self { verify, interval, samples: in_samples(duration), unusable_samples: in_samples(bound) };
+        match verify.checks.iter().find(|check| rules.failure_limit(check) >= rules.samples) {
+            Some(check) => Err(format!(
+                "check {} could never fail, with a failureLimit of {} in {} samples: lower that, or shorten the interval",
+                check.name,
+                rules.failure_limit(check),
+                rules.samples
+            )),
+            None => Ok(rules),
+        }
     }
 
     pub fn failure_limit(&self, check: &Check) -> i32 {
         check.failure_limit.unwrap_or(self.verify.failure_limit)
     }
+}
+
+/// Finds the mistakes in the rules and in the queries' templates, so that they show before anything is deployed.
+pub fn check_verify(verify: &Verify) -> Result<(), String> {
+    Rules::new(verify)?;
+    let parse = |check: &Check| Template::parse(&format!("of check {}", check.name), &check.query).map(drop);
+    verify.checks.iter().try_for_each(parse).map_err(|error| error.to_string())
 }
 
 #[cfg(test)]
@@ -76,11 +93,13 @@ mod tests {
     #[test]
     fn a_mistake_names_its_field() {
         let swapped = json!([{"name": "a", "provider": "p", "query": "up", "min": 2, "max": 1}]);
+        let plain = json!([{"name": "a", "provider": "p", "query": "up", "min": 1}]);
         let cases = [
             (json!({"duration": "0"}), "verify.interval is 0s"),
             (json!({"duration": "1m", "interval": "5m"}), "verify.interval is 5m"),
             (json!({"duration": "1m", "interval": "10ms"}), "between 1s and that"),
             (json!({"duration": "soon"}), "verify.duration"),
+            (json!({"duration": "2m", "failureLimit": 2, "checks": plain}), "check a could never fail"),
             (json!({"duration": "1m", "checks": swapped}), "min of check a"),
         ];
         for (verify, expected) in cases {

@@ -64,7 +64,8 @@ pub async fn difference_from_deployed(
     there.dedup_by_key(|deployed| &deployed.key);
     there.sort_by_key(|deployed| std::cmp::Reverse(deployed.since));
     for deployed in there.into_iter().take(MAX_COMPARED) {
-        let Some(old) = Contents::of_deployed(&known.history, deployed).map(|it| it.as_far_as(&candidate)) else {
+        let Some(old) = Contents::of_deployed(&known.history, deployed).map(|it| it.limited_to_results_of(&candidate))
+        else {
             continue;
         };
         let comparison = compare_with_revisions(Some(hub), (&old, &candidate), Vec::new()).await;

@@ -51,7 +51,7 @@ pub fn checks_section(release: &ReleaseEvent) -> String {
             check.bounds.as_str().into(),
             value(&check.last).into(),
             Tone::of_check(check).cell(value(&check.worst)),
-            (check.bad_samples > 0).then(|| check.bad_samples.to_string()).unwrap_or_default().into(),
+            if check.bad_samples > 0 { check.bad_samples.to_string() } else { String::new() }.into(),
             check.worst_series.as_str().into(),
         ]
     };

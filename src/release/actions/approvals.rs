@@ -72,7 +72,9 @@ pub fn check_skippable(plan: &mut PlanDraft, stage: &str, next: Option<NextStage
         .is_some();
     // A stage that has run was approved then, unless the gate has been added to the calendar since.
     let has_run = plan.execution.unresolved_failure_at(stage).is_some_and(RunRecord::may_have_run);
-    let needs_approval = is_a_gate && !(has_run && plan.execution.approval(stage).is_some());
+    let needs_approval = is_a_gate
+        && !plan.execution.goes_back_without_gates()
+        && !(has_run && plan.execution.approval(stage).is_some());
     match next.filter(|next| next.stage.name == stage).map(|next| next.approval) {
         Some(Ok(state @ ApprovalState::Given { .. })) if needs_approval => state.check_names_verified(plan.view)?,
         Some(Err(Blocked::Undetermined)) => return Err(Refusal::NotYet),

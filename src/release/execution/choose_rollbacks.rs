@@ -21,12 +21,10 @@ pub fn automatic_rollbacks(plan: &PlanDraft, failures: &[&StageFailure]) -> Resu
     let definition = plan.calendar().ok().map(|calendar| calendar.definition);
     let undoes = |failure: &StageFailure, stage: &Stage| match scope {
         RollbackScope::Release => true,
-        // A check has nothing of its own to undo.
+        _ if failure.is_check && failure.environment.is_some() => stage.environment == failure.environment,
+        // A stage with `verify` has nothing of its own to undo.
         _ if let Some(definition) = definition.filter(|it| is_check(it, &failure.stage)) => {
-            match &failure.environment {
-                Some(environment) => stage.is_in(environment),
-                None => stages_checked_by(definition, &failure.stage).contains(stage.name.as_str()),
-            }
+            stages_checked_by(definition, &failure.stage).contains(stage.name.as_str())
         }
         RollbackScope::Environment if stage.environment.is_some() => stage.environment == failure.environment,
         RollbackScope::Environment | RollbackScope::Stage => stage.name == failure.stage,

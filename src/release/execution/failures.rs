@@ -15,6 +15,8 @@ pub struct StageFailure {
     /// Whether one of the attempts may have changed something on a worker, or has found something wrong there.
     pub may_have_run: bool,
     pub is_rejection: bool,
+    /// Whether the stage, or one of its waves, has failed its checks.
+    pub is_check: bool,
 }
 
 /// The stages of an unfinished owner that have failed for good, oldest first. `finally` stages are left out.
@@ -30,7 +32,14 @@ pub fn partly_retried_failures<'p>(plan: &'p PlanDraft) -> impl Iterator<Item = 
         let last = plan.execution.unresolved_failure_at(&placement.stage)?;
         let phase = ReplicaStates::in_plan(plan, placement).final_phase(placement)?;
         let (stage, environment) = (placement.stage.clone(), last.environment.clone());
-        Some(StageFailure { stage, environment, phase, may_have_run: last.may_have_run(), is_rejection: false })
+        Some(StageFailure {
+            stage,
+            environment,
+            phase,
+            may_have_run: last.may_have_run(),
+            is_rejection: false,
+            is_check: last.is_check(),
+        })
     })
 }
 
@@ -64,5 +73,6 @@ pub fn failure_after_retries(plan: &PlanDraft, last: &RunRecord, retries: i32) -
         phase,
         may_have_run: has_run || last.is_check() || attempts().any(|record| record.has_reason(FAILED_OVER)),
         is_rejection: last.is_rejection(),
+        is_check: last.is_check(),
     })
 }

@@ -92,7 +92,7 @@ impl<'a> CompletedRuns<'a> {
             let inherited =
                 inherited_by_stage.entry(stage).or_insert_with(|| self.inherited_results(stage, &results, &from_stage));
             let (own, unseen) =
-                state.can_be_restored().then(|| inherited.with_those_of(record, &results)).unwrap_or_default();
+                if state.can_be_restored() { inherited.with_those_of(record, &results) } else { Default::default() };
             let (stage, cluster) = (stage.to_owned(), cluster.to_owned());
             // Groups do not take turns: one may complete a stage before another does, and still end after it. So each
             // target of a shared stage has its own time.

@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::api::Check;
-use crate::api::Verify;
 use crate::api::names::suggestion;
 use crate::api::{
     CalendarDefinition, ConcurrentPolicy, Environment, InputType, PipelineRef, RunPolicy, Stage, StageGraph,
     check_inputs, stored_size,
 };
-use crate::checks::Rules;
+use crate::checks::check_verify;
 use crate::condition::{Condition, KnownNames};
 use crate::tekton::check_run_settings;
-use crate::template::Template;
 /// A release's status may hold a copy of the stages, so they must leave room for the rest.
 const MAX_STAGE_BYTES: usize = 256 << 10;
 
@@ -80,12 +77,6 @@ fn check_stage(spec: &CalendarDefinition, stage: &Stage) -> Result<(), String> {
         _ => return Ok(()),
     };
     Err(mistake)
-}
-
-fn check_verify(verify: &Verify) -> Result<(), String> {
-    Rules::new(verify)?;
-    let parse = |check: &Check| Template::parse(&format!("of check {}", check.name), &check.query).map(drop);
-    verify.checks.iter().try_for_each(parse).map_err(|error| error.to_string())
 }
 
 fn uses_needs_or_environments(spec: &CalendarDefinition) -> bool {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::params::ParamScope;
 use crate::api::{Placement, Reason, SchedulingMode, labels};
-use crate::checks::Rules;
+use crate::checks::check_verify;
 use crate::placement::Policy;
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::wait::{Because, Blocked};
@@ -60,8 +60,8 @@ impl PlacementRequest {
             }
             _ => json!(policy.spec),
         };
-        let verify = policy.spec.rollout.iter().flat_map(|rollout| &rollout.verify);
-        if let Some(why) = verify.filter_map(|verify| Rules::new(verify).err()).next() {
+        let mut verify = policy.spec.rollout.iter().flat_map(|rollout| &rollout.verify);
+        if let Err(why) = verify.try_for_each(check_verify) {
             return Err(Reason::InvalidPlacement.because(format!("{}: {why}", policy.title)));
         }
         Ok(Self {

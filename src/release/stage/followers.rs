@@ -28,7 +28,7 @@ pub fn with_kept_followers<'a>(
 ) -> Result<Arc<RunSpec>, Blocked> {
     let plan = owner.plan();
     let followers = match plan.execution.go_back.as_ref().and_then(|go_back| go_back.followers.get(&stage.name)) {
-        Some(name) => approved_followers(plan, name)?,
+        Some(name) => with_approved_additions(plan, approved_followers(plan, name)?, &spec)?,
         None if spec.approval.is_some() || spec.environment.is_none() || spec.is_finally || spec.is_check() => {
             return Ok(spec);
         }
@@ -40,6 +40,21 @@ pub fn with_kept_followers<'a>(
     let mut kept = spec.approved_with(Some(followers));
     kept.allows_other_followers = spec.approval.is_none();
     Ok(Arc::new(kept))
+}
+
+/// The old definitions may use others that are followed only now. An approval then covers those.
+fn with_approved_additions(
+    plan: &PlanDraft,
+    old: Arc<ReleaseRevision>,
+    spec: &RunSpec,
+) -> Result<Arc<ReleaseRevision>, Blocked> {
+    let approved = spec.approval.iter().flatten().flat_map(|revision| &revision.spec.followers);
+    let added = Vec::from_iter(approved.filter(|it| old.spec.followers.iter().all(|known| known.id != it.id)));
+    if added.is_empty() {
+        return Ok(old);
+    }
+    revision_of_followers(plan.view.hub_namespace(), old.spec.followers.iter().chain(added).cloned().collect())
+        .map(Arc::new)
 }
 
 /// `None` if the stage uses none. That they cannot be listed, or are too large to keep, holds up no stage.

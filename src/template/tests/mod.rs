@@ -5,6 +5,7 @@ mod errors;
 mod functions;
 mod language;
 mod params_stay_text;
+mod queries;
 
 use serde_json::Value as Json;
 

@@ -154,7 +154,9 @@ fn is_done_already(known: &KnownName, place: &Place, Found { target, is_by_name,
             it.release
         ),
         _ if !has_it => return Ok(false),
-        (None, Some(pin)) if pin.version == target.version => format!("There is nothing to do: {}, and all workers have that.", pin.summary()),
+        (None, Some(pin)) if pin.version == target.version => {
+            format!("There is nothing to do: {}, and all workers have that.", pin.summary())
+        }
         (None, _) => {
             return Err(format!(
                 "{} has {version} already, and --to takes the version to return to{}. To deploy it again and pin it, \

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::api::ReleaseGroup;
+use crate::api::StageGraph;
 use crate::release::model::completed_runs::CompletedRuns;
 
 /// `runs` is a list of words: `eu` for a run that completed on that worker, `eu!` for one that failed, and `-eu` for a

@@ -127,7 +127,7 @@ impl Contents {
     }
 
     /// Without the results that `other` cannot have yet, since it is still on its way.
-    pub fn as_far_as(mut self, other: &Self) -> Self {
+    pub fn limited_to_results_of(mut self, other: &Self) -> Self {
         self.results.retain(|result| match self.ended.as_ref().and(other.ended.as_ref()) {
             Some(ended) => ended.contains(&result.stage),
             None => other.results.iter().any(|it| it.name == result.name),
@@ -240,8 +240,11 @@ mod tests {
         let candidate = Contents::of_release(&whole.releases[0]);
         for (history, result) in [(whole.clone(), "result build.image"), (without_releases(&whole), "result image")] {
             let deployed = history.deployed(None).pop().unwrap();
-            let comparison =
-                compare(&Contents::of_deployed(&history, &deployed).unwrap().as_far_as(&candidate), &candidate, &[]);
+            let comparison = compare(
+                &Contents::of_deployed(&history, &deployed).unwrap().limited_to_results_of(&candidate),
+                &candidate,
+                &[],
+            );
             assert_eq!(lines(&comparison), ["param version: 1 > 2".to_owned(), format!("{result}: cart:1 > cart:2")]);
             assert_eq!(comparison.notes, [""; 0]);
         }

@@ -7,17 +7,20 @@ use kube::ResourceExt;
 
 use super::old_release::OldRelease;
 use super::records::{carried_records, last_attempts};
+use crate::api::ExecutionStatus;
 use crate::api::end_reasons::CONDITION_FALSE;
 use crate::api::names::unique_name;
 use crate::api::{
     CalendarDefinition, ClampedTime, GoBack, GoBackPolicy, GoBackStatus, Param, Reason, ReleaseAction,
     ReleaseCalendarSpec, ReleaseEvent, ReleaseEventSpec, ReleaseRevision, RunRecord, RunStatus, Stage, StageGraph,
 };
+use crate::api::{CalendarParam, Environment};
 use crate::release::actions::refusal::Refusal;
 use crate::release::effects::requester::Requester;
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::series::SeriesKey;
 use crate::release::model::wait::{Because, Gate};
+use crate::release::model::worker_params::worker_setting;
 use crate::release::stage::approval::rules::ApprovalGate;
 use crate::release::store::view::View;
 use crate::runtime::object::{Key, Object};
@@ -91,6 +94,7 @@ impl Origin {
             status: GoBackStatus {
                 release: execution.go_back.as_ref().map_or_else(|| release.name_any(), |it| it.release.clone()),
                 environment: environment.to_owned(),
+                approved_at: if gated_because.is_none() { gates_passed(execution) } else { Vec::new() },
                 gated_because,
                 followers: followers.iter().map(|(stage, revision)| (stage.clone(), revision.name_any())).collect(),
                 ..GoBackStatus::default()
@@ -145,16 +149,33 @@ fn check_can_go_back(old: &ReleaseEvent, live: &ReleaseCalendarSpec, environment
 /// Closed unless the environment is, in the current calendar, on the workers where the `sealed` stages would run.
 pub fn check_environment_unmoved(sealed: &CalendarDefinition, live: &ReleaseCalendarSpec, name: &str) -> Gate {
     let has_left = |stage: &&Stage| live.pipelines.iter().any(|it| it.name == stage.name && !it.is_in(name));
+    let has_moved = |stage: &Stage| {
+        let is_kept = live.pipelines.iter().any(|it| it.name == stage.name);
+        // A stage that is gone has no param of its own any more, so only its environment can be compared.
+        let [then, now] = [&sealed.params, &live.params].map(|params| if is_kept { &params[..] } else { &[] });
+        stage.verify.is_none()
+            && workers_of(stage, &sealed.environments, then) != workers_of(stage, &live.environments, now)
+    };
     let change = match (sealed.environment(name), live.environment(name), sealed.stages_in(name).find(has_left)) {
         (None, ..) => format!("the calendar had no environment {name} when that release ran"),
         (_, None, _) => format!("the calendar no longer has environment {name}"),
         (_, _, Some(stage)) => format!("stage {} has left environment {name} since that release ran", stage.name),
-        (Some(then), Some(now), _) if (&then.cluster, &then.placement) != (&now.cluster, &now.placement) => {
+        _ if sealed.stages_in(name).any(has_moved) => {
             format!("environment {name} has moved to other workers since that release ran")
         }
         _ => return Ok(()),
     };
     Err(Reason::EnvironmentMoved.because(format!("{change}: create a new release of that version")))
+}
+
+/// The name that a calendar gives for the stage's workers, and whether that is a policy's.
+fn workers_of<'a>(
+    stage: &Stage,
+    environments: &'a [Environment],
+    params: &'a [CalendarParam],
+) -> Option<(&'a str, bool)> {
+    let lookup = |name: &str| params.iter().find(|it| it.param.name == name).map(|it| it.param.value.as_str());
+    worker_setting(stage, environments, lookup).map(|setting| (setting.name, setting.is_policy))
 }
 
 /// `None` if the old release was approved for the environment and completed there, all as `last_run` did.
@@ -180,25 +201,28 @@ fn why_gated(
     let has_other_results =
         since_first_run.filter(|it| it.is_main_attempt() && it.may_have_run()).any(|it| needed.contains(it.stage()));
     let was_approved = || {
+        let (reference, approved) = (CalendarRef::of(&old.release), gates_passed(execution));
         let revision = last_run.and_then(|run| run.revision.as_ref());
-        let Ok(calendar) = view.calendar_at(&CalendarRef::of(&old.release), revision) else { return false };
-        let covering =
-            |stage: &Stage| ApprovalGate::covering(calendar, &stage.name, |gate| !gate.was_ruled_out(execution));
-        let mut gates = spec.stages_in(environment).flat_map(covering);
-        // A release that went back without gates stands for approvals only at the gates of its revision.
-        gates.all(|gate| {
-            gate.is_sealed && execution.goes_back_without_gates()
-                || execution.approval(&gate.name).is_some_and(|it| !it.by.is_empty())
+        // Today's calendar may have a gate on a stage that the old one lacks.
+        [view.calendar_at(&reference, revision), view.calendar(&reference)].into_iter().all(|calendar| {
+            let gates = calendar.map(|it| ApprovalGate::covering_environment(it, environment, execution));
+            gates.is_ok_and(|gates| gates.iter().all(|gate| approved.contains(&gate.name)))
         })
     };
     let why = match () {
         () if old.archived.is_some() => "is known only from the archive",
         () if old.release.is_imported() => "was imported",
         () if runs.is_empty() => "did not complete there, or was rolled back",
-        () if !runs.iter().all(|run| is_alike(&run)) => "was amended while it was there",
+        () if !runs.iter().all(is_alike) => "was amended while it was there",
         () if has_other_results => "has run its earlier stages again since it was there",
         () if !was_approved() => "was never approved for it",
         () => return None,
     };
     Some(format!("release {} {why}", old.release.name_any()))
+}
+
+/// The gates at which the release was approved or, if it went back itself, the one that it went back to.
+fn gates_passed(execution: &ExecutionStatus) -> Vec<String> {
+    let own = execution.approvals.iter().filter(|approval| !approval.by.is_empty()).map(|approval| &approval.gate);
+    own.chain(execution.go_back.iter().flat_map(|go_back| &go_back.approved_at)).cloned().collect()
 }

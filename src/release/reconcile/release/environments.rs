@@ -11,9 +11,7 @@ use kube::ResourceExt;
 
 use super::planner::ReleasePlanner;
 use super::turns::check_known_format;
-use crate::api::{
-    DeploymentOrder, EntryOrder, Environment, EnvironmentEntry, EnvironmentState, Reason, ReleaseEvent, Stage,
-};
+use crate::api::{DeploymentOrder, EntryOrder, EnvironmentEntry, EnvironmentState, Reason, ReleaseEvent, Stage};
 use crate::release::execution::next_stages::{has_stages_left_in, superseded_in};
 use crate::release::model::definition::Definition;
 use crate::release::model::deployments::{check_record_format, edited_record};
@@ -77,7 +75,10 @@ impl<'a> ReleasePlanner<'a> {
         if !calendar.definition.has_environments() || !self.has_caught_up(calendar) {
             return;
         }
-        for Environment { name, .. } in &calendar.spec.environments {
+        let only = self.release.spec.go_back.as_ref().map(|go_back| &go_back.environment);
+        for name in
+            calendar.spec.environments.iter().map(|it| &it.name).filter(|it| only.is_none_or(|only| only == *it))
+        {
             let has_entered_later = |newer: &&Arc<ReleaseEvent>| {
                 newer.execution().has_entered(name)
                     && (self.release.is_ordinary() && newer.is_ordinary()

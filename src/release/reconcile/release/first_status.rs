@@ -40,7 +40,9 @@ pub(super) fn initial_status(view: &View, release: &ReleaseEvent, now: Timestamp
 }
 
 /// Releases of one name are numbered one at a time, in the order of their creation. A watch delivers them in that order
-/// too, so every hub replica gives the same numbers.
+/// too, so every hub replica gives the same numbers. A release that goes back reaches the cache with the reply to its
+/// creation, so it may share its number with one created at that moment. [`Rank`] then orders the two by name, and the
+/// order of deployments comes from `status.goBack.order`.
 fn next_number(view: &View, series: &SeriesKey, rank: &Rank) -> Option<i64> {
     match view.older(series, rank).next() {
         Some(ahead) => sequence(ahead).map(|number| number.saturating_add(1)),

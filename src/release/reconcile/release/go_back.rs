@@ -13,6 +13,7 @@ use crate::release::execution::seal::store_revision;
 use crate::release::model::wait::Blocked;
 use crate::release::model::writes::Precondition;
 use crate::release::reconcile::going_back::{Origin, release_key_for};
+use crate::runtime::conditions::whole_seconds;
 use crate::runtime::object::{Key, Object};
 
 const NOT_THE_HUBS: &str = "the hub did not create it for a GoBack action: use `yardmaster release rollback --to`";
@@ -52,6 +53,7 @@ impl<'a> ReleasePlanner<'a> {
             let stored = store_revision(&mut self.plan, &revision.name_any(), || ((**revision).clone(), None));
             stored.map_err(|blocked| refusal_for_sealing(&self.plan, blocked))?;
         }
+        self.status.time = spec.time.map(|time| whole_seconds(time.0)).or(self.status.time.take());
         let execution = &mut self.plan.execution;
         (execution.revision, execution.go_back) = (Some(origin.revision.name_any()), Some(origin.status));
         execution.pipeline_runs = origin.records;

@@ -106,9 +106,9 @@ impl<'a> ReleasePlanner<'a> {
     }
 
     /// Sets `status.time` to the latest of the release's own time and each predecessor's time plus its offset. It is
-    /// fixed once the release has an attempt.
+    /// fixed once the release has an attempt, and from the start for one that goes back.
     pub(super) fn set_time(&mut self, timetable: &Timetable) {
-        if !self.plan.execution.pipeline_runs.is_empty() {
+        if !self.plan.execution.pipeline_runs.is_empty() || self.release.goes_back() {
             return;
         }
         let own = self.release.spec.time.map(|time| time.0).or(self.status.first_seen.as_ref().map(|time| time.0));

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::rules::{ApprovalGate, check_authors_known};
+use crate::api::GoBackStatus;
 use crate::api::names::Digest;
 use crate::api::{ApprovalRecord, Environment, OwnerKind, Reason, ReleaseRevision, RunRecord, Stage};
 use crate::follower::DefinitionsUnknown;
@@ -159,9 +160,34 @@ fn trial_of_covered_stages<'a>(
         .map(Some)
 }
 
+/// The approval gates that the stage must pass.
+pub fn approval_gates_for(plan: &PlanDraft, calendar: Calendar, stage: &Stage) -> Vec<ApprovalGate> {
+    match &plan.execution.go_back {
+        None => gates_covering(plan, calendar, stage),
+        Some(GoBackStatus { gated_because: None, .. }) => Vec::new(),
+        Some(GoBackStatus { environment, .. }) => gates_of_going_back(plan, calendar, stage, environment),
+    }
+}
+
+/// The old revision may lack a stage that is a gate today, and the release may leave one out. The environment's gate
+/// then stands in for it.
+fn gates_of_going_back(plan: &PlanDraft, calendar: Calendar, stage: &Stage, environment: &str) -> Vec<ApprovalGate> {
+    let runs = |stage: &&Stage| !plan.execution.current_attempts(&stage.name).values().any(|it| it.was_not_needed());
+    let own = calendar.spec.stages_in(environment).filter(runs).flat_map(|it| gates_covering(plan, calendar, it));
+    let own = BTreeSet::from_iter(own.map(|gate| gate.name));
+    let today = plan.view.calendar(&plan.calendar).into_iter();
+    let today = today.flat_map(|live| ApprovalGate::covering_environment(live, environment, &plan.execution));
+    let mut missing = Vec::from_iter(today.filter(|gate| !own.contains(&gate.name)));
+    let mut gates = gates_covering(plan, calendar, stage);
+    if !missing.is_empty() {
+        missing.extend(gates.extract_if(.., |gate| Environment::of_gate(&gate.name) == Some(environment)));
+    }
+    ApprovalGate::in_place_of(missing, environment).into_iter().chain(gates).collect()
+}
+
 /// The approval gates that cover the stage. A gate that was added to the calendar after the owner had passed it is left
 /// out, so the gate before it still applies. So is a stage that was skipped for its `when`.
-pub fn approval_gates_for(plan: &PlanDraft, calendar: Calendar, stage: &Stage) -> Vec<ApprovalGate> {
+fn gates_covering(plan: &PlanDraft, calendar: Calendar, stage: &Stage) -> Vec<ApprovalGate> {
     let is_ahead = |gate: &ApprovalGate| match Environment::of_gate(&gate.name) {
         Some(environment) => stage.is_in(environment) && !plan.execution.is_inside(environment),
         None => gate.name == stage.name,
@@ -171,9 +197,7 @@ pub fn approval_gates_for(plan: &PlanDraft, calendar: Calendar, stage: &Stage) -
         gate.was_ruled_out(&plan.execution) || plan.identity.owner_kind == OwnerKind::Group && by_all_members()
     };
     ApprovalGate::covering(calendar, &stage.name, |gate| {
-        (gate.is_sealed || is_ahead(gate) || plan.execution.approval(&gate.name).is_some())
-            && !was_ruled_out(gate)
-            && !plan.execution.goes_back_without_gates()
+        (gate.is_sealed || is_ahead(gate) || plan.execution.approval(&gate.name).is_some()) && !was_ruled_out(gate)
     })
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 use kube::ResourceExt;
 
+use crate::api::Stage;
 use crate::api::end_reasons::CONDITION_FALSE;
 use crate::api::{ApprovalPolicy, ApprovalRequirement, Environment, ExecutionStatus, Reason, ReleaseEvent, as_count};
 use crate::calendar::Offset;
@@ -44,6 +45,18 @@ impl ApprovalGate {
             |name| Self::of_stage(calendar, name).filter(&apply),
             |name| Self::of_environment(calendar, name).filter(&apply),
         )
+    }
+
+    /// The gates that cover any of the environment's stages, except those whose stages `execution` has ruled out.
+    pub fn covering_environment(calendar: Calendar, environment: &str, execution: &ExecutionStatus) -> Vec<Self> {
+        let covering = |stage: &Stage| Self::covering(calendar, &stage.name, |gate| !gate.was_ruled_out(execution));
+        calendar.spec.stages_in(environment).flat_map(covering).collect()
+    }
+
+    /// One gate for the environment that is as strict as each of `gates`. `None` if there are none.
+    pub fn in_place_of(gates: Vec<Self>, environment: &str) -> Option<Self> {
+        let policy = gates.iter().filter_map(|gate| gate.policy).reduce(ApproverRules::stricter);
+        (!gates.is_empty()).then(|| Self { name: Environment::gate_name(environment), policy, is_sealed: true })
     }
 
     /// The gates of all stages and environments.

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::support::hub::TestHub;
 use super::support::users::assert_has;
 use crate::api::Phase;
-use crate::release::controller::state_machine::ReleaseController;
 use crate::runtime::config::Config;
 
 /// Three samples, a minute apart.
@@ -182,7 +181,7 @@ fn a_provider_that_hangs_delays_no_other_release() {
 #[test]
 fn nothing_is_deployed_while_a_provider_is_unknown() {
     let mut hub = TestHub::new();
-    let controller = std::mem::replace(&mut hub.controller, ReleaseController::default());
+    let controller = std::mem::take(&mut hub.controller);
     let config = Config { namespace: crate::runtime::config::Name(String::new()), ..Config::default() };
     hub.controller = controller.with_config(&config);
     hub.edit_calendar(calendar(json!({})));
@@ -192,6 +191,17 @@ fn nothing_is_deployed_while_a_provider_is_unknown() {
         "ProviderNotFound: check errors: the hub's config has no provider prod for namespace team",
     );
     assert_eq!(hub.calendar_status.conditions[0].reason, "ProviderNotFound");
+}
+
+#[test]
+fn nothing_is_deployed_while_a_query_of_the_policy_cannot_be_parsed() {
+    let (mut hub, mut verify) = (hub_with_waves(), verify());
+    verify["checks"][0]["query"] = json!("errors{service=\"{{ .name }\"}");
+    hub.apply_policy(json!({"schedulingMode": "Duplicate", "rollout": {"verify": verify}}));
+    hub.act("v1", "Cancel", json!({})).unwrap();
+    hub.merge("v2", &[]);
+    assert_has(hub.wait("v2"), "InvalidPlacement: PlacementPolicy p: template of check errors");
+    assert_eq!(hub.running(), "");
 }
 
 #[test]
@@ -224,6 +234,24 @@ fn a_wave_that_fails_its_checks_is_neither_tolerated_nor_retried_until_a_person_
     assert_eq!(hub.unfinished_runs(), ["v1 deploy eu"]);
     hub.complete("v1", "deploy");
     assert_has(hub.wait("v1"), "has 0 of 3 samples");
+}
+
+#[test]
+fn a_wave_that_fails_its_checks_rolls_its_environment_back_whatever_the_scope() {
+    let stage = |name: &str| json!({"name": name, "environment": "production", "rollbackRef": {"name": "undo"}});
+    let (params, stages) =
+        (json!([{"name": "_placement_deploy", "value": "p"}]), json!([stage("migrate"), stage("deploy")]));
+    let mut hub =
+        TestHub::with_calendar(calendar(json!({"rollbackScope": "Stage", "params": params, "pipelines": stages})));
+    hub.apply_policy(json!({"schedulingMode": "Duplicate", "rollout": {"verify": verify()}}));
+    for (name, value) in [("v1", 0.0), ("v2", 1.0)] {
+        hub.metric = Some(Ok(value));
+        hub.merge(name, &[]);
+        hub.complete(name, "migrate deploy");
+        hub.run_for_minutes(3);
+    }
+    hub.complete("v2", "deploy-rollback");
+    assert_eq!(hub.running(), "v2 migrate-rollback");
 }
 
 #[test]

@@ -105,6 +105,16 @@ fn waiting_releases_stay_behind_the_pin_and_the_newest_enters_after_an_unpin() {
 }
 
 #[test]
+fn a_merge_that_enters_staging_does_not_overtake_a_release_that_goes_back_in_production() {
+    let mut hub = hub_at_v2();
+    let back = back_to(&mut hub, "v1");
+    stage(&mut hub, "v3");
+    hub.complete(&back, "deploy");
+    assert_eq!(hub.phase(&back), Phase::Completed);
+    assert!(!hub.status(&back).to_string().contains("overtakenBy"), "{}", hub.status(&back));
+}
+
+#[test]
 fn a_release_that_waited_is_deployed_after_the_one_that_went_back_although_it_is_older() {
     let mut hub = hub_at_v2();
     stage(&mut hub, "v3");
@@ -123,6 +133,22 @@ fn a_release_that_waited_is_deployed_after_the_one_that_went_back_although_it_is
     ship(&mut hub, "v4");
     hub.act("v4", "Rollback", json!({})).unwrap();
     assert_eq!(hub.last_run_of("v4", "deploy-rollback")["params"]["image"], "app:v3");
+}
+
+#[test]
+fn a_later_rollback_returns_to_a_release_that_went_back_with_stages_side_by_side() {
+    let mut calendar = calendar(json!({}));
+    calendar["pipelines"][2] = json!({"name": "migrate", "environment": "production"});
+    calendar["pipelines"][3]["needs"] = json!(["preview"]);
+    let mut hub = TestHub::with_calendar(calendar);
+    ["v1", "v2"].into_iter().for_each(|name| ship(&mut hub, name));
+    let back = back_to(&mut hub, "v1");
+    hub.complete(&back, "migrate deploy");
+    hub.unpin(&back).unwrap();
+
+    ship(&mut hub, "v3");
+    hub.act("v3", "Rollback", json!({})).unwrap();
+    assert_eq!(hub.last_run_of("v3", "deploy-rollback")["params"]["image"], "app:v1");
 }
 
 #[test]
@@ -186,6 +212,74 @@ fn a_release_from_before_the_gate_was_never_approved() {
     hub.edit_calendar(calendar(json!({})));
     let back = back_to(&mut hub, "v1");
     assert_has(hub.wait(&back), "Approval: ");
+}
+
+#[test]
+fn a_release_that_went_back_before_there_was_a_gate_was_never_approved_either() {
+    let mut hub = TestHub::with_calendar(calendar(json!({"approval": "None"})));
+    stage(&mut hub, "v1");
+    hub.complete("v1", "migrate deploy");
+    let first = back_to(&mut hub, "v1");
+    hub.complete(&first, "deploy");
+    hub.edit_calendar(calendar(json!({})));
+    let second = back_to(&mut hub, &first);
+    assert_has(hub.wait(&second), "Approval: ");
+}
+
+#[test]
+fn a_gate_that_the_old_release_never_passed_is_asked_for_wherever_it_is_today() {
+    let ungated = || calendar(json!({"approval": "None"}));
+    let policy = json!({"approval": "Required", "approvalPolicy": {"count": 2}});
+    let edits: [fn(&mut Value) -> &mut Value; 3] = [
+        |stages| &mut stages[1],
+        |stages| &mut stages[2],
+        |stages| {
+            stages[3]["name"] = json!("renamed");
+            &mut stages[3]
+        },
+    ];
+    for gated_stage in edits {
+        let mut hub = TestHub::with_calendar(ungated());
+        stage(&mut hub, "v1");
+        hub.complete("v1", "migrate deploy");
+        let first = back_to(&mut hub, "v1");
+        hub.complete(&first, "deploy");
+        let mut calendar = ungated();
+        json_patch::merge(gated_stage(&mut calendar["pipelines"]), &policy);
+        hub.edit_calendar(calendar);
+
+        let back = back_to(&mut hub, &first);
+        hub.approve(&back, "bob");
+        assert_has(hub.wait(&back), "environment production, with stage deploy on us, needs 2 approvals, has 1");
+        hub.approve(&back, "eve");
+        assert_eq!(hub.running(), format!("{back} deploy"));
+    }
+}
+
+#[test]
+fn a_worker_that_is_gone_can_be_skipped_without_an_approval() {
+    let mut hub = TestHub::with_calendar(calendar(json!({"cluster": null, "placement": "p"})));
+    let placement = json!([{"cluster": "eu"}, {"cluster": "us"}]);
+    hub.apply_policy(json!({"schedulingMode": "Duplicate", "placement": placement}));
+    ship(&mut hub, "v1");
+    let first_wave = json!([{"cluster": "gone", "preferences": {"priority": 1}}, {"cluster": "us"}]);
+    hub.apply_policy(json!({"schedulingMode": "Duplicate", "placement": first_wave, "rollout": {}}));
+    let back = back_to(&mut hub, "v1");
+    hub.act(&back, "Skip", json!({"clusters": ["gone"]})).unwrap();
+    assert_eq!(hub.unfinished_runs(), [format!("{back} deploy us")]);
+}
+
+#[test]
+fn an_edit_of_its_time_changes_no_param() {
+    let deploy = json!({"name": "deploy", "environment": "production"});
+    let mut hub = TestHub::with_calendar(json!({"environments": [{"name": "production"}], "pipelines": [deploy]}));
+    hub.merge("v1", &[]);
+    hub.complete("v1", "deploy");
+    hub.merge("v2", &[]);
+    let back = back_to(&mut hub, "v1");
+    hub.edit_release(&back, |release| release.spec.time = None);
+    hub.complete("v2", "deploy");
+    assert_eq!(hub.last_run_of(&back, "deploy"), hub.last_run_of("v1", "deploy"));
 }
 
 #[test]

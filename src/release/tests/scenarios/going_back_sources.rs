@@ -70,7 +70,10 @@ fn a_go_back_that_cannot_work_says_why() {
     }
     let mut opted_out = calendar(json!({}));
     opted_out["pipelines"][3]["goBackPolicy"] = json!("Skip");
+    let mut redirected = calendar(json!({}));
+    redirected["params"] = json!([{"name": "_cluster_deploy", "value": "eu"}]);
     let edits = [
+        (redirected, "environment production has moved to other workers"),
         (calendar(json!({"cluster": "eu"})), "environment production has moved to other workers"),
         (opted_out, "no stage of environment production would run"),
         (json!({"pipelines": [{"name": "deploy"}]}), "its calendar has no environments"),

@@ -19,6 +19,9 @@ use super::names::{CALENDAR, NAMESPACE, Worker};
 use super::probabilities::{FaultRates, FeatureMix};
 use super::random::Random;
 
+/// One thing that a user does.
+pub type UserStep = fn(&mut Simulation);
+
 pub struct Simulation {
     pub random: Random,
     pub now: Timestamp,

@@ -10,12 +10,12 @@ use crate::release::tests::simulation::generate;
 use crate::release::tests::simulation::json::Json;
 use crate::release::tests::simulation::names::{CALENDAR, ENVIRONMENTS};
 use crate::release::tests::simulation::selection::pick_release;
-use crate::release::tests::simulation::state::Simulation;
+use crate::release::tests::simulation::state::{Simulation, UserStep};
 
 /// With more, a history takes too long.
 const MAX_RELEASES: usize = 8;
 
-const STEPS: [(u32, fn(&mut Simulation)); 9] = [
+const STEPS: [(u32, UserStep); 9] = [
     (12, go_back),
     (3, go_back_twice),
     (3, delete_and_go_back),

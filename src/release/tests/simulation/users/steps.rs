@@ -5,9 +5,7 @@ use serde_json::Value;
 use super::{actions, edits, going_back, graph_edits, obstacles, placement, releases};
 use crate::release::tests::simulation::faults;
 use crate::release::tests::simulation::json::Json;
-use crate::release::tests::simulation::state::Simulation;
-
-type UserStep = fn(&mut Simulation);
+use crate::release::tests::simulation::state::{Simulation, UserStep};
 
 const RELEASE_STEPS: [(u32, UserStep); 14] = [
     (16, releases::create_release),
