@@ -97,7 +97,7 @@ pub fn check_status(facts: &Facts, update: &HubUpdate, coverage: &mut Coverage) 
 }
 
 fn check_entry(facts: &Facts, update: &HubUpdate, environment: &str, coverage: &mut Coverage) -> CheckResult {
-    let HubUpdate { old, new, sent } = update;
+    let HubUpdate { old, sent, .. } = update;
     coverage.record(if has_entered(old, environment) { "entry:again" } else { "entry:first" });
     check_may_enter(facts, (old, &as_of_its_claim(update, environment)), environment, sent, coverage)
 }

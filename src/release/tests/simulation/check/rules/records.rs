@@ -89,6 +89,8 @@ fn check_outcome(facts: &mut Facts, update: &HubUpdate, record: &Value, coverage
         _ if facts.moved.contains(run.uid()) && status != "Completed" => run.outcome() != Some(true) || was_lost,
         "Completed" => run.outcome() == Some(true) && record.text("results.receipt") == run.uid(),
         "Cancelled" => (was_cancelled && run.outcome() != Some(true)) || (was_lost && is_cancelling),
+        // One write may both end a run that Tekton could not cancel, and make its rollback due.
+        "Rollback" if reason == "Cancelled" && run.outcome().is_none() => was_cancelled,
         _ if reason == "RunDeleted" => was_lost,
         _ => run.outcome() == Some(false),
     };

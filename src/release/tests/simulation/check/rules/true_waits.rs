@@ -95,13 +95,7 @@ impl<'a> Wait<'a> {
                 let for_condition = self.leader().time("status.time").filter(|_| self.stage().has("when"));
                 self.until.is_some() && [self.stage_time(), for_condition].contains(&self.until)
             }
-            "Soaking" => {
-                // A soak counts from the whole second after the hub saw the run end.
-                let soaks = [self.stage().text("soakBefore"), self.policy().text("rollout.soak")].map(time::duration);
-                self.until.is_some_and(|until| {
-                    soaks.iter().any(|soak| until <= self.now + *soak + SignedDuration::from_secs(1))
-                })
-            }
+            "Soaking" => self.is_soaking(),
             "CalendarClosed" => self.is_closed_until_then(self.calendar),
             "Frozen" => self.freezes().next().is_some() || self.is_closed_until_then(self.calendar),
             "Turn" => {
@@ -236,16 +230,22 @@ impl<'a> Wait<'a> {
     }
 
     /// Nothing runs at rest, so a deleted release can only be waiting for a rollback that a pause blocks, or for a
-    /// `finally` stage that a hard freeze does.
+    /// `finally` stage that a hard freeze or the soak of its last wave does.
     fn is_deletion_blocked(&self) -> bool {
         let (owner, group) = (self.owner, self.group.filter(|_| groups::leads_a_busy_group(self.owner, self.truth)));
         let is_paused = self.calendar.flag("spec.paused") || owner.flag("spec.paused");
         match is_busy(owner) {
-            true => {
-                owner.is_deleting() && if owner.has("status.rollbacksOwed") { is_paused } else { self.is_frozen_hard() }
-            }
+            true if owner.has("status.rollbacksOwed") => owner.is_deleting() && is_paused,
+            true => owner.is_deleting() && (self.is_frozen_hard() || self.is_soaking()),
             false => owner.is_deleting() && group.is_some() || self.leader().is_deleting(),
         }
+    }
+
+    /// A soak counts from the whole second after the hub saw the run end.
+    fn is_soaking(&self) -> bool {
+        let soaks = [self.stage().text("soakBefore"), self.policy().text("rollout.soak")].map(time::duration);
+        self.until
+            .is_some_and(|until| soaks.iter().any(|soak| until <= self.now + *soak + SignedDuration::from_secs(1)))
     }
 
     fn stage_time(&self) -> Option<Timestamp> {
