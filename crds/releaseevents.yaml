@@ -696,6 +696,11 @@ spec:
                 description: Present if the release goes back to an earlier one.
                 nullable: true
                 properties:
+                  approvedAt:
+                    description: "If this release passes no gate: the approval gates at which the old one was approved."
+                    items:
+                      type: string
+                    type: array
                   environment:
                     type: string
                   followers:
