@@ -10,5 +10,5 @@ mod verdict;
 
 pub use client::ProviderClients;
 pub use reading::Reading;
-pub use rules::{Rules, check_verify};
+pub use rules::{Rules, check_query, check_verify};
 pub use verdict::{add_sample, begin, describe_failure, describe_values};

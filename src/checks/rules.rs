@@ -66,8 +66,11 @@ impl<'a> Rules<'a> {
 /// Finds the mistakes in the rules and in the queries' templates, so that they show before anything is deployed.
 pub fn check_verify(verify: &Verify) -> Result<(), String> {
     Rules::new(verify)?;
-    let parse = |check: &Check| Template::parse(&format!("of check {}", check.name), &check.query).map(drop);
-    verify.checks.iter().try_for_each(parse).map_err(|error| error.to_string())
+    verify.checks.iter().try_for_each(check_query)
+}
+
+pub fn check_query(check: &Check) -> Result<(), String> {
+    Template::parse("query", &check.query).map(drop).map_err(|error| format!("check {}: {error}", check.name))
 }
 
 #[cfg(test)]

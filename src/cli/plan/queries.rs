@@ -4,11 +4,10 @@ use super::documents::Document;
 use super::problem::Problem;
 use super::scenario::Origins;
 use crate::api::{PlacementPolicySpec, Verify};
-use crate::checks::Rules;
+use crate::checks::{Rules, check_query};
 use crate::release::calendar_of;
 use crate::release::preview::{Forecast, Scenario, UnrenderedQuery};
 use crate::runtime::object::{Key, Object};
-use crate::template::Template;
 
 /// A `verify`, and where the manifests have it.
 struct Located<'a> {
@@ -25,8 +24,8 @@ pub fn policy_problems(scenario: &Scenario, origins: &Origins) -> Vec<Problem> {
     for Located { verify, document, path, .. } in in_policies(scenario, origins) {
         problems.extend(Rules::new(verify).err().map(|why| document.problem(&path, why)));
         for (index, check) in verify.checks.iter().enumerate() {
-            let error = Template::parse(&format!("of check {}", check.name), &check.query).err();
-            problems.extend(error.map(|it| document.problem(&format!("{path}.checks[{index}].query"), it.to_string())));
+            let path = format!("{path}.checks[{index}].query");
+            problems.extend(check_query(check).err().map(|why| document.problem(&path, why)));
         }
     }
     problems

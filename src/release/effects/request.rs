@@ -51,7 +51,7 @@ impl Query {
 
     /// The query in PromQL. Rendering can be slow, so only the executor calls this.
     pub fn text(&self) -> Result<String, String> {
-        let template = Template::from_checked_source("of its query", self.check.query.as_str().into());
+        let template = Template::from_checked_source("query", self.check.query.as_str().into());
         template.render_query(&self.params).map_err(|error| error.to_string())
     }
 }

@@ -200,7 +200,7 @@ fn nothing_is_deployed_while_a_query_of_the_policy_cannot_be_parsed() {
     hub.apply_policy(json!({"schedulingMode": "Duplicate", "rollout": {"verify": verify}}));
     hub.act("v1", "Cancel", json!({})).unwrap();
     hub.merge("v2", &[]);
-    assert_has(hub.wait("v2"), "InvalidPlacement: PlacementPolicy p: template of check errors");
+    assert_has(hub.wait("v2"), r#"InvalidPlacement: PlacementPolicy p: check errors: template "query", line 1"#);
     assert_eq!(hub.running(), "");
 }
 

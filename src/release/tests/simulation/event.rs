@@ -3,7 +3,7 @@
 use super::api_server::history::SendContext;
 use super::api_server::objects::Kind;
 use super::api_server::rest_api::{HttpRequest, HttpResponse, Server};
-use super::hub_process::ReplySender;
+use super::clients::ReplySender;
 use super::names::Worker;
 use super::watch_stream::WatchEvent;
 

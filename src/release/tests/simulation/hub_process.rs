@@ -9,16 +9,14 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
 
 use super::api_server::objects::{Kind, Objects};
 use super::api_server::rest_api::{HttpRequest, Server};
+use super::clients::{ClientRequests, OtherServersClient, ReplySender, in_memory_client};
 use super::json::Json;
 use super::names::{BUCKET, HUB_NAMESPACE, NAMESPACE, PROVIDER, Worker};
-use super::other_servers::OtherServersClient;
 use super::templates::is_secret;
 use super::watch_stream::{WatchEvent, WatchStream};
 use crate::fleet::{ClusterChange, ClusterClients, ClusterEvent, Health};
@@ -29,7 +27,6 @@ use crate::release::controller::job::Job;
 use crate::release::controller::state_machine::ReleaseController;
 use crate::release::model::templates::{TemplateSource, Templates};
 use crate::release::model::watches::Watched;
-use crate::runtime::client::{ApiError, Client};
 use crate::runtime::config::Config;
 use crate::runtime::controller::{Controller, Executor, inbox};
 use crate::runtime::events::Recorder;
@@ -41,11 +38,6 @@ use crate::runtime::watch_health::WatchHealth;
 
 /// Shared by all hubs, since nothing reads the metrics and creating them takes longer than a short history.
 static METRICS: LazyLock<Arc<Metrics>> = LazyLock::new(|| Arc::new(Metrics::new().unwrap()));
-
-/// Gives the reply to the executor's job that made the request.
-pub type ReplySender = oneshot::Sender<Result<String, ApiError>>;
-
-pub type ClientRequests = Arc<Mutex<Vec<(Server, HttpRequest, ReplySender)>>>;
 
 /// When a job was decided on, and what the hub knew by then.
 pub type DecisionContext = (Timestamp, Arc<Objects>);
@@ -276,16 +268,6 @@ impl HubProcess {
         self.template_source = source;
         self.watches.remove(&Kind::Templates);
     }
-}
-
-fn in_memory_client(client_requests: &ClientRequests, server: Server, token: Weak<()>) -> Client {
-    let client_requests = client_requests.clone();
-    Client::in_memory(Arc::new(move |request| {
-        let (reply_sender, reply) = oneshot::channel();
-        client_requests.lock().push((server, HttpRequest::parse(server, &request), reply_sender));
-        let token = token.upgrade();
-        reply.map(|reply| reply.expect("every request is answered or times out")).inspect(|_| drop(token)).boxed()
-    }))
 }
 
 fn to_watched(kind: Kind) -> Watched {

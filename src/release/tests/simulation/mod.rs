@@ -6,7 +6,7 @@
 //! | Part | Files |
 //! |---|---|
 //! | The tests | [`random_histories`], [`scripted_histories`] |
-//! | The product | [`hub_process`] wraps it, [`hubs`] starts and feeds it, and [`deployed`] asks it |
+//! | The product | [`hub_process`] wraps it in [`clients`], [`hubs`] starts and feeds it, and [`deployed`] asks it |
 //! | The clusters | [`api_server`], [`tekton`], and beside them [`other_servers`] |
 //! | What goes wrong | [`network`], [`watches`], [`faults`] |
 //! | What users do | [`users`], with [`generate`], [`generate_graphs`], [`generate_checks`] and [`templates`] |
@@ -14,6 +14,7 @@
 
 mod api_server;
 mod check;
+mod clients;
 mod coverage;
 mod deployed;
 mod engine;

@@ -2,53 +2,14 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
 
 use super::api_server::history::{StoredWrite, Writer};
 use super::api_server::objects::Kind;
-use super::api_server::rest_api::{HttpRequest, HttpResponse, Server};
+use super::api_server::rest_api::{HttpRequest, HttpResponse};
 use super::check::query::progress::is_busy;
-use super::hub_process::ClientRequests;
 use super::json::Json;
-use super::names::NAMESPACE;
 use super::state::Simulation;
-use crate::api::ReleaseEvent;
-use crate::checks::Reading;
-use crate::release::{ArchiveLookup, ArchivedRelease, OtherServers};
-
-/// What the hub's executor calls.
-pub struct OtherServersClient(pub ClientRequests);
-
-impl OtherServersClient {
-    async fn ask(&self, resource: &str, question: Value) -> Result<Value, String> {
-        let request = http::Request::post(format!("/namespaces/{NAMESPACE}/{resource}"));
-        let request = HttpRequest::parse(Server::Other, &request.body(question.to_string().into_bytes()).unwrap());
-        let (reply_sender, reply) = oneshot::channel();
-        self.0.lock().push((Server::Other, request, reply_sender));
-        let text = reply.await.expect("every request is answered or times out").map_err(|error| error.to_string())?;
-        Ok(serde_json::from_str(&text).unwrap())
-    }
-}
-
-impl OtherServers for OtherServersClient {
-    fn query<'a>(&'a self, _: &'a str, _: &'a str, query: &'a str) -> BoxFuture<'a, Result<Reading, String>> {
-        let read = |sample: Value| sample.at("spec.value").as_f64().map(Reading::of).ok_or("no series".to_owned());
-        self.ask("samples", json!(query)).map(move |sample| read(sample?)).boxed()
-    }
-
-    /// The record needs no revisions, since the simulated hub deletes none.
-    fn read_archive<'a>(&'a self, lookup: &'a ArchiveLookup) -> BoxFuture<'a, Result<Option<ArchivedRelease>, String>> {
-        let read = |found: Value| {
-            let release = Option::<ReleaseEvent>::deserialize(found).unwrap();
-            release.map(|release| ArchivedRelease { release: Arc::new(release), revisions: Vec::new() })
-        };
-        self.ask("archive", json!(lookup.run_key)).map(move |found| found.map(read)).boxed()
-    }
-}
 
 pub fn serve(simulation: &mut Simulation, request: &HttpRequest) -> HttpResponse {
     let question = request.body.as_str().unwrap();
