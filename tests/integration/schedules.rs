@@ -2,7 +2,8 @@
 //!
 //! A test makes a slot due by setting `status.nextScheduleTime` in the past, as downtime leaves it.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp, ToSpan};
 use serde_json::{Value, json};
 use yardmaster::sandbox::{ApiCall, RelayFault};
 
@@ -33,8 +34,10 @@ async fn until_fired(env: &TestEnv, earlier: &str) -> String {
     text(&schedules(env).until("nightly", "has fired", has_fired).await["status"]["lastRelease"]).to_owned()
 }
 
-/// Makes the schedule fire for the most recent first day of `month`, and returns the release.
-async fn fire(env: &TestEnv, month: u8, values: &[(&str, &str)], spec: &Value) -> String {
+/// Makes the schedule fire for the first day of an earlier month, and returns the release. Fixed months would be out of
+/// order at some time of the year.
+async fn fire(env: &TestEnv, months_ago: i8, values: &[(&str, &str)], spec: &Value) -> String {
+    let month = (Timestamp::now().to_zoned(TimeZone::UTC).date() - months_ago.months()).month();
     let expression = format!("0 0 1 {month} *");
     apply_schedule(env, &expression, values, spec.clone()).await;
     let seen = schedules(env).until("nightly", "is seen", |it| it["status"]["effectiveSchedule"] == expression).await;
@@ -104,7 +107,7 @@ async fn replace_cancels_the_earlier_release_and_the_limits_bound_what_stays() {
     let _hub = env.start_hub().await;
     env.apply_calendar(&["build"]).await;
     let mut spec = json!({"concurrencyPolicy": "Replace", "successfulHistoryLimit": 1});
-    let first = fire(&env, 1, &[("duration", FOREVER)], &spec).await;
+    let first = fire(&env, 3, &[("duration", FOREVER)], &spec).await;
     env.until_running(&first, "build").await;
 
     let second = fire(&env, 2, &[], &spec).await;
@@ -117,7 +120,7 @@ async fn replace_cancels_the_earlier_release_and_the_limits_bound_what_stays() {
     env.until_finished(&second).await;
 
     spec["failedHistoryLimit"] = json!(0);
-    let third = fire(&env, 3, &[], &spec).await;
+    let third = fire(&env, 1, &[], &spec).await;
     env.until_finished(&third).await;
     env.releases.until(&first, "is deleted", Value::is_null).await;
     env.actions.until_list("have gone with it", <[Value]>::is_empty).await;
