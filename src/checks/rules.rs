@@ -49,7 +49,8 @@ impl<'a> Rules<'a> {
         let rules = Self { verify, interval, samples: in_samples(duration), unusable_samples: in_samples(bound) };
         match verify.checks.iter().find(|check| rules.failure_limit(check) >= rules.samples) {
             Some(check) => Err(format!(
-                "check {} could never fail, with a failureLimit of {} in {} samples: lower that, or shorten the interval",
+                "check {} could never fail, with a failureLimit of {} in {} samples: lower that, or shorten the \
+                 interval",
                 check.name,
                 rules.failure_limit(check),
                 rules.samples

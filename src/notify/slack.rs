@@ -32,7 +32,8 @@ pub fn body(release: &ReleaseEvent, notification: &Notification) -> Value {
     blocks.push(json!({"type": "section", "text": code}));
 
     let lines = Vec::from_iter([Some(&*title), message, Some(&details), Some(&command)].into_iter().flatten());
-    json!({"text": escape_within(&lines.join("\n"), usize::MAX), "blocks": blocks, "mrkdwn": false, "unfurl_links": false})
+    let text = escape_within(&lines.join("\n"), usize::MAX);
+    json!({"text": text, "blocks": blocks, "mrkdwn": false, "unfurl_links": false})
 }
 
 /// Such as `Failed: cart 1.4.2 in production`.

@@ -1,10 +1,8 @@
 //! `yardmaster ui`, in a browser.
 
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
-use crate::support::board::serve_board;
+use crate::support::board::{ask_board, serve_board};
 use crate::support::browser::Browser;
 use crate::support::*;
 
@@ -89,11 +87,7 @@ async fn the_board_is_for_loopback_and_for_reading_and_its_pages_stay_small() {
         env.apply_release(&format!("release-{number}"), &[]).await;
     }
     let (_board, address) = serve_board(&env).await;
-    let ask = async |request: &str, host: &str| {
-        let (mut stream, mut reply) = (TcpStream::connect(&address).await.unwrap(), String::new());
-        stream.write_all(format!("{request} HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes()).await.unwrap();
-        stream.read_to_string(&mut reply).await.map(|_| reply).unwrap()
-    };
+    let ask = async |request: &str, host: &str| ask_board(&address, request, host).await;
 
     let page = until("it has read them", async || ask("GET /", "localhost").await, |page| page.contains("of 60")).await;
     assert_eq!(page.matches("<tr id").count(), 50);

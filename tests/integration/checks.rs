@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::support::board::{ask_board, serve_board};
 use crate::support::prometheus::Prometheus;
 use crate::support::versions::*;
 use crate::support::*;
@@ -54,7 +55,10 @@ impl Proxy {
 
 async fn apply_calendar(env: &TestEnv, verify: Value) {
     let check = json!({"name": "errors", "provider": "prod", "max": 0.01, "query": verify["query"]});
-    let verify = json!({"duration": verify["duration"], "interval": "1s", "inconclusiveAfter": verify["inconclusiveAfter"], "checks": [check]});
+    let verify = json!({
+        "duration": verify["duration"], "inconclusiveAfter": verify["inconclusiveAfter"],
+        "interval": "1s", "checks": [check],
+    });
     let spec = json!({
         "environments": [{"name": "production", "cluster": "eu"}],
         "pipelines": [
@@ -105,6 +109,14 @@ async fn a_canary_passes_only_on_good_values_and_is_otherwise_rolled_back() {
         assert_contains(&message, cause);
         assert_eq!(started_versions(&env.eu, id), ["deploy 1", "undo nothing"]);
     }
+
+    env.cli("release watch cart-2").await.assert_exit(3, &["reached 0.05 (max 0.01)"]);
+    // It goes on to the logs of `deploy`, whose run has no pods here.
+    env.cli("release logs cart-2").await.assert_exit(1, &["reached 0.05 (max 0.01)", "cart-2-deploy-"]);
+    env.cli("release describe cart-2").await.assert_exit(0, &["max 0.01 0.05 0.05 1"]);
+    let ((_board, address), request) = (serve_board(&env).await, format!("GET /releases/{}/cart-2", env.namespace));
+    let page = async || ask_board(&address, &request, "localhost").await;
+    until("the board shows the check", page, |page| page.contains("Out of bounds")).await;
 }
 
 #[tokio::test]

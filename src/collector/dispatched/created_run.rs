@@ -1,7 +1,7 @@
 //! Putting a dispatched run on record in its report.
 //!
-//! The report outlives the run and the hub's process, and is written anyway. The run's JSON goes into an annotation that
-//! the hub's caches drop, so a long history of runs takes no memory. It is written once, and later writes leave it be.
+//! The report outlives the run and the hub's process, and is written anyway. The run's JSON goes into an annotation
+//! that the hub's caches drop, so a long history of runs takes no memory. Only the first write sets it.
 
 use kube::ResourceExt;
 

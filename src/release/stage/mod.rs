@@ -2,7 +2,8 @@
 //!
 //! Start at [`advance`]. It checks the [`approval`] and the other [`gates`], asks [`placement`] for workers, and has
 //! [`dispatch`] start the runs. [`observe`] then keeps their records up to date, and [`rollback`] undoes them.
-//! [`condition`] skips a stage, [`verify`] checks one by its metrics, and [`finally`] runs those that follow a release's end.
+//! [`condition`] skips a stage, [`verify`] checks one by its metrics, and [`finally`] runs those that follow a
+//! release's end.
 
 pub mod adopt;
 pub mod advance;

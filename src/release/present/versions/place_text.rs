@@ -142,7 +142,11 @@ pub fn describe_next_entry(place: &Place, order: EntryOrder) -> Option<String> {
     // In a sequential environment, the oldest keeps its place while it lacks an approval.
     let is_ready = |it: &Incoming| !it.needs_approval || order == EntryOrder::Sequential && !it.expedited;
     let next = waiting.iter().min_by_key(|it| (!is_ready(it), !it.expedited))?;
-    let when = if next.needs_approval { "once it is approved" } else { "as soon as its other gates are open" };
+    let when = if next.needs_approval {
+        "once it is approved and its other gates are open"
+    } else {
+        "as soon as its other gates are open"
+    };
     let others = name_list(waiting.iter().map(|it| &*it.release).filter(|name| *name != next.release));
     let others = if others.is_empty() { others } else { format!(" Also waiting: {others}.") };
     Some(format!("Next, {} enters {} {when}.{others}", next.title(), place.name))

@@ -105,7 +105,8 @@ impl Origin {
         })
     }
 
-    /// The new release's spec. It has the old one's time and group, which are params, and its authors, who may not approve it.
+    /// The new release's spec. It has the old one's time and group, which are params, and its authors, who may
+    /// not approve it.
     pub fn spec_for(&self, action: &ReleaseAction) -> ReleaseEventSpec {
         let (release, environment) = (self.old.name_any(), self.status.environment.clone());
         ReleaseEventSpec {
@@ -128,7 +129,8 @@ fn check_can_go_back(old: &ReleaseEvent, live: &ReleaseCalendarSpec, environment
     let known = || live.environments.iter().map(|it| &it.name);
     Refusal::unless(
         !live.environments.is_empty(),
-        "its calendar has no environments, so the hub cannot tell which stages deploy: create a new release of that version",
+        "its calendar has no environments, so the hub cannot tell which stages deploy: create a new release of that \
+         version",
     )?;
     Refusal::unless(
         live.environment(environment).is_some(),

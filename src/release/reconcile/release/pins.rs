@@ -21,7 +21,8 @@ impl ReleasePlanner<'_> {
         };
         let (namespace, name, environment) = (&self.series.calendar.namespace, &self.series.name, &pin.environment);
         Err(Reason::Pinned.because(format!(
-            "{}: to let releases in again, run `yardmaster release unpin -n {namespace} {name} --environment {environment}`",
+            "{}: to let releases in again, run `yardmaster release unpin -n {namespace} {name} \
+             --environment {environment}`",
             pin.summary()
         )))
     }
