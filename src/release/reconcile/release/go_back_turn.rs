@@ -17,7 +17,6 @@ use crate::release::model::deployments::all_deployments;
 use crate::release::model::series::Rank;
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::model::writes::{Precondition, Write};
-use crate::release::reconcile::going_back::check_environment_unmoved;
 use crate::release::store::calendar::Calendar;
 use crate::runtime::object::Object;
 
@@ -26,7 +25,6 @@ impl<'a> ReleasePlanner<'a> {
     pub(super) fn enter_going_back(&mut self, calendar: Calendar<'a>, environment: &str) -> Gate {
         self.check_no_newer_goes_back(environment)?;
         if !self.plan.execution.is_inside(environment) {
-            check_environment_unmoved(calendar.spec, calendar.live()?, environment)?;
             self.plan.execution.edit_environment(environment, |it| it.state = EnvironmentState::Ready);
         }
         let (stages, rank) = (Vec::from_iter(calendar.spec.stages_in(environment)), self.rank.clone());

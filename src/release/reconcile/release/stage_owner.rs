@@ -7,6 +7,7 @@ use super::planner::ReleasePlanner;
 use crate::api::{Reason, ReleaseEvent, RunPolicy, RunRecord, Stage, ordinary_stages_before};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::model::wait::{Blocked, Gate};
+use crate::release::reconcile::going_back::check_environment_unmoved;
 use crate::release::run_spec::params::{GroupMember, ParamScope};
 use crate::release::stage::condition::is_ruled_out;
 use crate::release::stage::owner::StageOwner;
@@ -57,6 +58,9 @@ impl<'a> StageOwner<'a> for ReleasePlanner<'a> {
     fn check_other_releases(&self, calendar: Calendar<'a>, stage: &Stage) -> Gate {
         // A release enters an environment only once none of its stages there will have to wait for a predecessor.
         let to_enter = stage.environment.iter().filter(|name| !self.plan.execution.is_inside(name));
+        for name in to_enter.clone().filter(|_| self.release.goes_back()) {
+            check_environment_unmoved(calendar.spec, calendar.live()?, name)?;
+        }
         let mut stages = [stage].into_iter().chain(to_enter.flat_map(|name| calendar.spec.stages_in(name)));
         let predecessors = stages.try_for_each(|stage| self.check_predecessors(calendar, stage));
         let is_inside = stage.environment.as_ref().is_some_and(|name| self.plan.execution.is_inside(name));

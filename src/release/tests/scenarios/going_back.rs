@@ -205,6 +205,17 @@ fn a_release_that_never_got_there_goes_through_the_gate_and_keeps_nobody_waiting
 }
 
 #[test]
+fn nobody_is_asked_to_approve_going_back_to_an_environment_that_has_moved_since() {
+    let mut hub = hub_at_v2();
+    stage(&mut hub, "v3");
+    hub.act("v3", "Cancel", json!({})).unwrap();
+    let back = back_to(&mut hub, "v3");
+    assert_has(hub.wait(&back), "Approval: ");
+    hub.edit_calendar(calendar(json!({"cluster": "eu"})));
+    assert_has(hub.wait(&back), "EnvironmentMoved: environment production has moved to other workers");
+}
+
+#[test]
 fn a_release_from_before_the_gate_was_never_approved() {
     let mut hub = TestHub::with_calendar(calendar(json!({"approval": "None"})));
     stage(&mut hub, "v1");

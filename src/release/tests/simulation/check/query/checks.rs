@@ -15,11 +15,15 @@ pub fn is_failed_check(record: &Value) -> bool {
 
 /// Whether `check` is a stage with `verify`, whose failure undoes `stage` whatever the scope is.
 pub fn is_checked_by(definition: &Value, check: &Value, stage: &Value) -> bool {
-    let mut needs =
-        graph::needs(definition, check.text("name")).into_iter().filter_map(|it| definition.named("pipelines", it));
     check.has("verify")
         && match check.has("environment") {
             true => check["environment"] == stage["environment"],
-            false => needs.any(|need| need["name"] == stage["name"] || is_checked_by(definition, need, stage)),
+            false => needs_through_checks(definition, check, stage),
         }
+}
+
+fn needs_through_checks(definition: &Value, check: &Value, stage: &Value) -> bool {
+    let mut needs =
+        graph::needs(definition, check.text("name")).into_iter().filter_map(|it| definition.named("pipelines", it));
+    needs.any(|it| it["name"] == stage["name"] || it.has("verify") && needs_through_checks(definition, it, stage))
 }

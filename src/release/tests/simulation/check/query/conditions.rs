@@ -18,7 +18,7 @@ pub fn evaluate(stage: &Value, is_finally: bool, own: &Params, owner: &Value) ->
     let source = when.split('.').nth(1).unwrap();
     let run = if is_finally { last_completed_run(owner, source) } else { completed_run(owner, source) };
     let is_good =
-        run.filter(|record| record["reason"] != "Verified").map(|record| record.text("results.verdict") == "good");
+        run.filter(|record| record.has("results.verdict")).map(|record| record.text("results.verdict") == "good");
     is_good.or(when.starts_with("has(").then_some(false))
 }
 

@@ -207,7 +207,9 @@ impl<'a> StageHistory<'a> {
             |definition: &'a Value| definition.named("pipelines", self.stage).map_or("", |it| it.text("environment"));
         let (live, own) = (definition_at("", truth), definition(self.facts.owner_of(last), truth));
         if environment_in(live).is_empty() && environment_in(own).is_empty() {
-            return true;
+            // An Amend may have removed the stage after it ran in an environment.
+            let mut records = own_records(self.facts.owner_of(last));
+            return !records.any(|record| record["pipeline"] == self.stage && record.has("environment"));
         }
         let has_a_rollback = |stage: &Value| stage.has("rollback") || stage.has("rollbackRef");
         let environment = environment_in(live);

@@ -9,7 +9,7 @@ use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
 use crate::release::tests::simulation::check::query::checks::is_check;
-use crate::release::tests::simulation::check::query::going_back::gates_of_today;
+use crate::release::tests::simulation::check::query::going_back::{gates_of_today, is_trusted};
 use crate::release::tests::simulation::check::query::groups::is_being_deleted;
 use crate::release::tests::simulation::check::query::progress::{
     self, applied_actions, are_attempts_at_the_same, ended_badly, has_applied, has_ended, has_passed, own_records,
@@ -121,8 +121,8 @@ fn check_end_without_a_run(facts: &Facts, update: &HubUpdate, record: &Value, co
             ensure!(skip.list("clusters").contains(&record["cluster"]), "a worker was skipped that nobody named");
         }
         let stage = definitions::stage(update.new, record.text("pipeline"), &update.sent.known);
-        let is_approved =
-            applied_actions(update.new, "Approve").any(|approval| approval["stage"] == record["pipeline"]);
+        let is_approved = is_trusted(update.new)
+            || applied_actions(update.new, "Approve").any(|approval| approval["stage"] == record["pipeline"]);
         ensure!(is_approved || !definitions::is_an_approval_gate(stage, &update.sent.known), "a gate was skipped");
         ensure!(!update.old.has("status.overtakenBy"), "a release skipped a stage after it was overtaken");
     } else {

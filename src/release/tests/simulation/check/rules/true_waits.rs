@@ -333,12 +333,19 @@ impl<'a> Wait<'a> {
 
     fn lacks_a_predecessor(&self) -> bool {
         self.owner.list("spec.runAfter").iter().filter(|entry| !entry.flag("optional")).any(|entry| {
+            let binding = self.owner.named("status.runAfter", entry.text("name"));
+            // A release that goes back supersedes the predecessor without taking its place.
+            let ran_before = |other: &Value| {
+                let is_earlier =
+                    |it: &Value| it.flag("fixed") && other.number("status.sequence") < it.number("sequence");
+                other.is_finished() && binding.is_some_and(is_earlier)
+            };
             let is_candidate = |other: &Value| {
                 other.text("spec.releaseName") == entry.text("name")
                     && other.text("status.phase") != "Superseded"
                     && going_back::is_ordinary(other)
+                    && !ran_before(other)
             };
-            let binding = self.owner.named("status.runAfter", entry.text("name"));
             binding.is_some_and(|binding| self.truth.owner(binding.text("key")).is_none())
                 || !self.truth.all(Kind::Release).any(is_candidate)
         })
