@@ -108,6 +108,10 @@ async fn confirm(hub: &Client, precondition: &Precondition) -> Result<(), ApiErr
             let is_unanswered = |it: Arc<ReleaseAction>| it.metadata.uid.as_ref() == Some(uid) && it.status.is_none();
             live_check::confirm_unchanged(hub, key, |action| action.is_some_and(is_unanswered)).await
         }
+        Precondition::ReleaseVersion(key, version) => {
+            let has_version = |release: Option<Arc<ReleaseEvent>>| release.is_some_and(|it| it.version() == *version);
+            live_check::confirm_unchanged(hub, key, has_version).await
+        }
         Precondition::DeploymentRecordVersion(key, version) => {
             let has_version = |record: Option<Arc<DeploymentRecord>>| record.map(|it| it.version()) == *version;
             live_check::confirm_unchanged(hub, key, has_version).await

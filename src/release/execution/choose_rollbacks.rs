@@ -23,7 +23,7 @@ pub fn automatic_rollbacks(plan: &PlanDraft, failures: &[&StageFailure]) -> Resu
         RollbackScope::Release => true,
         _ if failure.is_check && failure.environment.is_some() => stage.environment == failure.environment,
         // A stage with `verify` has nothing of its own to undo.
-        _ if let Some(definition) = definition.filter(|it| is_check(it, &failure.stage)) => {
+        _ if let Some(definition) = definition.filter(|it| failure.is_check && is_check(it, &failure.stage)) => {
             stages_checked_by(definition, &failure.stage).contains(stage.name.as_str())
         }
         RollbackScope::Environment if stage.environment.is_some() => stage.environment == failure.environment,

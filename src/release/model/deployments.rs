@@ -150,7 +150,8 @@ fn keep_last_two_per_target(deployments: &mut Vec<Deployment>) {
             newest.entry((target.stage.clone(), target.cluster.clone())).or_default().insert(entry);
         }
     }
-    let mut position = 0;
+    // Only those that stay count, or adding one that is dropped at once could push out another, to be added again.
+    let (mut position, mut kept_so_far) = (0, 0);
     deployments.retain_mut(|deployment| {
         let can_be_restored = |it: &Deployment| it.targets.iter().any(|target| target.state.can_be_restored());
         let is_undone = !can_be_restored(deployment);
@@ -163,7 +164,9 @@ fn keep_last_two_per_target(deployments: &mut Vec<Deployment>) {
             (deployment.params, deployment.results, deployment.omitted, deployment.revision) = Default::default();
         }
         position += 1;
-        !deployment.targets.is_empty() || is_undone && position <= KEPT_WHEN_UNDONE
+        let stays = !deployment.targets.is_empty() || is_undone && kept_so_far < KEPT_WHEN_UNDONE;
+        kept_so_far += usize::from(stays);
+        stays
     });
 }
 

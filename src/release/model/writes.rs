@@ -109,6 +109,8 @@ pub enum Precondition {
     NoActionCalled(Key),
     /// The action with this UID exists, and has no status yet.
     ActionIsUnanswered(Key, String),
+    /// The release has this `resourceVersion`.
+    ReleaseVersion(Key, Version),
     /// The `DeploymentRecord` has this `resourceVersion` or, for `None`, does not exist.
     DeploymentRecordVersion(Key, Option<Version>),
 }

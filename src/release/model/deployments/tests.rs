@@ -66,6 +66,17 @@ fn a_worker_returns_to_the_last_run_that_completed_there_and_was_not_undone() {
 }
 
 #[test]
+fn adding_the_same_releases_again_and_again_comes_to_rest() {
+    // The second is no longer needed, and the first is the last undone one that has room.
+    let runs = ["us -us", "eu", "eu", "eu", "us"];
+    let releases = Vec::from_iter((1..).zip(runs).map(|(version, runs)| release(version, runs)));
+    let stored = record_of(&releases);
+    for release in &releases {
+        assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(release)), None);
+    }
+}
+
+#[test]
 fn a_stale_copy_of_a_release_changes_nothing() {
     let (before, after) = ([release(1, "eu"), release(2, "eu")], [release(1, "eu"), release(2, "eu -eu")]);
     let stored = record_of(&after);

@@ -27,7 +27,7 @@ pub fn carried_records(
     for stage in stages.filter(|stage| to_run.iter().all(|it| it.name != stage.name)) {
         let (last, is_needed) = (last_attempts(old, &stage.name), needed.contains(stage.name.as_str()));
         let was_done = last.first().is_some_and(|first| last.len() == first.replicas.map_or(1, crate::api::as_count))
-            && last.iter().all(|record| record.counts_as_done());
+            && last.iter().all(|record| record.counts_as_done() && !record.awaits_its_checks());
         let name = &stage.name;
         Refusal::unless(
             was_done || !is_needed,

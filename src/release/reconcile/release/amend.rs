@@ -246,6 +246,14 @@ fn check_environments_kept(
             "stage {stage} has run, and would be in another environment: create a new release"
         )));
     }
+    // Without environments, any stage may deploy where the newer release did.
+    let overtaken = execution.environments.iter().find_map(|it| Some((&it.name, it.overtaken_by.as_ref()?)));
+    if let Some((environment, newer)) = overtaken.filter(|_| !new.has_environments()) {
+        return Err(Refusal::Because(format!(
+            "release {newer} has entered environment {environment}, and the calendar has no environments any more: \
+             go on without --latest-calendar, or create a new release"
+        )));
+    }
     let Some(old) = old else { return Ok(()) };
     match (superseded_in(execution, old), superseded_in(execution, new)) {
         (Some((environment, newer)), _) if !old.has_same_environments(new) => Err(Refusal::Because(format!(

@@ -10,7 +10,8 @@ use crate::release::actions::refusal::Refusal;
 use crate::release::execution::previous::require_current_deployment_record;
 use crate::release::model::deployments::{check_record_format, edited_record};
 use crate::release::model::wait::{Because, Blocked, Gate};
-use crate::release::model::writes::Write;
+use crate::release::model::writes::{Precondition, Write};
+use crate::runtime::object::Object;
 
 impl ReleasePlanner<'_> {
     /// Closed while a pin holds the stage. A release that goes back replaces the pin instead.
@@ -50,6 +51,8 @@ impl ReleasePlanner<'_> {
             spec.pins.retain(|earlier| earlier.environment != environment);
             spec.pins.push(pin);
         });
+        // A former leader may see the record without the pin before it sees that the release was unpinned.
+        self.plan.effects.preconditions.push(Precondition::ReleaseVersion(self.release.key(), self.release.version()));
         self.plan.effects.prerequisite_write = Some(Write::DeploymentRecord(Box::new(record)));
         Err(Reason::Sealing.because(format!(
             "pinning environment {environment} in DeploymentRecord {key}; if this lasts, the Event WriteFailed says why"

@@ -85,6 +85,22 @@ fn a_bad_sample_rolls_the_environment_back_whatever_the_scope() {
 }
 
 #[test]
+fn a_rejection_at_a_check_rolls_back_the_stages_beside_it_too() {
+    let mut hub = TestHub::with_calendar(calendar(json!({"pipelines": [
+        {"name": "deploy", "environment": "production", "rollbackRef": {"name": "undo"}},
+        {"name": "check", "environment": "production", "needs": [], "approval": "Required", "verify": verify()},
+    ]})));
+    hub.merge("v1", &[]);
+    hub.complete("v1", "deploy");
+    hub.approve("v1", "bob");
+    hub.run_for_minutes(4);
+    hub.merge("v2", &[]);
+    hub.complete("v2", "deploy");
+    hub.act("v2", "Reject", json!({})).unwrap();
+    assert_eq!(hub.running(), "v2 deploy-rollback");
+}
+
+#[test]
 fn outside_an_environment_a_failed_check_undoes_only_the_stage_that_it_checks() {
     let stage = |name: &str| json!({"name": name, "rollbackRef": {"name": "undo"}});
     let pipelines = json!([stage("preview"), stage("deploy"), {"name": "check", "verify": verify()}]);
@@ -252,6 +268,19 @@ fn a_wave_that_fails_its_checks_rolls_its_environment_back_whatever_the_scope() 
     }
     hub.complete("v2", "deploy-rollback");
     assert_eq!(hub.running(), "v2 migrate-rollback");
+}
+
+#[test]
+fn nobody_goes_back_to_a_release_whose_earlier_stage_never_passed_its_checks() {
+    let mut hub = TestHub::with_calendar(json!({
+        "environments": [{"name": "staging", "placement": "p"}, {"name": "production", "cluster": "us"}],
+        "pipelines": [{"name": "preview", "environment": "staging"}, {"name": "deploy", "environment": "production"}],
+    }));
+    hub.apply_policy(json!({"rollout": {"verify": verify()}, "schedulingMode": "Duplicate"}));
+    hub.merge("v1", &[]);
+    hub.complete("v1", "preview");
+    hub.act("v1", "Cancel", json!({})).unwrap();
+    assert_has(hub.go_back("v1", json!({})).unwrap_err(), "it never completed stage preview");
 }
 
 #[test]

@@ -207,6 +207,16 @@ fn a_move_to_the_latest_calendar_is_refused_if_it_would_supersede_the_release() 
 }
 
 #[test]
+fn a_release_that_was_overtaken_somewhere_cannot_move_to_a_calendar_without_environments() {
+    let mut hub = TestHub::with_calendar(gated());
+    ["v1", "v2"].into_iter().for_each(|name| hub.merge(name, &[("migrate", "yes")]));
+    ["v1", "v2"].into_iter().for_each(|name| hub.complete(name, "build preview"));
+    hub.edit_calendar(json!({"pipelines": [{"name": "build"}, {"name": "deploy"}]}));
+    let refusal = hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap_err();
+    assert_has(refusal, "release v2 has entered environment staging, and the calendar has no environments any more");
+}
+
+#[test]
 fn a_failure_undoes_its_environment_and_keeps_the_next_release_out_until_then() {
     let mut hub = TestHub::with_calendar(calendar(json!({})));
     hub.merge("v1", &[("migrate", "yes")]);

@@ -164,7 +164,7 @@ pub fn check_start(facts: &Facts, start: &Start, coverage: &mut Coverage) -> Che
     }
     let last = progress::attempt_before_finally(known_owner, start.stage);
     let own = definitions::params_after_amendments(
-        last.map_or(0, |it| it.number("amendment")) as usize,
+        last.map_or(known_owner.list("status.amendments").len(), |it| it.number("amendment") as usize),
         known_owner,
         &facts.truth,
     );

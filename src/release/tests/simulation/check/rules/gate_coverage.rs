@@ -9,6 +9,7 @@ use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::query::definitions::{
     amendments, authors, definition_at, is_a_person, params, revision_content,
 };
+use crate::release::tests::simulation::check::query::going_back::goes_back;
 use crate::release::tests::simulation::check::query::{conditions, environments, graph};
 use crate::release::tests::simulation::check::result::{CheckResult, ensure};
 use crate::release::tests::simulation::coverage::Coverage;
@@ -64,7 +65,9 @@ impl<'a> Gates<'a> {
         let environment_of =
             |stage: &str| self.sealed.named("pipelines", stage).map_or("", |it| it.text("environment"));
         let environment = environment_of(stage);
-        let is_entered = environments::has_entered(self.release, environment);
+        // A release that goes back enters no earlier environment, but is asked at its gate in place of the old release.
+        let was_asked = || self.approvals_at(&format!("environment/{environment}")).next().is_some();
+        let is_entered = environments::has_entered(self.release, environment) || goes_back(self.release) && was_asked();
         let of_environment = self.gate("environments", environment, false).filter(|_| is_entered);
         let hides_earlier = of_environment.is_some();
         gates.extend(of_environment);

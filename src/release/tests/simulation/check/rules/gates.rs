@@ -36,7 +36,7 @@ pub fn check_gates_were_open(facts: &Facts, start: &Start, coverage: &mut Covera
         false => known.all(Kind::FailingWatch).next().is_none(),
     };
     ensure!(is_working, "a stage started while a watch was failing");
-    ensure!(!start.calendar.is_null(), "a stage started without a calendar");
+    ensure!(!start.calendar.is_null() || is_trusted(start.known_owner), "a stage started without a calendar");
     capacity::check_start_has_a_slot(facts, start, coverage)?;
     rollouts::check_within_max_failures(start)?;
     if is_trusted(start.known_owner) {

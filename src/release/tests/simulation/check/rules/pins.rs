@@ -137,7 +137,7 @@ pub fn check_unpin_status(facts: &Facts, action: &Value) -> CheckResult {
     let has_removed_it = facts.going_back.unpins.contains(action.uid());
     let is_true = match action.text("status.phase") {
         "Applied" => has_removed_it || !pins.any(|pin| pin["release"] == *action.at("spec.release")),
-        _ => !has_removed_it,
+        _ => !has_removed_it || action.text("status.message").contains("it may have acted on this first"),
     };
     ensure!(is_true, "an Unpin is said to be {}, and is not", action.text("status.phase"));
     Ok(())

@@ -65,7 +65,10 @@ fn check_outcome(facts: &mut Facts, update: &HubUpdate, record: &Value, coverage
     let is_cancelling =
         update.old.flag("status.cancelling") || has_applied(update.new, "Cancel") || progress::is_group(update.new);
     let is_given_up = is_cancelling || (reason == "Orphaned" && update.new.is_deleting());
-    if status == "Cancelled" && is_given_up && update.sent.known.get(Kind::Cluster, record.text("cluster")).is_none() {
+    if (status == "Cancelled" || reason == "Orphaned")
+        && is_given_up
+        && update.sent.known.get(Kind::Cluster, record.text("cluster")).is_none()
+    {
         facts.abandoned.insert(run.uid().to_owned());
         return Ok(());
     }

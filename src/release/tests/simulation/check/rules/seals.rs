@@ -10,7 +10,7 @@ use crate::release::tests::simulation::check::query::definitions::{
     self, Params, amendments, definition, params, params_after_amendments, revision_content,
 };
 use crate::release::tests::simulation::check::query::progress::{
-    self, has_started, is_done, is_group, record_of, stages,
+    self, has_started, is_done, is_group, is_intact, record_of, stages,
 };
 use crate::release::tests::simulation::check::query::runs::is_rollback;
 use crate::release::tests::simulation::check::query::{graph, groups};
@@ -159,7 +159,8 @@ fn check_no_stage_is_repeated_or_late(release: &Value, old: &Value, new: &Value)
             if new.named("pipelines", done).is_none() {
                 ensure!(old.named("pipelines", due).is_some(), "{done} may run again as {due}");
             } else {
-                ensure!(!precedes(new, due, done) || precedes(old, due, done), "{due} would run after {done}");
+                let is_in_order = !precedes(new, due, done) || precedes(old, due, done);
+                ensure!(is_in_order || !is_intact(release, done), "{due} would run after {done}");
             }
         }
     }
