@@ -79,6 +79,10 @@ impl<'a> ReleasePlanner<'a> {
         for name in
             calendar.spec.environments.iter().map(|it| &it.name).filter(|it| only.is_none_or(|only| only == *it))
         {
+            // A release that has lost the whole turn enters nothing more, so only where it has been matters.
+            if self.status.overtaken_by.is_some() && !self.plan.execution.has_entered(name) {
+                continue;
+            }
             let has_entered_later = |newer: &&Arc<ReleaseEvent>| {
                 newer.execution().has_entered(name)
                     && (self.release.is_ordinary() && newer.is_ordinary()
