@@ -16,6 +16,10 @@ namespace: yardmaster-system
 # Default: any name that does not begin with `system:`. A ServiceAccount never counts.
 # people: '.+@example\.com'
 
+# The address at which people open the console, without a path. Notifications and `release describe`
+# then link to each release's page.
+# consoleUrl: https://console.example.com
+
 # Where to serve /metrics, /healthz and /readyz.
 listen: 0.0.0.0:8080
 

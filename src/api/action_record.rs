@@ -19,6 +19,35 @@ pub enum Verb {
     Reject,
     GoBack,
     Unpin,
+    Pause,
+    Resume,
+}
+
+impl Verb {
+    /// Whether the action changes nothing, and only records who has changed `spec.paused`.
+    pub fn is_only_a_record(self) -> bool {
+        matches!(self, Self::Pause | Self::Resume)
+    }
+}
+
+/// The service that has written an object in a person's name.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display)]
+pub enum Via {
+    Console,
+}
+
+impl Via {
+    /// Such as `through the console`.
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Console => "through the console",
+        }
+    }
+
+    /// Such as `alice, through the console`, or just `alice`.
+    pub fn after_user(via: Option<Self>, user: &str) -> String {
+        via.map_or_else(|| user.to_owned(), |via| format!("{user}, {}", via.phrase()))
+    }
 }
 
 /// A ReleaseAction that the hub has applied or refused.
@@ -32,6 +61,9 @@ pub struct ActionRecord {
     pub action: Verb,
     /// The user who took the action.
     pub by: String,
+    /// The action's `spec.via`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<Via>,
     /// When the hub decided the action.
     pub time: Time,
     /// The stage that the action concerned.
@@ -65,6 +97,6 @@ impl ActionRecord {
     pub fn summary(&self) -> String {
         let stage = self.stage.as_ref().map(|stage| format!(" of stage {stage}")).unwrap_or_default();
         let force = if self.force { ", forced," } else { "" };
-        format!("{}{stage}{force} by {}", self.action, self.by)
+        format!("{}{stage}{force} by {}", self.action, Via::after_user(self.via, &self.by))
     }
 }

@@ -84,6 +84,12 @@ pub const COLLECTED: &str = "yardmaster.dev/collected";
 pub const AWAITS_SECRET: &str = "yardmaster.dev/awaits-secret";
 /// Annotation on a `WorkerCluster` that the hub created: the Secret that registered it.
 pub const REGISTERED_BY: &str = "yardmaster.dev/registered-by";
+/// Annotation on a `WorkerCluster`: who paused it, by that person's own account.
+pub const PAUSED_BY: &str = "yardmaster.dev/paused-by";
+/// Annotation on a `WorkerCluster`: why it was paused.
+pub const PAUSE_REASON: &str = "yardmaster.dev/pause-reason";
+/// Annotation on a `WorkerCluster`: the `<uid>/<generation>` that [`PAUSED_BY`] and [`PAUSE_REASON`] are about.
+pub const PAUSED_GENERATION: &str = "yardmaster.dev/paused-generation";
 /// Annotation on a `WorkerCluster`: which of its labels came from its Secret.
 pub const COPIED_LABELS: &str = "yardmaster.dev/copied-labels";
 /// Annotation on a `WorkerCluster`: the `spec.namespaces` that last came from its Secret.

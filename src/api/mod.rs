@@ -29,6 +29,7 @@ mod notification;
 mod opening_hours;
 mod owner;
 pub mod pattern;
+mod pause;
 mod pipeline_ref;
 mod pipeline_run_report;
 mod placement;

@@ -118,6 +118,16 @@ pub fn short_version(version: &str) -> String {
     abridge(version, 128)
 }
 
+/// Where a release's page is, below the console's root.
+pub fn release_path(namespace: &str, name: &str) -> String {
+    format!("releases/{namespace}/{name}")
+}
+
+/// The address of a release's page. `console_url` has no `/` at its end.
+pub fn release_url(console_url: &str, namespace: &str, name: &str) -> String {
+    format!("{console_url}/{}", release_path(namespace, name))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::going_back::InArchive;
-use super::{Param, ReleaseEvent, Verb};
+use super::{Param, ReleaseEvent, Verb, Via};
 
 /// The action, the release that it is for, and who takes it. Immutable.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -37,6 +37,9 @@ use super::{Param, ReleaseEvent, Verb};
 }, {
     "rule": "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend', 'GoBack', 'Unpin'])",
     "message": "Cancel, Expedite, Amend, GoBack and Unpin apply to the whole release: remove stage"
+}, {
+    "rule": "!has(self.stage) || !(self.action in ['Pause', 'Resume'])",
+    "message": "Pause and Resume apply to the whole release: remove stage"
 }, {
     "rule": "!has(self.clusters) || self.action in ['Retry', 'Skip', 'Rollback']",
     "message": "only Retry, Skip and Rollback can name clusters: remove clusters"
@@ -116,6 +119,9 @@ pub struct ReleaseActionSpec {
     /// Your user name, as `kubectl auth whoami` gives it.
     #[schemars(length(min = 1, max = 253))]
     pub by: String,
+    /// Set by the console on an action that it creates in the name of `by`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<Via>,
 }
 
 /// The hub's answer. Absent until the hub has applied or refused the action.
@@ -167,6 +173,7 @@ impl ReleaseActionSpec {
             archived: None,
             reason: None,
             by: by.to_owned(),
+            via: None,
         }
     }
 }

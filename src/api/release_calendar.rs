@@ -246,6 +246,9 @@ pub struct ReleaseCalendarStatus {
     /// each window.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holidays: Vec<HolidayStatus>,
+    /// The `consoleUrl` of the hub's config, from which commands make their links.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub console_url: Option<String>,
     /// `Ready` says whether the calendar and its templates are valid, and `Open` whether the calendar is open now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "super::schemas::conditions")]

@@ -10,10 +10,11 @@ use super::execution::{EMPTY_EXECUTION, run_key};
 use super::going_back::{DeploymentOrder, GoBack};
 use super::import::Import;
 use super::names::short_version;
+use super::pause::is_same_pause;
 use super::{
-    Amendment, CalendarChange, ClampedTime, ExecutionStatus, LostNotifications, Notification, NotificationEvent,
-    Notify, Param, Phase, PredecessorBinding, Reason, RunAfter, RunPolicy, RunRecord, Stage, StageStatus,
-    UnplannedWait, Waiting, as_count, labels, params_after,
+    ActionRecord, Amendment, CalendarChange, ClampedTime, ExecutionStatus, LostNotifications, Notification,
+    NotificationEvent, Notify, Param, Phase, PredecessorBinding, Reason, RunAfter, RunPolicy, RunRecord, Stage,
+    StageStatus, UnplannedWait, Via, Waiting, as_count, labels, params_after,
 };
 
 /// What to release, and through which calendar.
@@ -61,6 +62,9 @@ use super::{
              : !has(oldSelf.requestedBy)",
     "message": "requestedBy cannot change: add yourself to authors"
 }, {
+    "rule": "has(self.via) ? has(oldSelf.via) && self.via == oldSelf.via : !has(oldSelf.via)",
+    "message": "via cannot change: it records how the release was created"
+}, {
     "rule": super::schemas::AUTHORS_ONLY_GROW,
     "message": "authors only grows: keep the names that it has"
 }, {
@@ -100,6 +104,9 @@ pub struct ReleaseEventSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub requested_by: Option<String>,
+    /// Set by the console on a release that it creates in the name of `requestedBy`. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<Via>,
     /// The user names of others who contributed, such as a commit's author. You can add names, but not remove them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "super::schemas::authors")]
@@ -171,6 +178,9 @@ pub struct ReleaseEventStatus {
     /// What that stage waits for, unless that is just the end of a run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
+    /// While the release is paused: the UID of the Pause in `actions` that says by whom, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_action: Option<String>,
     /// The state of every stage, each after those that it needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
@@ -279,6 +289,18 @@ impl ReleaseEvent {
             true => self.amendments().first().map(|amendment| &amendment.by),
             false => self.spec.requested_by.as_ref(),
         }
+    }
+
+    /// What created the release in its creator's name. As with [`Self::creator`], a re-created one has none.
+    pub fn created_via(&self) -> Option<Via> {
+        self.spec.via.filter(|_| !self.is_recreated())
+    }
+
+    /// The record of who paused the release, unless it may have been resumed and paused again since.
+    pub fn pause_record(&self) -> Option<&ActionRecord> {
+        let status = self.status.as_ref().filter(|_| self.spec.paused)?;
+        let record = status.execution.action(status.pause_action.as_ref()?);
+        record.filter(|_| is_same_pause(status.observed_generation, self.metadata.generation))
     }
 
     /// The creator, the authors, and everyone who amended the release. A name may repeat.

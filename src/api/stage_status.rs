@@ -10,6 +10,9 @@ use super::{ExecutionStatus, Phase, RunStatus, Waiting};
 pub struct StageStatus {
     pub name: String,
     pub state: StageState,
+    /// For a shared stage that the release's group has run without it, as after the release failed: its state there.
+    #[serde(rename = "stateInGroup", skip_serializing_if = "Option::is_none")]
+    pub state_in_group: Option<StageState>,
     /// The stages that it needs. Absent if that is just the one before it, and for a `finally` stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<Vec<String>>,

@@ -101,6 +101,15 @@ pub struct CheckStatus {
     pub name: String,
     /// The check's bounds, such as `max 0.01`.
     pub bounds: String,
+    /// The lowest value that is good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    /// The highest value that is good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+    /// The values of the last 30 usable answers, oldest first, to six digits. Kept for up to 16 stages of a release.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recent: Vec<String>,
     /// The value of the last usable answer. Of several series, this is the one furthest out or nearest to a bound.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last: Option<String>,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Why a release or a group cannot go on.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Waiting {
     /// The reason, as one word for programs, such as `Approval` or `CalendarClosed`.
     pub reason: String,
@@ -14,6 +15,13 @@ pub struct Waiting {
     /// When this wait ends by itself, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
+    /// The first time at which the stage is due, has soaked, and is neither closed nor frozen. Absent if no such time
+    /// is known, and while a person must still act.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goes_on_at: Option<Time>,
+    /// Behind a wait for a time, a freeze or a paused calendar: what the stage also waits for, if that needs a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub also: Option<HiddenWait>,
     /// The object name of the ReleaseEvent that is waited for, if there is one. In another namespace, it is
     /// `<namespace>/<name>`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,6 +32,15 @@ pub struct Waiting {
     /// If the release needs an edit before its first stage: the calendar's revision when the hub found the mistake.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+}
+
+/// A wait that the status would show if the one before it were over.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct HiddenWait {
+    /// The reason, as one word for programs, such as `Approval` or `ClusterNotReady`.
+    pub reason: String,
+    /// The cause and the fix, for people.
+    pub message: String,
 }
 
 /// `status.waiting.reason`. Each variant's name is its string in the API, so a test keeps the names from changing.
@@ -114,6 +131,28 @@ impl Reason {
 }
 
 impl Waiting {
+    /// The wait in [`Self::also`].
+    pub fn hidden(&self) -> Option<Self> {
+        let HiddenWait { reason, message } = self.also.clone()?;
+        Some(Self { reason, message, ..Self::default() })
+    }
+
+    /// Whether this wait, or the one behind it, [is stuck](Self::is_stuck).
+    pub fn is_or_hides_a_fault(&self) -> bool {
+        self.is_stuck() || self.hidden().is_some_and(|hidden| hidden.is_stuck())
+    }
+
+    /// Whether this wait, or the one behind it, is for an approval.
+    pub fn is_or_hides_an_approval(&self) -> bool {
+        Reason::Approval.is(self) || self.hidden().is_some_and(|hidden| Reason::Approval.is(&hidden))
+    }
+
+    /// Whether the wait is at a gate of time. Another may be closed when it opens, so `until` is no promise.
+    pub fn is_timed(&self) -> bool {
+        use Reason::*;
+        [NotDue, Soaking, CalendarClosed, WindowClosed, Frozen, BatchWindow].iter().any(|reason| reason.is(self))
+    }
+
     /// Whether only an edit can end the wait. Most missing objects do not count, since they may be on their way in the
     /// same `kubectl apply`.
     pub fn needs_an_edit(&self) -> bool {

@@ -4,8 +4,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use super::names::abridge;
+use super::pause::is_same_pause;
 use super::{Taint, labels, quantity};
+
+/// The most bytes that are kept, and shown, of who paused a worker and of why.
+const MAX_PAUSE_TEXT: usize = 256;
 
 /// Where a worker's credentials are, and what the hub may do there.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -91,6 +97,41 @@ impl WorkerCluster {
             Some(_) if self.spec.paused => ("Paused", "no stage starts here until it is resumed"),
             Some(ready) => ("Ready", &ready.message),
         }
+    }
+
+    /// Such as `paused by ann: node upgrade`, or just `paused` if nobody is known to have made this pause. `None` if
+    /// the worker is not paused.
+    pub fn pause_summary(&self) -> Option<String> {
+        let part = |key: &str, prefix: &str| {
+            let text = self.annotations().get(key).filter(|text| !text.is_empty() && self.is_pause_on_record());
+            text.map(|text| format!("{prefix}{}", abridge(text, MAX_PAUSE_TEXT))).unwrap_or_default()
+        };
+        let (by, reason) = (part(labels::PAUSED_BY, " by "), part(labels::PAUSE_REASON, ": "));
+        self.spec.paused.then(|| format!("paused{by}{reason}"))
+    }
+
+    /// The annotations outlast a resume by `kubectl`, and a restore, which starts the generations again.
+    fn is_pause_on_record(&self) -> bool {
+        let marked = self.annotations().get(labels::PAUSED_GENERATION).and_then(|mark| mark.rsplit_once('/'));
+        marked.is_some_and(|(uid, generation)| {
+            self.metadata.uid.as_deref() == Some(uid)
+                && generation.parse().is_ok_and(|then| is_same_pause(Some(then), self.metadata.generation))
+        })
+    }
+
+    /// The merge patch that pauses the worker, and records who did and why.
+    pub fn pause_patch(&self, by: Option<&str>, reason: Option<&str>) -> Value {
+        let generation = self.metadata.generation.unwrap_or(0).saturating_add((!self.spec.paused).into());
+        let [by, reason] = [by, reason].map(|text| text.map(|text| abridge(text.trim(), MAX_PAUSE_TEXT)));
+        let mark = format!("{}/{generation}", self.uid().unwrap_or_default());
+        let annotations = json!({labels::PAUSED_BY: by, labels::PAUSE_REASON: reason, labels::PAUSED_GENERATION: mark});
+        json!({"metadata": {"annotations": annotations}, "spec": {"paused": true}})
+    }
+
+    /// The merge patch that undoes [`Self::pause_patch`].
+    pub fn resume_patch() -> Value {
+        let annotations = json!({labels::PAUSED_BY: null, labels::PAUSE_REASON: null, labels::PAUSED_GENERATION: null});
+        json!({"metadata": {"annotations": annotations}, "spec": {"paused": null}})
     }
 
     /// The number of active runs for display, such as `3`, or `3/10` if the worker has a limit.

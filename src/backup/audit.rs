@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::archive::Record;
-use crate::api::{ActionPhase, Difference, ReleaseAction, ReleaseEvent, Verb};
+use crate::api::{ActionPhase, Difference, ReleaseAction, ReleaseEvent, Verb, Via};
 
 /// One release's creation, or one action. The fields and their values are the output of `-o json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -16,6 +16,9 @@ pub struct AuditEntry {
     pub time: Timestamp,
     /// Empty for a release that has no known creator.
     pub by: String,
+    /// The service that acted in the name of `by`, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<Via>,
     pub action: AuditedAction,
     pub namespace: String,
     pub release: String,
@@ -103,6 +106,7 @@ impl Audit {
             let entry = AuditEntry {
                 time: record.time.0,
                 by: record.by.clone(),
+                via: record.via,
                 action: AuditedAction::Action(record.action),
                 namespace: release.namespace().unwrap_or_default(),
                 release: release.name_any(),
@@ -133,6 +137,7 @@ impl Audit {
         let entry = AuditEntry {
             time,
             by: release.spec.requested_by.clone().filter(|_| !release.is_recreated()).unwrap_or_default(),
+            via: release.created_via(),
             action,
             namespace: release.namespace().unwrap_or_default(),
             release: release.name_any(),
@@ -165,6 +170,7 @@ impl Audit {
         let entry = AuditEntry {
             time: status.conditions.first().map(|decided| decided.last_transition_time.0).unwrap_or_default(),
             by: spec.by.clone(),
+            via: spec.via,
             action: AuditedAction::Action(spec.action),
             namespace: action.namespace().unwrap_or_default(),
             release: release_of(action).to_owned(),

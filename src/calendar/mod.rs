@@ -7,6 +7,7 @@ mod freeze;
 pub mod fuzz;
 mod holidays;
 mod offset;
+mod opening;
 mod timetable;
 mod weekly_hours;
 
@@ -16,4 +17,5 @@ mod tests;
 pub use freeze::{StageLabels, freeze_applies, freeze_selects};
 pub use holidays::Holidays;
 pub use offset::Offset;
+pub use opening::first_common_opening;
 pub use timetable::{ClosedReason, Timetable, parse_time_zone};

@@ -170,6 +170,16 @@ impl Timetable {
         }
     }
 
+    /// The first time in `period` at which the calendar is open. This is for looking ahead, so it leaves the result of
+    /// the last search, which is about the present, in its place.
+    pub fn first_open_in(&self, period: Range<Timestamp>) -> Option<Timestamp> {
+        let opening = match self.last_search_covering(period.start) {
+            Some((_, opening)) => opening,
+            None => self.search_for_opening(period.clone()),
+        };
+        opening.filter(|opening| period.contains(opening))
+    }
+
     /// The cause and the fix, for a calendar that is closed and has no [`Self::next_change`].
     pub fn why_it_never_opens(&self) -> &'static str {
         let has_endless_freeze = self.freezes.iter().any(|freeze| freeze.to.0 >= ClampedTime::NEVER);
@@ -225,14 +235,18 @@ impl Timetable {
     }
 
     fn next_opening(&self, time: Timestamp) -> Option<Timestamp> {
-        let mut last = self.last_search.lock();
-        let still_valid = last.filter(|(from, opening)| *from <= time && opening.is_none_or(|opening| time < opening));
-        last.insert(still_valid.unwrap_or_else(|| (time, self.search_for_opening(time)))).1
+        let search = || (time, self.search_for_opening(time..ClampedTime::NEVER));
+        let result = self.last_search_covering(time).unwrap_or_else(search);
+        self.last_search.lock().insert(result).1
+    }
+
+    fn last_search_covering(&self, time: Timestamp) -> Option<(Timestamp, Option<Timestamp>)> {
+        self.last_search.lock().filter(|(from, opening)| *from <= time && opening.is_none_or(|opening| time < opening))
     }
 
     /// The search ends, because skip days, holidays and freezes are finite, and some hours open every week.
-    fn search_for_opening(&self, mut time: Timestamp) -> Option<Timestamp> {
-        while self.weekly.ever_opens() && time < ClampedTime::NEVER {
+    fn search_for_opening(&self, Range { start: mut time, end }: Range<Timestamp>) -> Option<Timestamp> {
+        while self.weekly.ever_opens() && time < end {
             time = match self.closed_reason(time) {
                 None => return Some(time),
                 Some(ClosedReason::HolidaysUnreadable(_)) => return None,

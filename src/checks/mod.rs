@@ -11,4 +11,4 @@ mod verdict;
 pub use client::ProviderClients;
 pub use reading::Reading;
 pub use rules::{Rules, check_query, check_verify};
-pub use verdict::{add_sample, begin, describe_failure, describe_values};
+pub use verdict::{add_sample, begin, describe_failure, describe_values, drop_excess_values};

@@ -1,5 +1,7 @@
 //! Adding samples to a round of checks, until it has passed or failed.
 
+use std::cmp::Reverse;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::reading::{Reading, describe_not_a_number, for_series};
@@ -9,12 +11,18 @@ use crate::api::{Check, CheckStatus, Verification, VerificationState};
 
 const MAX_PROBLEM_BYTES: usize = 320;
 
+/// How many values a check keeps, and how many rounds of one status keep any. That comes to about 60 KiB at most, so
+/// the values leave room for everything else in a release.
+const MAX_RECENT_VALUES: usize = 30;
+const MAX_ROUNDS_WITH_VALUES: usize = 16;
+
 /// A round that has no sample yet.
 pub fn begin(stage: &str, digest: String, rules: &Rules, start_time: Time) -> Verification {
     let status = |check: &Check| {
         let bounds = [("min", check.min), ("max", check.max)].into_iter();
         let bounds = Vec::from_iter(bounds.filter_map(|(name, bound)| Some(format!("{name} {}", exact(bound?)))));
-        CheckStatus { name: check.name.clone(), bounds: bounds.join(", "), ..CheckStatus::default() }
+        let (min, max) = (check.min, check.max);
+        CheckStatus { name: check.name.clone(), bounds: bounds.join(", "), min, max, ..CheckStatus::default() }
     };
     Verification {
         stage: stage.to_owned(),
@@ -61,6 +69,8 @@ fn add_reading(status: &mut CheckStatus, check: &Check, Reading { lowest, highes
         (status.worst, status.worst_series) = (Some(exact(series.value)), series.labels.clone());
     }
     status.last = Some(exact(series.value));
+    status.recent.push(rounded(check, series.value));
+    status.recent.drain(..status.recent.len().saturating_sub(MAX_RECENT_VALUES));
     status.bad_samples = status.bad_samples.saturating_add((excess(check, series.value) > 0.0).into());
 }
 
@@ -74,6 +84,21 @@ fn excess(check: &Check, value: f64) -> f64 {
 fn exact(value: f64) -> String {
     let text = format!("{value:?}");
     text.strip_suffix(".0").unwrap_or(&text).to_owned()
+}
+
+/// The value to six digits, unless that would put it on the other side of a bound.
+fn rounded(check: &Check, value: f64) -> String {
+    let is_bad = |value| excess(check, value) > 0.0;
+    let short = format!("{value:.5e}").parse().ok();
+    exact(short.filter(|short| is_bad(*short) == is_bad(value)).unwrap_or(value))
+}
+
+/// Drops the recent values of the rounds that there is no room for: first those that have passed, and the oldest.
+pub fn drop_excess_values(rounds: &mut [Verification]) {
+    let mut rounds = Vec::from_iter(rounds);
+    rounds.sort_by_key(|round| (round.state == VerificationState::Passed, Reverse(round.start_time.0)));
+    let excess = rounds.into_iter().skip(MAX_ROUNDS_WITH_VALUES).flat_map(|round| &mut round.checks);
+    excess.for_each(|check| check.recent.clear());
 }
 
 /// Each check's last value beside its bounds, such as `errors is 0.002 (max 0.01)`.

@@ -24,7 +24,7 @@ use crate::backup::created_runs::list_reports;
 use crate::backup::story::{Stories, Story};
 use crate::runtime::client::{Client, Selector};
 
-const HEADING: [&str; 12] = [
+const HEADING: [&str; 13] = [
     "TIME",
     "BY",
     "ACTION",
@@ -37,6 +37,7 @@ const HEADING: [&str; 12] = [
     "REFUSAL",
     "AUTHORS",
     "CHANGES",
+    "VIA",
 ];
 
 /// List who did what to releases, from the hub and from the archive.
@@ -185,7 +186,7 @@ fn render_stories(stories: &[Story], format: Format) -> Result<String, Error> {
     }
 }
 
-fn cells(entry: &AuditEntry) -> [String; 12] {
+fn cells(entry: &AuditEntry) -> [String; 13] {
     let AuditEntry { time, by, action, namespace, release, stage, clusters, outcome, refusal, reason, authors, .. } =
         entry.clone();
     let [stage, reason, refusal] = [stage, reason, refusal].map(Option::unwrap_or_default);
@@ -202,5 +203,6 @@ fn cells(entry: &AuditEntry) -> [String; 12] {
         refusal,
         authors.join(" "),
         changes::describe(entry),
+        entry.via.map(|via| via.to_string()).unwrap_or_default(),
     ]
 }

@@ -99,6 +99,7 @@ pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Res
         tasks.spawn(run_controller(controller, executor, schedule_inbox, metrics.controller("schedule"), stop.clone()));
 
         let controller = NotifyController::new(config.notifications.clone(), hub_id.clone());
+        let controller = controller.linking_to(config.console_url.clone());
         let executor = NotifyExecutor::new(hub.client()?, config, metrics.clone());
         tasks.spawn(run_controller(controller, executor, notify_inbox, metrics.controller("notify"), stop.clone()));
 

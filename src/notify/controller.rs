@@ -9,12 +9,13 @@ use jiff::Timestamp;
 
 use super::expiry::Expiry;
 use super::message::Message;
+use crate::api::names::release_url;
 use crate::api::{Notification, ReleaseCalendar, ReleaseEvent, ReleaseEventStatus};
 use crate::release::{CalendarRef, StuckPlan, calendar_of, is_unplanned};
 use crate::runtime::backoff;
 use crate::runtime::cache::{Cache, Delta};
 use crate::runtime::client::ApiError;
-use crate::runtime::config::{Notifications, Sink};
+use crate::runtime::config::{ConsoleUrl, Notifications, Sink};
 use crate::runtime::controller::Controller;
 use crate::runtime::index::Index;
 use crate::runtime::keyed_queue::KeyedQueue;
@@ -68,6 +69,7 @@ struct LastTry {
 pub struct NotifyController {
     config: Notifications,
     hub_id: String,
+    console_url: Option<ConsoleUrl>,
     releases: Cache<ReleaseEvent>,
     calendars: Cache<ReleaseCalendar>,
     /// By calendar: its releases, in any namespace, whose waits the sinks may have to be told of.
@@ -138,6 +140,7 @@ impl NotifyController {
         Self {
             config,
             hub_id,
+            console_url: None,
             releases: Cache::default(),
             calendars: Cache::default(),
             stuck_releases: Index::default(),
@@ -145,6 +148,11 @@ impl NotifyController {
             last_tries: BTreeMap::new(),
             deliveries: KeyedQueue::new(DELIVERIES_PER_SINK),
         }
+    }
+
+    /// Has each notification link to its release's page.
+    pub fn linking_to(self, console_url: Option<ConsoleUrl>) -> Self {
+        Self { console_url, ..self }
     }
 
     fn is_synced(&self) -> bool {
@@ -258,7 +266,10 @@ impl NotifyController {
             self.deliveries.enqueue(route.sink.clone(), route.clone(), due);
             return None;
         }
-        Some(Job::Send(route.clone(), Box::new(sink.clone()), Message::new(sink.format, &self.hub_id, release, next)))
+        let link =
+            self.console_url.as_ref().map(|url| release_url(&url.0, &route.release.namespace, &route.release.name));
+        let message = Message::new(sink.format, &self.hub_id, release, next, link.as_deref());
+        Some(Job::Send(route.clone(), Box::new(sink.clone()), message))
     }
 
     fn record_try(&mut self, route: &Route, id: String, result: Result<(), String>, now: Timestamp) {

@@ -15,18 +15,25 @@ pub struct Message {
 }
 
 impl Message {
-    pub fn new(format: SinkFormat, hub: &str, release: &ReleaseEvent, notification: &Notification) -> Self {
+    /// `link` is the address of the release's page.
+    pub fn new(
+        format: SinkFormat,
+        hub: &str,
+        release: &ReleaseEvent,
+        notification: &Notification,
+        link: Option<&str>,
+    ) -> Self {
         let (content_type, body) = match format {
             SinkFormat::CloudEvents => {
-                ("application/cloudevents+json; charset=utf-8", cloud_event(hub, release, notification))
+                ("application/cloudevents+json; charset=utf-8", cloud_event(hub, release, notification, link))
             }
-            SinkFormat::Slack => ("application/json", slack::body(release, notification)),
+            SinkFormat::Slack => ("application/json", slack::body(release, notification, link)),
         };
         Self { id: notification.id.clone(), content_type, body }
     }
 }
 
-fn cloud_event(hub: &str, release: &ReleaseEvent, notification: &Notification) -> Value {
+fn cloud_event(hub: &str, release: &ReleaseEvent, notification: &Notification, link: Option<&str>) -> Value {
     let Notification { id, event, time, stage, digest, message, .. } = notification;
     let (namespace, name) = (release.namespace().unwrap_or_default(), release.name_any());
     let mut data = json!({
@@ -39,7 +46,7 @@ fn cloud_event(hub: &str, release: &ReleaseEvent, notification: &Notification) -
         "message": message,
     });
     if let Some(data) = data.as_object_mut() {
-        let fields = optional_fields(release, Facts::of(release, notification));
+        let fields = optional_fields(release, Facts::of(release, notification), link);
         data.extend(fields.into_iter().filter(|(_, it)| !it.is_null()).map(|(name, it)| (name.to_owned(), it)));
     }
     json!({
@@ -54,12 +61,13 @@ fn cloud_event(hub: &str, release: &ReleaseEvent, notification: &Notification) -
     })
 }
 
-fn optional_fields(release: &ReleaseEvent, facts: Facts) -> Vec<(&'static str, Value)> {
+fn optional_fields(release: &ReleaseEvent, facts: Facts, link: Option<&str>) -> Vec<(&'static str, Value)> {
     let mut fields = vec![
         ("version", json!(facts.version)),
         ("environment", json!(facts.environment)),
         ("environments", json!(Some(facts.environments).filter(|names| !names.is_empty()))),
         ("goesBackTo", json!(facts.goes_back_to)),
+        ("url", json!(link)),
         ("imported", json!(release.is_imported().then_some(true))),
     ];
     let field_of = |part| match part {
@@ -94,7 +102,7 @@ mod tests {
                 "id": "1", "event": "Rejected", "time": "2027-01-01T00:00:00Z", "pending": [],
                 "stage": stage, "version": version, "by": by, "message": "why",
             });
-            cloud_event("hub", release, &serde_json::from_value(notification).unwrap())["data"].take()
+            cloud_event("hub", release, &serde_json::from_value(notification).unwrap(), None)["data"].take()
         };
         let plain = json!({
             "namespace": "team", "release": "cart", "releaseName": "", "calendar": "shop", "stage": "b",

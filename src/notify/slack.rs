@@ -17,21 +17,21 @@ const MAX_TEXT: usize = 3000;
 const MAX_WORD_IN_TITLE: usize = 40;
 
 /// `text` is for push notifications, and for the imitators of Slack that ignore `blocks`.
-pub fn body(release: &ReleaseEvent, notification: &Notification) -> Value {
+pub fn body(release: &ReleaseEvent, notification: &Notification, link: Option<&str>) -> Value {
     let facts = Facts::of(release, notification);
     let (title, details) = (title(release, notification.event, &facts), details(release, &facts));
     let (message, command) = (message(notification), command(release, notification));
 
     // In `plain_text`, nothing that a user or a run has written is read as markup.
     let plain = |text: &str, max| json!({"type": "plain_text", "text": escape_within(text, max), "emoji": false});
-    let code =
-        json!({"type": "mrkdwn", "text": format!("`{}`", escape_within(&command, MAX_TEXT - 2)), "verbatim": true});
+    let markup = |text: String| json!({"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": true}});
     let mut blocks = vec![json!({"type": "header", "text": plain(&title, MAX_HEADER)})];
     blocks.extend(message.map(|message| json!({"type": "section", "text": plain(message, MAX_TEXT)})));
     blocks.push(json!({"type": "context", "elements": [plain(&details, MAX_TEXT)]}));
-    blocks.push(json!({"type": "section", "text": code}));
+    blocks.extend(link.map(|url| markup(format!("<{}|Open in the console>", escape_within(url, MAX_TEXT / 2)))));
+    blocks.push(markup(format!("`{}`", escape_within(&command, MAX_TEXT - 2))));
 
-    let lines = Vec::from_iter([Some(&*title), message, Some(&details), Some(&command)].into_iter().flatten());
+    let lines = Vec::from_iter([Some(&*title), message, Some(&details), link, Some(&command)].into_iter().flatten());
     let text = escape_within(&lines.join("\n"), usize::MAX);
     json!({"text": text, "blocks": blocks, "mrkdwn": false, "unfurl_links": false})
 }
@@ -131,7 +131,7 @@ mod tests {
     fn sent(release: &ReleaseEvent, fields: Value) -> Value {
         let mut notification = json!({"id": "1", "time": "2027-01-01T00:00:00Z", "pending": [], "stage": "b", "version": "1.4", "message": ""});
         notification.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        body(release, &serde_json::from_value(notification).unwrap())
+        body(release, &serde_json::from_value(notification).unwrap(), None)
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The hub's config file. `config/yardmaster.yaml` explains each key.
 
+mod console_url;
 mod endpoint;
 mod exec_plugin;
 mod grace_period;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::console_url::ConsoleUrl;
 pub use self::endpoint::Endpoint;
 pub use self::exec_plugin::{ExecPlugin, Pattern};
 pub use self::grace_period::GracePeriod;
@@ -46,6 +48,7 @@ pub struct Config {
     pub watch_period: Interval,
     pub events: EventLevel,
     pub people: People,
+    pub console_url: Option<ConsoleUrl>,
     #[serde(deserialize_with = "section")]
     pub log: Log,
     #[serde(deserialize_with = "section")]
@@ -180,6 +183,7 @@ impl Default for Config {
             watch_period: Interval(Duration::from_secs(20)),
             events: EventLevel::default(),
             people: People::default(),
+            console_url: None,
             log: Log::default(),
             workers: Workers::default(),
             discovery: Discovery::default(),
@@ -270,6 +274,7 @@ mod tests {
             ("workers:\n  timeout: 1s", "timeout", "line 2"),
             ("\ncollector: {interval: 10}", "write it like 10s", "line 2"),
             ("watchPeriod: 0s", "from 1s to 4m", "line 1"),
+            ("consoleUrl: https://example.com/console", "may not have a path", "line 1"),
             ("listen: 8080", "not an address", "line 1"),
             ("defaultCluster: Prod_EU", "not a name", "line 1"),
             ("log: {format: xml}", "xml", "line 1"),

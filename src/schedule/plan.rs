@@ -181,6 +181,7 @@ pub fn release_for_slot(schedule: &ReleaseSchedule, name: &str, slot: Timestamp)
         group,
         run_after,
         requested_by,
+        via: None,
         go_back: None,
         imported: None,
         authors,

@@ -83,7 +83,9 @@ fn rows(story: &Story) -> Vec<Row> {
 fn entry_row(story: &Story, entry: &AuditEntry) -> Row {
     let other_release = (entry.release != story.release).then(|| format!("as release {}", entry.release));
     let authors = (!entry.authors.is_empty()).then(|| format!("authors: {}", entry.authors.join(", ")));
-    let details = [Some(changes::describe(entry)), other_release, authors, entry.reason.clone(), entry.refusal.clone()];
+    let via = entry.via.map(|via| via.phrase().to_owned());
+    let details =
+        [via, Some(changes::describe(entry)), other_release, authors, entry.reason.clone(), entry.refusal.clone()];
     Row {
         time: Some(entry.time),
         by: entry.by.clone(),

@@ -5,7 +5,8 @@ mod add;
 mod remove;
 mod tables;
 
-use serde_json::json;
+use kube::ResourceExt;
+use serde_json::Value;
 
 use super::cluster_access::ClusterArgs;
 use super::console::{print, print_stderr};
@@ -46,10 +47,13 @@ enum Command {
         format: OutputArgs,
     },
     /// Start no more stages on a worker. Runs under way finish, and rollbacks still start.
-    #[command(after_help = "Example:\n  yardmaster cluster pause prod-eu")]
+    #[command(after_help = "Example:\n  yardmaster cluster pause prod-eu --reason \"node upgrade\"")]
     Pause {
         /// The worker
         name: String,
+        /// Why, for whoever finds the worker paused
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
     },
     /// Let stages start on a worker again.
     #[command(after_help = "Example:\n  yardmaster cluster resume prod-eu")]
@@ -76,8 +80,8 @@ impl Args {
             Command::Add(add) => add.run(&self.hub).await,
             Command::List { selector, format } => list(&client.await?, selector.clone(), format.output).await,
             Command::Describe { name, format } => describe(&client.await?, name, format.output).await,
-            Command::Pause { name } => set_paused(&client.await?, name, true).await,
-            Command::Resume { name } => set_paused(&client.await?, name, false).await,
+            Command::Pause { name, reason } => pause(&client.await?, name, reason.as_deref()).await,
+            Command::Resume { name } => resume(&client.await?, name).await,
             Command::Remove { name, force } => {
                 remove::run(&client.await?, name, *force, &self.hub.hub_namespace.0).await
             }
@@ -100,13 +104,25 @@ async fn describe(client: &Client, name: &str, format: Format) -> Result<(), Err
     Ok(print(&format.render(&worker, |worker| tables::describe(worker, &releases))?)?)
 }
 
-async fn set_paused(client: &Client, name: &str, is_paused: bool) -> Result<(), Error> {
+async fn pause(client: &Client, name: &str, reason: Option<&str>) -> Result<(), Error> {
     let worker = lookup::require::<WorkerCluster>(client, "", name).await?;
-    let patch = json!({"spec": {"paused": is_paused.then_some(true)}});
-    client
-        .collection_of(&*worker)
-        .merge_patch::<WorkerCluster>(name, patch)
-        .await
-        .map_err(failed_to(format!("change worker {name}")))?;
-    Ok(print(&format!("worker {name} {}\n", if is_paused { "paused" } else { "resumed" }))?)
+    // Pausing again with nothing to say keeps what is on record.
+    if !worker.spec.paused || reason.is_some() {
+        // A pause may be urgent, so it does not fail for want of a name.
+        let by = client.user_name().await.ok();
+        change(client, &worker, worker.pause_patch(by.as_deref(), reason)).await?;
+    }
+    Ok(print(&format!("worker {name} paused\n"))?)
+}
+
+async fn resume(client: &Client, name: &str) -> Result<(), Error> {
+    let worker = lookup::require::<WorkerCluster>(client, "", name).await?;
+    change(client, &worker, WorkerCluster::resume_patch()).await?;
+    Ok(print(&format!("worker {name} resumed\n"))?)
+}
+
+async fn change(client: &Client, worker: &WorkerCluster, patch: Value) -> Result<(), Error> {
+    let name = worker.name_any();
+    let changed = client.collection_of(worker).merge_patch::<WorkerCluster>(&name, patch).await;
+    changed.map(drop).map_err(failed_to(format!("change worker {name}")))
 }

@@ -21,7 +21,7 @@ pub fn list(workers: &[Arc<WorkerCluster>]) -> String {
             worker.load_summary().into(),
             version.into(),
             contact.into(),
-            worker.health_summary().1.into(),
+            status_cell(worker),
         ]
     };
     table(&["NAME", "STATE", "RUNS", "VERSION", "CONTACT", "STATUS"], workers.iter().map(row))
@@ -43,7 +43,7 @@ pub fn describe(worker: &WorkerCluster, releases: &[Arc<ReleaseEvent>]) -> Strin
     let head = labelled_values([
         ("Worker", Some(name.as_str().into())),
         ("State", Some(state_cell(worker))),
-        ("Status", Some(worker.health_summary().1.into())),
+        ("Status", Some(status_cell(worker))),
         ("Duplicate", duplicate.map(|condition| Tone::Attention.cell(&condition.message))),
         ("Contact", time_since_contact(worker).map(|ago| format!("{ago} ago").into())),
         ("Kubernetes", status.server_version.map(Cell::from)),
@@ -69,8 +69,15 @@ pub fn describe(worker: &WorkerCluster, releases: &[Arc<ReleaseEvent>]) -> Strin
     head + &section(&["RELEASE", "STAGE", "FOR", "RUN"], runs)
 }
 
+/// Such as `Paused` or, for a paused worker that is not ready, `Unreachable,Paused`.
 fn state_cell(worker: &WorkerCluster) -> Cell {
-    Tone::of_worker(worker).cell(worker.health_summary().0)
+    let pause = if worker.spec.paused && !worker.is_ready() { ",Paused" } else { "" };
+    Tone::of_worker(worker).cell(format!("{}{pause}", worker.health_summary().0))
+}
+
+fn status_cell(worker: &WorkerCluster) -> Cell {
+    let pause = worker.pause_summary().map(|pause| format!("{pause}; ")).unwrap_or_default();
+    format!("{pause}{}", worker.health_summary().1).into()
 }
 
 fn time_since_contact(worker: &WorkerCluster) -> Option<String> {

@@ -7,7 +7,7 @@ use super::problem::Problem;
 use super::scenario::Origins;
 use crate::api::{HolidayFile, Reason, ReleaseCalendar, ReleaseEvent, Waiting, labels};
 use crate::cli::lookup::likely_meant;
-use crate::release::overview::{is_stuck, without_amend_advice};
+use crate::release::overview::without_amend_advice;
 use crate::release::preview::Forecast;
 use crate::release::{CalendarRef, calendar_of};
 use crate::runtime::conditions::{self, READY};
@@ -28,7 +28,7 @@ pub fn problems(forecast: &Forecast, origins: &Origins) -> Vec<Problem> {
     for release in forecast.releases.values() {
         problems.extend(refusal_problem(origins, release));
         let mut reported_here = BTreeSet::new();
-        for (stage, wait) in release.stage_waits().filter(|(_, wait)| is_stuck(wait)) {
+        for (stage, wait) in release.stage_waits().filter(|(_, wait)| wait.is_stuck()) {
             if !reported.contains(&wait.message) && reported_here.insert(&wait.message) {
                 problems.extend(release_problem(forecast, origins, release, stage, wait));
             }

@@ -141,7 +141,14 @@ impl ForecastRelease<'_> {
         let stage = &record.pipeline;
         let waits = self.forecast.waits.get(&(self.release.key(), stage.clone())).into_iter().flatten();
         let mut waits: Vec<_> = waits.filter(|wait| !Reason::Sealing.is(wait) && !Reason::Verifying.is(wait)).collect();
-        waits.dedup_by_key(|wait| &wait.reason);
+        // An approval has a line of its own, so a wait is told as it was once that had been given.
+        waits.dedup_by(|later, kept| {
+            let is_the_same = later.reason == kept.reason;
+            if is_the_same && kept.also.is_some() {
+                *kept = *later;
+            }
+            is_the_same
+        });
         let describe = |wait: &Waiting| match Reason::Approval.is(wait) {
             true => self.explain_approval(stage, wait),
             false => without_amend_advice(&wait.message).to_owned(),

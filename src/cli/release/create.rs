@@ -132,6 +132,7 @@ impl Args {
             group: self.group.clone(),
             run_after: self.after.clone(),
             requested_by: Some(caller),
+            via: None,
             authors: authors.into_iter().collect(),
             note: self.note.clone(),
             paused: self.paused,

@@ -6,7 +6,10 @@ use super::client::{NamespacedClient, named_or_newest};
 use super::difference::format_differences;
 use super::read_args::ReadArgs;
 use super::stage_tables::{checks_section, stage_tables};
-use crate::api::{ActionRecord, Amendment, ApprovalRecord, DEFAULT_VERSION_PARAM, ReleaseCalendar, ReleaseEvent};
+use crate::api::names::release_url;
+use crate::api::{
+    ActionRecord, Amendment, ApprovalRecord, DEFAULT_VERSION_PARAM, Reason, ReleaseCalendar, ReleaseEvent, Via, Waiting,
+};
 use crate::backup::archive::ArchiveQuery;
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::colour::{Cell, Tone};
@@ -76,16 +79,16 @@ fn describe(
     now: Timestamp,
 ) -> String {
     let (spec, waiting) = (&release.spec, release.waiting());
-    let until = waiting
-        .and_then(|waiting| waiting.until.as_ref())
-        .map(|time| format!(", until {} (in {})", time.0, format_elapsed(now, time.0)));
+    let goes_on = overview::goes_on_at(release).map(|time| future_time(time, now));
+    let console_url = calendar.and_then(|calendar| calendar.status.as_ref()?.console_url.as_ref());
+    let page = console_url.map(|url| release_url(url, &release.key().namespace, &release.key().name));
     let unsent =
         release.notifications().iter().flat_map(|it| &it.pending).find_map(|it| Some((&it.sink, it.error.as_ref()?)));
     let lost = Vec::from_iter(release.lost_notifications().iter().map(|loss| loss.summary()));
     let ([creator, authors], execution) = (creator_and_authors(release), release.execution());
     // An archived release takes no more actions, so no commands are suggested.
     let (change, amend) = overview::describe_calendar_change(release).filter(|_| !is_archived).unzip();
-    let next = overview::next_command(release).filter(|_| !is_archived);
+    let next = if is_archived { Vec::new() } else { overview::next_commands(release) };
     let remark = if is_archived { " (archived)" } else { "" };
     // Several digests are shown beside their stages.
     let digest = match &*overview::approval_offers(release) {
@@ -106,11 +109,15 @@ fn describe(
         authors,
         ("State", Some(state_cell(release))),
         ("Status", Some(summary(release).into())),
-        ("Waiting", waiting.map(|waiting| format!("{}{}", waiting.reason, until.unwrap_or_default()).into())),
+        ("Waiting", waiting.map(|waiting| wait_text(waiting, now).into())),
+        ("Goes on", goes_on.map(Cell::from)),
         ("Digest", digest),
         ("Changed", change.map(|change| Tone::Attention.cell(change))),
-        ("To update", amend.flatten().filter(|amend| Some(amend) != next.as_ref()).map(Cell::from)),
-        ("Next", next.map(Cell::from)),
+        ("To update", amend.flatten().filter(|amend| !next.contains(amend)).map(Cell::from)),
+        ("Next", next.first().map(Cell::from)),
+        ("Then", next.get(1).map(Cell::from)),
+        ("Or", next.get(2).map(Cell::from)),
+        ("Console", page.map(Cell::from)),
         ("Unsent", unsent.map(|(sink, error)| Tone::Bad.cell(format!("a notification to {sink}: {error}")))),
         ("Lost", Some(lost.join("; ")).filter(|it| !it.is_empty()).map(|it| Tone::Bad.cell(it))),
         ("Note", spec.note.as_ref().map(Cell::from)),
@@ -128,9 +135,23 @@ fn describe(
     .concat()
 }
 
+/// Such as `Frozen, and Approval`. The end of a gate of time is left out, since another may be closed then.
+fn wait_text(wait: &Waiting, now: Timestamp) -> String {
+    let also = wait.also.as_ref().map(|hidden| format!(", and {}", hidden.reason));
+    let word = if Reason::Approval.is(wait) { "times out at" } else { "until" };
+    let end =
+        wait.until.as_ref().filter(|_| !wait.is_timed()).map(|end| format!(", {word} {}", future_time(end.0, now)));
+    format!("{}{}", wait.reason, also.or(end).unwrap_or_default())
+}
+
+fn future_time(time: Timestamp, now: Timestamp) -> String {
+    format!("{time} (in {})", format_elapsed(now, time))
+}
+
 pub fn creator_and_authors(release: &ReleaseEvent) -> [(&'static str, Option<Cell>); 2] {
     let authors = Some(overview::other_authors(release).join(", ")).filter(|names| !names.is_empty());
-    [("Creator", overview::creator(release).map(Cell::from)), ("Authors", authors.map(Cell::from))]
+    let creator = overview::creator(release).map(|name| Via::after_user(release.created_via(), name));
+    [("Creator", creator.map(Cell::from)), ("Authors", authors.map(Cell::from))]
 }
 
 /// What sets apart a release that goes back or is imported.
@@ -177,5 +198,6 @@ pub fn results_section(release: &ReleaseEvent) -> String {
 fn action_row(record: &ActionRecord) -> [String; 5] {
     let detail = record.refused.as_ref().map(|why| format!("refused: {why}")).or(record.reason.clone());
     let stage = record.stage.clone().unwrap_or_default();
-    [record.action.to_string(), stage, record.by.clone(), record.time.0.to_string(), detail.unwrap_or_default()]
+    let by = Via::after_user(record.via, &record.by);
+    [record.action.to_string(), stage, by, record.time.0.to_string(), detail.unwrap_or_default()]
 }

@@ -74,7 +74,9 @@ fn stage_rows(stage: &StageView, release: &ReleaseEvent, now: Timestamp) -> Vec<
     };
     let attempts = stage.records.iter().map(|it| row(overview::attempt_title(it), attempt_cells(it, now)));
     let mut rows = Vec::from_iter(attempts);
+    let state = stage.state.to_string();
     let (tone, word, detail) = match (stage.state, stage.waiting) {
+        _ if stage.ran_without_it => (Tone::Plain, &*state, "the group went on without this release"),
         (StageState::Waiting, Some(wait)) => (Tone::of_waiting_stage(stage, release), "Waiting", wait.reason.as_str()),
         (StageState::Running, wait) if stage.is_a_check => (Tone::Busy, "Running", wait.map_or("", |it| &it.reason)),
         (StageState::Waiting | StageState::NotStarted, _) if rows.is_empty() => (Tone::Plain, "Not started", ""),
@@ -103,7 +105,7 @@ fn attempt_cells(record: &RunRecord, now: Timestamp) -> [Cell; 5] {
 }
 
 fn wait_row(stage: &str, wait: &Waiting, now: Timestamp) -> [Cell; 5] {
-    let until = wait.until.as_ref().map(|time| format!("{} (in {})", time.0, format_elapsed(now, time.0)));
+    let until = overview::end_of_wait(wait).map(|time| format!("{time} (in {})", format_elapsed(now, time)));
     [
         stage.into(),
         Tone::of_wait(wait).cell(wait.reason.as_str()),

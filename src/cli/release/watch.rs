@@ -17,7 +17,7 @@ use crate::cli::output::{Format, OutputArgs, escape_controls};
 use crate::cli::{flag_values, lookup};
 use crate::release::events_between;
 use crate::release::overview::{
-    failed_finally_stages, new_samples, next_command, rollback_reason, stages, summary, waits_for_an_edit,
+    changed_time, failed_finally_stages, new_samples, next_command, rollback_reason, stages, summary, waits_for_an_edit,
 };
 use crate::runtime::events::EventType;
 
@@ -122,7 +122,8 @@ impl WaitArgs {
                     &event.message,
                 )?;
             }
-            new_samples(release, &latest).iter().try_for_each(|line| print_line(Tone::Plain, line))?;
+            let mut lines = new_samples(release, &latest).into_iter().chain(changed_time(release, &latest));
+            lines.try_for_each(|line| print_line(Tone::Plain, &line))?;
             *release = latest;
         }
     }

@@ -44,6 +44,7 @@ pub fn apply_action(
         Verb::Amend => Err(Refusal::Because("only a release can be amended".to_owned())),
         Verb::GoBack => Err(Refusal::Because("only a release can be gone back to".to_owned())),
         Verb::Unpin => Err(Refusal::Because("only a release pins an environment".to_owned())),
+        Verb::Pause | Verb::Resume => Err(Refusal::Because("only a release can be paused".to_owned())),
         Verb::Expedite => {
             Refusal::unless(!matches!(plan.phase, Phase::Completed | Phase::Superseded), too_late_message(plan))
         }

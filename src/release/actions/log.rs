@@ -12,10 +12,11 @@ use crate::release::model::writes::Precondition;
 use crate::runtime::conditions::whole_seconds;
 
 /// The most applied actions of one owner, whose records are never dropped. Cancel, Rollback and Unpin do not count,
-/// since they must always be possible.
+/// since they must always be possible. Nor do Pause and Resume, which would otherwise use up what an Approve needs.
 const MAX_APPLIED: usize = 128;
 
-/// How many of the latest refused or forwarded actions keep their records, and how many Cancels and Rollbacks.
+/// How many of the latest refused or forwarded actions keep their records, how many Cancels and Rollbacks, and how many
+/// Pauses and Resumes.
 const LATEST_KEPT: usize = 16;
 
 /// The list gets this long only if the actions' own statuses cannot be written. All but Cancel and Rollback then wait.
@@ -32,12 +33,12 @@ pub fn has_room_to_record(execution: &ExecutionStatus, verb: Verb) -> bool {
     is_always_possible(verb) || execution.actions.len() < MAX_ACTION_RECORDS
 }
 
-/// Refuses all but Cancel and Rollback once [`MAX_APPLIED`] actions have been applied.
+/// Refuses the actions that count towards [`MAX_APPLIED`], once that many have been applied.
 pub fn check_room_to_apply(execution: &ExecutionStatus, verb: Verb) -> Result<(), Refusal> {
-    let is_permanent =
-        |it: &&ActionRecord| it.refused.is_none() && it.group.is_none() && !is_always_possible(it.action);
+    let counts = |verb: Verb| !is_always_possible(verb) && !verb.is_only_a_record();
+    let is_permanent = |it: &&ActionRecord| it.refused.is_none() && it.group.is_none() && counts(it.action);
     Refusal::unless(
-        is_always_possible(verb) || execution.actions.iter().filter(is_permanent).count() < MAX_APPLIED,
+        !counts(verb) || execution.actions.iter().filter(is_permanent).count() < MAX_APPLIED,
         format!("it has had {MAX_APPLIED} actions, and now takes only Cancel and Rollback: create a new release"),
     )
 }
@@ -66,12 +67,14 @@ pub fn make_room_for_actions(plan: &mut PlanDraft) {
     }
 }
 
-/// Drops the old records of refused and forwarded actions, and of Cancels and Rollbacks, once each action has its own
-/// status or is gone.
+/// Drops the old records of refused and forwarded actions, of Cancels and Rollbacks, and of Pauses and Resumes, once
+/// each action has its own status or is gone.
 fn drop_answered_actions(plan: &mut PlanDraft) {
     let is_refused_or_forwarded = |it: &ActionRecord| it.refused.is_some() || it.group.is_some();
-    let kinds: [&dyn Fn(&ActionRecord) -> bool; 2] =
-        [&is_refused_or_forwarded, &|it| !is_refused_or_forwarded(it) && is_always_possible(it.action)];
+    let kinds: [&dyn Fn(&ActionRecord) -> bool; 3] =
+        [&is_refused_or_forwarded, &|it| !is_refused_or_forwarded(it) && is_always_possible(it.action), &|it| {
+            !is_refused_or_forwarded(it) && it.action.is_only_a_record()
+        }];
     let old = kinds.map(|is_of_the_kind| {
         plan.execution.actions.iter().rev().filter(move |it| is_of_the_kind(it)).skip(LATEST_KEPT)
     });

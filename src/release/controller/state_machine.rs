@@ -261,6 +261,7 @@ impl ReleaseController {
 
     pub fn with_config(mut self, config: &Config) -> Self {
         (self.stores.sinks, self.stores.people) = (config.notifications.clone(), config.people.clone());
+        self.stores.console_url = config.console_url.clone().map(|url| url.0);
         self.stores.providers = Some(config.metric_providers.clone());
         self.decider.throttle = Throttle::new(config.workers.max_concurrent_requests.get().into());
         self.stores.revisions.namespace.clone_from(&config.namespace.0);

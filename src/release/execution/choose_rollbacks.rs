@@ -86,8 +86,13 @@ fn overtaker_of_rollback<'e>(execution: &'e ExecutionStatus, owed: &OwedRollback
 
 /// Each stage and worker with a run that has not been rolled back, latest first.
 pub fn runs_not_undone<'p>(plan: &'p PlanDraft) -> Vec<(&'p str, &'p str)> {
+    runs_not_undone_in(&plan.execution)
+}
+
+/// [`runs_not_undone`], for a stored status.
+pub fn runs_not_undone_in(execution: &ExecutionStatus) -> Vec<(&str, &str)> {
     let mut ran = BTreeMap::new();
-    let records = plan.execution.pipeline_runs.iter().filter(|it| !it.shared && !it.finally && it.may_have_run());
+    let records = execution.pipeline_runs.iter().filter(|it| !it.shared && !it.finally && it.may_have_run());
     for (position, record) in records.enumerate() {
         let stage_and_worker = (record.stage(), record.cluster.as_str());
         if !record.is_rollback() {

@@ -1,7 +1,7 @@
 //! How good or alarming a state is. The terminal and the board each give every tone a colour.
 
 use super::overview::{StageView, Standing, Urgency, is_stuck};
-use crate::api::{CheckStatus, Reason, ReleaseEvent, RunStatus, Waiting, WorkerCluster};
+use crate::api::{CheckStatus, ReleaseEvent, RunStatus, Waiting, WorkerCluster};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
@@ -26,7 +26,7 @@ impl Tone {
     pub fn of_wait(wait: &Waiting) -> Self {
         match wait {
             _ if is_stuck(wait) => Self::Bad,
-            _ if Reason::Approval.is(wait) => Self::Attention,
+            _ if wait.is_or_hides_an_approval() => Self::Attention,
             _ => Self::Plain,
         }
     }

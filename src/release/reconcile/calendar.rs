@@ -79,6 +79,7 @@ pub fn plan(
             revision: calendar.check_usable().ok().map(|()| calendar.definition.name.clone()),
             next_change: next_change.map(whole_seconds),
             holidays: listed_holidays(calendar, now),
+            console_url: view.console_url().map(str::to_owned),
             ..status
         },
         next_change.into_iter().chain(next_reason_change).min(),

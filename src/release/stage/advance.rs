@@ -9,6 +9,7 @@ use super::condition::{is_ruled_out, skip_ruled_out_stage};
 use super::followers::{store_followers, with_kept_followers};
 use super::gates::check::check_gates;
 use super::gates::expandable_params::check_expandable_params;
+use super::look_ahead::with_time_of_skip;
 use super::next_run::run_spec;
 use super::owner::StageOwner;
 use super::placement::assign::choose_duplicate_workers;
@@ -49,7 +50,7 @@ impl StageRunner {
             calendar.spec.all_stages().position(|it| it.name == stage.name).unwrap_or(0);
         let is_ruled_out = is_ruled_out(owner, calendar, stage);
         if is_ruled_out == Ok(true) {
-            check_gates_of_condition(owner, calendar, stage)?;
+            check_gates_of_condition(owner, calendar, stage).map_err(with_time_of_skip)?;
             return skip_ruled_out_stage(owner.plan_mut(), stage).and(Err(Blocked::Undetermined));
         }
         let spec = is_ruled_out.and_then(|_| run_spec(owner, calendar, stage)).and_then(|spec| {
@@ -76,6 +77,18 @@ impl StageRunner {
         let prepared = prepared
             .and_then(|prepared| check_expandable_params(owner, calendar, stage, &prepared.0).map(|()| prepared));
         self.is_approved = prepared.as_ref().is_ok_and(|(_, approval)| !matches!(approval, ApprovalState::Missing(_)));
+        let progress = self.start_if_open(owner, calendar, stage, prepared.clone());
+        progress.map_err(|blocked| self.look_ahead(owner, calendar, stage, &prepared, blocked))
+    }
+
+    /// Checks the stage's gates and, if they are open, dispatches its runs or begins its checks.
+    fn start_if_open<'a>(
+        &mut self,
+        owner: &mut impl StageOwner<'a>,
+        calendar: Calendar<'a>,
+        stage: &'a Stage,
+        prepared: Result<(Arc<RunSpec>, ApprovalState), Blocked>,
+    ) -> Result<Progress, Blocked> {
         let gates = check_gates(owner, calendar, stage, &prepared);
         if let Err(blocked) = gates.and_then(|()| owner.check_may_enter(calendar, stage)) {
             return match prepared {

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 
-use crate::api::{ReleaseEvent, RunRecord, Stage};
+use crate::api::{ReleaseEvent, RunRecord, Stage, Waiting};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::model::wait::{Blocked, Gate};
 use crate::release::run_spec::params::ParamScope;
@@ -32,6 +32,9 @@ pub trait StageOwner<'a> {
     fn time_of(&self, release: &ReleaseEvent) -> Timestamp;
 
     fn is_expedited(&self) -> bool;
+
+    /// What the stage waits for according to the stored status.
+    fn stored_wait_at(&self, stage: &str) -> Option<&'a Waiting>;
 
     /// Closed while the stage must wait for other releases: older ones, predecessors, or the group's members.
     fn check_other_releases(&self, calendar: Calendar<'a>, stage: &Stage) -> Gate;

@@ -154,6 +154,7 @@ fn advance<'a>(
         Some(stored) => stored.clone_from(&round),
         None => plan.execution.verifications.push(round.clone()),
     }
+    checks::drop_excess_values(&mut plan.execution.verifications);
     if round.state == VerificationState::Running {
         plan.requester().is_past(next_sample_at(&round, rules));
         return Err(wait_for(subject, &round));

@@ -42,6 +42,7 @@ pub struct Stores {
     /// `None` where there is no config, as in a preview. Any provider is then taken to exist.
     pub providers: Option<MetricProviders>,
     pub people: People,
+    pub console_url: Option<String>,
     pub releases: Cache<ReleaseEvent>,
     pub groups: Cache<ReleaseGroup>,
     pub actions: Cache<ReleaseAction>,

@@ -58,6 +58,10 @@ impl<'a> View<'a> {
         &self.stores.hub_id
     }
 
+    pub fn console_url(&self) -> Option<&'a str> {
+        self.stores.console_url.as_deref()
+    }
+
     pub fn default_cluster(&self) -> Option<&'a str> {
         self.stores.default_cluster.as_deref()
     }

@@ -1,7 +1,10 @@
 //! The approvals that a release lacks now.
 
 use super::definition::VisibleDefinition;
-use crate::api::{ExecutionStatus, ReleaseCalendar, ReleaseEvent, Waiting};
+use crate::api::{
+    ApprovalRecord, ApprovalRequirement, Environment, ExecutionStatus, ReleaseCalendar, ReleaseEvent, Waiting,
+};
+use crate::release::stage::approval::rules::ApproverRules;
 
 /// An approval that can be given now. Stages that lack the same approval show the same digest, and share one offer.
 pub struct ApprovalOffer<'a> {
@@ -48,6 +51,46 @@ pub fn gate_of_digest(
     let begun = gates.iter().find(|gate| execution.approval(gate).is_some_and(|it| it.digest == digest));
     let unapproved = gates.iter().find(|gate| execution.approval(gate).is_none_or(|it| it.voided.is_some()));
     begun.or(unapproved).or(gates.first()).cloned()
+}
+
+/// Why the hub is sure not to count this user's approval, in words for that user. With `None`, the hub may still refuse
+/// it for what the release does not show, such as the authors of its group's other members.
+pub fn why_may_not_approve(
+    release: &ReleaseEvent,
+    calendar: Option<&ReleaseCalendar>,
+    offer: &ApprovalOffer,
+    user: &str,
+) -> Option<String> {
+    let is_given =
+        |it: &ApprovalRecord| it.digest == offer.digest && it.voided.is_none() && it.by.iter().any(|by| by == user);
+    if rules_of(release, calendar, offer).iter().any(|rules| rules.bars_as_author(release, user)) {
+        Some("you are an author of this release, so someone else must approve it".to_owned())
+    } else if release.execution().approvals.iter().any(is_given) {
+        Some("you have approved this already, so someone else must approve it too".to_owned())
+    } else {
+        None
+    }
+}
+
+/// The policies of the offer's gate, as sealed and as the calendar has them now. An approval must meet both.
+fn rules_of(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>, offer: &ApprovalOffer) -> Vec<ApproverRules> {
+    let Some(sealed) = VisibleDefinition::of(release, calendar) else { return Vec::new() };
+    let Some(gate) = gate_of_digest(sealed, (calendar, release.execution()), offer.stage, offer.digest) else {
+        return Vec::new();
+    };
+    let rules_in = |definition: VisibleDefinition| {
+        let (approval, policy) = match Environment::of_gate(&gate) {
+            Some(name) => definition
+                .environments
+                .iter()
+                .find(|it| it.name == name)
+                .map(|it| (it.approval, &it.approval_policy))?,
+            None => definition.stage(&gate).map(|it| (it.approval, &it.approval_policy))?,
+        };
+        policy.as_ref().filter(|_| approval == ApprovalRequirement::Required).map(ApproverRules::from)
+    };
+    let current = calendar.and_then(|calendar| VisibleDefinition::of_revision(None, calendar));
+    current.into_iter().chain([sealed]).filter_map(rules_in).collect()
 }
 
 #[cfg(test)]

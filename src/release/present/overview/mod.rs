@@ -19,9 +19,10 @@ mod layout;
 mod origin;
 mod stages;
 mod state;
+mod times;
 
-pub use self::advice::{describe_calendar_change, next_command, without_amend_advice};
-pub use self::approvals::{ApprovalOffer, approval_offers, approve_stage_flag, gate_of_digest};
+pub use self::advice::{describe_calendar_change, next_command, next_commands, without_amend_advice};
+pub use self::approvals::{ApprovalOffer, approval_offers, approve_stage_flag, gate_of_digest, why_may_not_approve};
 pub use self::attempts::{attempt_duration, attempt_status, attempt_title, why_no_run};
 pub use self::changes::{approved_stage, changed_lines, creator, gate_title, other_authors};
 pub use self::checks::{check_values, new_samples, round_progress};
@@ -40,3 +41,4 @@ pub use self::stages::{
 pub use self::state::{
     Urgency, finished_at, is_stuck, rollback_reason, state_name, status_is_current, summary, waits_for_an_edit,
 };
+pub use self::times::{changed_time, end_of_wait, goes_on_at};

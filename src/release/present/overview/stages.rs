@@ -17,6 +17,8 @@ pub struct StageView<'a> {
     pub is_finally: bool,
     /// True for a stage with `verify`, which has no worker and no run.
     pub is_a_check: bool,
+    /// True for a shared stage that the group has run without this release. `state` is then the group's.
+    pub ran_without_it: bool,
     /// The stages that it needs directly.
     pub needs: Vec<&'a str>,
     /// Whether `needs` is anything but the stage before it.
@@ -29,8 +31,9 @@ pub struct StageView<'a> {
 }
 
 impl StageView<'_> {
+    /// Whether the release has got past the stage.
     pub fn is_done(&self) -> bool {
-        matches!(self.state, StageState::Completed | StageState::Skipped)
+        matches!(self.state, StageState::Completed | StageState::Skipped) && !self.ran_without_it
     }
 }
 
@@ -98,7 +101,9 @@ fn stage_view<'a>(
     let (execution, listed) = (release.execution(), release.stages().iter().find(|stage| stage.name == name));
     let records: Vec<_> = execution.pipeline_runs.iter().filter(|record| record.stage() == name).collect();
     let is_next = shown_stage(release) == Some(name) && !release.phase().is_finished();
-    let state = listed.map_or_else(|| StageState::of(execution, release.phase(), name, is_next), |it| it.state);
+    let in_group = listed.and_then(|it| it.state_in_group).filter(|_| release.phase() != Phase::Completed);
+    let state = in_group.or(listed.map(|it| it.state));
+    let state = state.unwrap_or_else(|| StageState::of(execution, release.phase(), name, is_next));
     let (environment, is_finally) = match (listed, records.last()) {
         (Some(listed), _) => (listed.environment.as_deref(), listed.finally),
         (None, Some(record)) => (record.environment.as_deref(), record.finally),
@@ -130,6 +135,7 @@ fn stage_view<'a>(
         environment,
         is_finally,
         is_a_check,
+        ran_without_it: in_group.is_some(),
         needs: Vec::new(),
         has_own_needs: false,
         waiting,

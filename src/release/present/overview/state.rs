@@ -10,7 +10,7 @@ use crate::runtime::conditions::{self, READY};
 /// The groups that lists sort releases into, most urgent first. Users see the names of the variants.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, strum::Display, strum::EnumIter)]
 pub enum Urgency {
-    /// The release waits for something that is missing, wrong or down.
+    /// The release waits for something that is missing, wrong or down, even if it must first wait for a time.
     Stuck,
     /// A stage, a rollback or a `finally` stage has failed, and no newer release has overtaken this one.
     Failed,
@@ -30,7 +30,7 @@ impl Urgency {
         match release.waiting() {
             _ if was_refused(release) => Self::Finished,
             _ if release.stage_waits().any(|(_, wait)| is_stuck(wait)) => Self::Stuck,
-            _ if release.stage_waits().any(|(_, wait)| Reason::Approval.is(wait)) => Self::Approval,
+            _ if release.stage_waits().any(|(_, wait)| wait.is_or_hides_an_approval()) => Self::Approval,
             _ if has_failed && release.overtaken_by().is_none() => Self::Failed,
             _ if release.is_settled() => Self::Finished,
             None if release.status.is_some() => Self::Running,
@@ -57,9 +57,9 @@ fn has_a_failed_finally_stage(release: &ReleaseEvent) -> bool {
     failed_finally_stages(release.execution()).next().is_some()
 }
 
-/// See [`Waiting::is_stuck`].
+/// See [`Waiting::is_or_hides_a_fault`].
 pub fn is_stuck(wait: &Waiting) -> bool {
-    wait.is_stuck()
+    wait.is_or_hides_a_fault()
 }
 
 /// Whether the hub has seen the release's last edit.

@@ -109,6 +109,7 @@ fn release(number: i64, text: &str) -> ReleaseEvent {
             has_rollback: stage.rollback.is_some(),
             name: stage.name,
             environment: stage.environment,
+            state_in_group: None,
             needs: None,
             finally: false,
             verify: false,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::answer::{answer, status};
-use crate::api::{ActionPhase, DeploymentRecord, OwnerKind, ReleaseAction};
+use crate::api::{ActionPhase, DeploymentRecord, OwnerKind, ReleaseAction, Via};
 use crate::release::effects::requester::Requester;
 use crate::release::model::series::SeriesKey;
 use crate::release::model::writes::{Precondition, Write};
@@ -18,7 +18,8 @@ const KEPT_UNPINS: usize = 16;
 pub fn plan(view: &View, action: &Arc<ReleaseAction>, Requester { effects, now, .. }: Requester) -> Option<Write> {
     let (key, uid) = (action.key().sibling(&action.spec.release), action.uid()?);
     if view.find_deployment_record(&key.namespace, |record| record.spec.unpins.contains(&uid)).is_some() {
-        let applied = status(ActionPhase::Applied, format!("Unpin by {}", action.spec.by), now);
+        let by = Via::after_user(action.spec.via, &action.spec.by);
+        let applied = status(ActionPhase::Applied, format!("Unpin by {by}"), now);
         return Some(Write::Action(action.clone(), applied));
     }
     let (answer, release) = (answer(view, action, now)?, view.release(&key));

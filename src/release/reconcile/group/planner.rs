@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::members::{MemberProgress, Members};
-use crate::api::{Reason, ReleaseEvent, ReleaseGroup, ReleaseGroupStatus, RunPolicy, RunRecord, Stage};
+use crate::api::{Reason, ReleaseEvent, ReleaseGroup, ReleaseGroupStatus, RunPolicy, RunRecord, Stage, Waiting};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::model::series::{GroupKey, SeriesKey};
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
@@ -100,6 +100,10 @@ impl<'a> StageOwner<'a> for GroupPlanner<'a> {
 
     fn is_expedited(&self) -> bool {
         self.members.is_expedited()
+    }
+
+    fn stored_wait_at(&self, stage: &str) -> Option<&'a Waiting> {
+        self.group.status.as_ref().filter(|status| status.stage.as_deref() == Some(stage))?.waiting.as_ref()
     }
 
     fn check_other_releases(&self, calendar: Calendar<'a>, stage: &Stage) -> Gate {

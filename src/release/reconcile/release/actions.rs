@@ -49,6 +49,8 @@ impl<'a> ReleasePlanner<'a> {
             Verb::Cancel | Verb::Expedite => return apply_action(&mut self.plan, action, &spec.clusters, Vec::new()),
             Verb::Amend => return self.amend(action, spec),
             Verb::Unpin => return self.unpin(),
+            Verb::Pause => return self.record_pause(action),
+            Verb::Resume => return self.record_resume(),
             Verb::Rollback => {}
             _ => Refusal::unless(!self.plan.is_deleting, "it is being deleted")?,
         }
@@ -77,11 +79,29 @@ impl<'a> ReleasePlanner<'a> {
         apply_action(&mut self.plan, action, &spec.clusters, next)
     }
 
+    fn record_pause(&mut self, action: &ActionRecord) -> Result<(), Refusal> {
+        Refusal::unless(
+            self.release.spec.paused,
+            "it is not paused, and a Pause only records who paused it: use `yardmaster release pause`",
+        )?;
+        self.status.pause_action = Some(action.uid.clone());
+        Ok(())
+    }
+
+    /// The held label is not checked: its removal changes no generation, so no client can wait for the hub to see it.
+    fn record_resume(&self) -> Result<(), Refusal> {
+        Refusal::unless(
+            !self.release.spec.paused,
+            "it is still paused, and a Resume only records who resumed it: `yardmaster release resume` undoes \
+             `yardmaster release pause`",
+        )
+    }
+
     /// Refuses what a release that goes back or is imported cannot do.
     fn check_takes_action(&self, verb: Verb) -> Result<(), Refusal> {
         let is_unpinned = self.plan.execution.go_back.as_ref().is_some_and(|go_back| go_back.unpinned);
         let why = match verb {
-            Verb::Unpin => return Ok(()),
+            Verb::Unpin | Verb::Pause | Verb::Resume => return Ok(()),
             _ if self.status.refusal.is_some() => "the hub did not accept it, so it runs nothing",
             _ if self.release.is_imported() => "it was imported, and runs nothing",
             _ if is_unpinned => "it was unpinned, and runs nothing more: go back again instead",
@@ -143,6 +163,7 @@ impl<'a> ReleasePlanner<'a> {
             uid: action.uid().unwrap_or_default(),
             action: action.spec.action,
             by: action.spec.by.clone(),
+            via: action.spec.via,
             time: whole_seconds(self.now),
             stage: action.spec.stage.clone(),
             clusters: action.spec.clusters.iter().take(MAX_CLUSTERS).cloned().collect(),

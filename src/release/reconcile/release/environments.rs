@@ -18,6 +18,7 @@ use crate::release::model::deployments::{check_record_format, edited_record};
 use crate::release::model::series::Rank;
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::model::writes::Write;
+use crate::release::stage::owner::StageOwner;
 use crate::release::store::calendar::Calendar;
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::object::Object;
@@ -51,7 +52,9 @@ impl<'a> ReleasePlanner<'a> {
         // become so anew in every other plan.
         let has_just_become_ready = self.release.execution().state_in(environment) != EnvironmentState::Ready
             && self.plan.execution.started_rollout(&stage.name).is_none()
-            && self.stored_wait(&stage.name).is_some_and(|wait| ENDS_FOR_SEVERAL.iter().any(|reason| reason.is(wait)));
+            && self
+                .stored_wait_at(&stage.name)
+                .is_some_and(|wait| ENDS_FOR_SEVERAL.iter().any(|reason| reason.is(wait)));
         wait_if(has_just_become_ready, || Blocked::Undetermined)
     }
 

@@ -31,6 +31,8 @@ pub(super) fn initial_status(view: &View, release: &ReleaseEvent, now: Timestamp
     if status.execution.format.is_none() && !status.phase.is_finished() {
         status.conditions.retain(|condition| condition.type_ != UNKNOWN_STAGE);
     }
+    // This is the last moment to tell whether it is still the same pause, since `observedGeneration` is about to move.
+    status.pause_action = release.pause_record().map(|record| record.uid.clone());
     status.recreated = release.is_recreated();
     status.key = release.run_key().to_owned();
     status.release_name = series.name;

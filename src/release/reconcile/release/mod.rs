@@ -100,6 +100,7 @@ pub fn plan(view: &View, release: &ReleaseEvent, state: &ReconcileState, now: Ti
     note_ending(&mut planner.plan, release);
     planner.update_environments(&runners);
     let shown_stage = planner.update_stages(&runners);
+    planner.note_stages_run_without_it();
     planner.note_calendar_change();
     planner.note_version();
     let progress = progress.map_err(|blocked| planner.mark_own_mistake(planner.advise_amend(blocked)));

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::planner::ReleasePlanner;
 use crate::api::names::abridge;
-use crate::api::{Phase, Reason, ReleaseGroup, RunRecord, Stage};
+use crate::api::{Phase, Reason, ReleaseGroup, RunRecord, Stage, StageState};
 use crate::release::execution::draft::Progress;
 use crate::release::execution::records::{append_record, check_room_for_record};
 use crate::release::execution::reopen::reopen;
@@ -79,9 +79,23 @@ impl<'a> ReleasePlanner<'a> {
         let group =
             (self.plan.is_settled() && !is_deployed && !self.plan.is_deleting).then(|| self.joined_group())??;
         let status = group.status.as_ref().filter(|status| status.leader == self.release.metadata.name)?;
-        status.waiting.as_ref().filter(|wait| wait.digest.is_some() || !wait.is_routine())?;
+        status
+            .waiting
+            .as_ref()
+            .filter(|wait| wait.digest.is_some() || !wait.is_routine() || wait.is_or_hides_a_fault())?;
         let stage = self.calendar().ok()?.spec.stage(status.stage.as_ref()?)?;
         Some((stage, wait_for_group(group, stage)))
+    }
+
+    /// Keeps `stateInGroup`. A group goes on without a member that has dropped out, and that member copies none of its
+    /// records. If the group is gone, the last states stay.
+    pub(super) fn note_stages_run_without_it(&mut self) {
+        let Some(group) = self.joined_group().filter(|_| self.plan.phase != Phase::Completed) else { return };
+        for stage in &mut self.status.stages {
+            let in_group = || StageState::of(group.execution(), group.phase(), &stage.name, false);
+            let in_group = (stage.state == StageState::NotStarted).then(in_group);
+            stage.state_in_group = in_group.filter(|it| !matches!(it, StageState::NotStarted | StageState::Waiting));
+        }
     }
 
     /// Reopens a member that failed with a shared stage, once a Retry or Skip through any member has resumed that

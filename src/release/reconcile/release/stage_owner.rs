@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::planner::ReleasePlanner;
-use crate::api::{Reason, ReleaseEvent, RunPolicy, RunRecord, Stage, ordinary_stages_before};
+use crate::api::{Reason, ReleaseEvent, RunPolicy, RunRecord, Stage, Waiting, ordinary_stages_before};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::model::wait::{Blocked, Gate};
 use crate::release::reconcile::going_back::check_environment_unmoved;
@@ -53,6 +53,10 @@ impl<'a> StageOwner<'a> for ReleasePlanner<'a> {
 
     fn is_expedited(&self) -> bool {
         self.plan.execution.is_expedited()
+    }
+
+    fn stored_wait_at(&self, stage: &str) -> Option<&'a Waiting> {
+        self.release.stage_waits().find(|(name, _)| *name == stage).map(|(_, wait)| wait)
     }
 
     fn check_other_releases(&self, calendar: Calendar<'a>, stage: &Stage) -> Gate {

@@ -4,6 +4,7 @@ use super::planner::ReleasePlanner;
 use crate::api::{Phase, Reason, Stage, StageState, StageStatus, Waiting};
 use crate::release::model::wait::Blocked;
 use crate::release::reconcile::runners::{StageRunners, Step};
+use crate::release::stage::owner::StageOwner;
 
 /// How much a stage calls for attention, most first.
 #[derive(Eq, Ord, PartialEq, PartialOrd)]
@@ -18,8 +19,8 @@ impl<'a> ReleasePlanner<'a> {
     /// The step to show. Of equally pressing ones, that is the first.
     pub(super) fn most_pressing<'s>(&self, steps: &'s [Step]) -> Option<&'s Step> {
         steps.iter().min_by_key(|step| match self.wait_after(step) {
-            Some(wait) if wait.is_stuck() => Pressure::Stuck,
-            Some(wait) if Reason::Approval.is(wait) => Pressure::NeedsApproval,
+            Some(wait) if wait.is_or_hides_a_fault() => Pressure::Stuck,
+            Some(wait) if wait.is_or_hides_an_approval() => Pressure::NeedsApproval,
             Some(wait) if wait.is_routine() && !Reason::Sealing.is(wait) => Pressure::WaitsAsPlanned,
             _ => Pressure::UnderWay,
         })
@@ -33,12 +34,8 @@ impl<'a> ReleasePlanner<'a> {
         match &step.progress {
             Ok(_) => None,
             Err(Blocked::Waiting(wait)) => Some(wait),
-            Err(Blocked::Undetermined) => self.stored_wait(&step.stage),
+            Err(Blocked::Undetermined) => self.stored_wait_at(&step.stage),
         }
-    }
-
-    pub(super) fn stored_wait(&self, stage: &str) -> Option<&'a Waiting> {
-        self.release.stage_waits().find(|(name, _)| *name == stage).map(|(_, wait)| wait)
     }
 
     /// Updates `status.stages`, and returns the name of the stage that `status.waiting` is about, if any.
@@ -62,7 +59,7 @@ impl<'a> ReleasePlanner<'a> {
             let waiting = match runners.step(&stage.name) {
                 _ if !is_next && !execution.has_open_attempt_at(&stage.name) || was_amended => None,
                 Some(step) => self.wait_after(step),
-                None => self.stored_wait(&stage.name),
+                None => self.stored_wait_at(&stage.name),
             };
             StageStatus {
                 state: StageState::of(execution, self.plan.phase, &stage.name, is_next),
@@ -84,7 +81,7 @@ impl<'a> ReleasePlanner<'a> {
         let shown = self.status.stages.iter().find(|stage| Some(stage.name.as_str()) == shown);
         let current = shown.filter(|stage| matches!(stage.state, StageState::Waiting | StageState::Running));
         self.status.waiting =
-            self.status.waiting.take().and(current).and_then(|it| self.stored_wait(&it.name)).cloned();
+            self.status.waiting.take().and(current).and_then(|it| self.stored_wait_at(&it.name)).cloned();
     }
 
     fn show_the_stage_that_ended_it(&mut self) {
@@ -116,6 +113,7 @@ impl<'a> ReleasePlanner<'a> {
             name: stage.name.clone(),
             needs,
             state: StageState::NotStarted,
+            state_in_group: None,
             environment: stage.environment.clone(),
             finally,
             has_rollback: stage.rollback_name().is_some(),

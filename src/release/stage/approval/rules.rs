@@ -151,8 +151,7 @@ impl ApprovalGate {
         if !view.is_a_person(name) {
             return Some(format!("{} needs approval by people, and {name} is not a person", self.title()));
         }
-        let authored =
-            releases.iter().find(|release| !policy.allows_authors && release.authors().any(|it| it == name))?;
+        let authored = releases.iter().find(|release| policy.bars_as_author(release, name))?;
         Some(format!("{name} is an author of release {}, so somebody else must approve it", authored.name_any()))
     }
 
@@ -171,6 +170,11 @@ impl From<&ApprovalPolicy> for ApproverRules {
 }
 
 impl ApproverRules {
+    /// Whether the user's approval does not count, because the user is an author of the release.
+    pub fn bars_as_author(self, release: &ReleaseEvent, user: &str) -> bool {
+        !self.allows_authors && release.authors().any(|author| author == user)
+    }
+
     fn stricter(self, other: Self) -> Self {
         Self {
             count: self.count.max(other.count),

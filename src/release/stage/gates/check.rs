@@ -9,10 +9,10 @@ use super::freezes::ActiveFreezes;
 use super::pause::check_release_not_paused;
 use super::pause::{check_not_held, check_not_paused};
 use super::providers::check_providers_known;
-use super::time::{check_calendar_open, check_window_open, local_time};
+use super::time::{EnvironmentWindow, check_calendar_open, check_window_open, local_time, window_of};
 use super::watches;
 use super::worker::{check_worker_ready, check_worker_takes_stages};
-use crate::api::{Environment, ExecutionStatus, Reason, ReleaseCalendar, ReleaseEvent, SchedulingMode, Stage};
+use crate::api::{Environment, ExecutionStatus, Reason, ReleaseCalendar, ReleaseEvent, SchedulingMode, Stage, Waiting};
 use crate::calendar::{Offset, Timetable};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::execution::visible_results::records_seen_by_stage;
@@ -47,28 +47,65 @@ pub fn check_gates<'a>(
         return check_gates_of_going_back(owner, calendar, stage, prepared);
     }
     let (spec, approval) = check_release_gates(owner, calendar, stage, prepared.as_ref().map_err(Blocked::clone))?;
+    check_providers_ahead(plan, calendar, spec)?;
+    let gates = StageGates::new(owner, calendar, stage, (spec, approval))?;
+    gates.check()?;
+    let sources = sources_relied_on(plan, calendar.object()?, &gates.environments_to_enter);
+    watches::check_for_stage_start(plan.view, sources)
+}
+
+/// The gates that need a person and lie behind those of time, or behind the calendar's pause, apart from the worker's.
+pub fn check_gates_behind_time<'a>(
+    owner: &impl StageOwner<'a>,
+    calendar: Calendar<'a>,
+    stage: &Stage,
+    prepared: &Result<(Arc<RunSpec>, ApprovalState), Blocked>,
+) -> Gate {
+    let plan = owner.plan();
+    if calendar.spec.is_finally(&stage.name) {
+        return Ok(());
+    }
+    watches::check_listed(plan.view, Watched::FOR_STARTS)?;
+    check_before_first_stage(owner, calendar, owner.leader()?)?;
+    let (spec, approval) = prepared.as_ref().map_err(Blocked::clone)?;
+    unless_timed(owner.check_other_releases(calendar, stage))?;
+    check_providers_ahead(plan, calendar, spec)?;
+    StageGates::new(owner, calendar, stage, (spec, approval))?.check_behind_time()
+}
+
+/// The rules of time that hold a stage, apart from `ReleaseFreeze`s and the soak between its waves.
+#[derive(Default)]
+pub struct TimeRules<'a> {
+    /// When the stage is due and has soaked.
+    pub not_before: Option<Timestamp>,
+    pub calendar: Option<&'a Timetable>,
+    pub windows: Vec<EnvironmentWindow<'a>>,
+    /// Whether only hard freezes apply.
+    pub is_expedited: bool,
+}
+
+/// What [`check_gates`] holds the stage to, now and later.
+pub fn time_rules<'a: 's, 's>(
+    owner: &'s impl StageOwner<'a>,
+    calendar: Calendar<'a>,
+    stage: &'s Stage,
+    (spec, approval): &'s (Arc<RunSpec>, ApprovalState),
+) -> Result<TimeRules<'s>, Blocked> {
+    match calendar.spec.is_finally(&stage.name) {
+        true => Ok(TimeRules { is_expedited: true, ..TimeRules::default() }),
+        false => StageGates::new(owner, calendar, stage, (spec, approval))?.time_rules(),
+    }
+}
+
+fn unless_timed(gate: Gate) -> Gate {
+    gate.or_else(|blocked| if blocked.waiting().is_some_and(Waiting::is_timed) { Ok(()) } else { Err(blocked) })
+}
+
+/// Nothing is deployed that a later check could then not look at.
+fn check_providers_ahead(plan: &PlanDraft, calendar: Calendar, spec: &RunSpec) -> Gate {
     let checks_ahead = calendar.spec.pipelines.iter().filter(|it| it.verify.is_some() && !plan.execution.is_done(it));
     let checks_ahead = checks_ahead.flat_map(|it| &it.verify).chain(spec.checks_after_wave());
-    check_providers_known(plan.view, &plan.calendar.namespace, checks_ahead)?;
-    let sealed = stage.environment.as_deref().filter(|name| !plan.execution.is_inside(name));
-    let added =
-        calendar.environment_added_at(&stage.name).filter(|_| plan.execution.started_rollout(&stage.name).is_none());
-    let environments = Vec::from_iter(sealed.into_iter().chain(added.map(|it| it.name.as_str())));
-    StageGates {
-        view: plan.view,
-        calendar,
-        stage,
-        environments_to_enter: &environments,
-        spec,
-        approval,
-        execution: &plan.execution,
-        time: owner.time_of(owner.leader()?),
-        previous_completed_at: ancestors_completed_at(plan, calendar, stage),
-        is_expedited: owner.is_expedited(),
-        now: plan.now,
-    }
-    .check()?;
-    watches::check_for_stage_start(plan.view, sources_relied_on(plan, calendar.object()?, &environments))
+    check_providers_known(plan.view, &plan.calendar.namespace, checks_ahead)
 }
 
 /// The gates that a stage passes before it is skipped for its `when`. Until then, the params may still be edited.
@@ -199,7 +236,7 @@ struct StageGates<'a> {
     calendar: Calendar<'a>,
     stage: &'a Stage,
     /// The stage's environment, unless the release is inside it, and any that it was put in since the seal.
-    environments_to_enter: &'a [&'a str],
+    environments_to_enter: Vec<&'a str>,
     spec: &'a RunSpec,
     approval: &'a ApprovalState,
     execution: &'a ExecutionStatus,
@@ -210,14 +247,40 @@ struct StageGates<'a> {
     now: Timestamp,
 }
 
-impl StageGates<'_> {
+impl<'a> StageGates<'a> {
+    fn new<'o: 'a>(
+        owner: &'a impl StageOwner<'o>,
+        calendar: Calendar<'a>,
+        stage: &'a Stage,
+        (spec, approval): (&'a RunSpec, &'a ApprovalState),
+    ) -> Result<Self, Blocked> {
+        let plan = owner.plan();
+        let sealed = stage.environment.as_deref().filter(|name| !plan.execution.is_inside(name));
+        let added = calendar
+            .environment_added_at(&stage.name)
+            .filter(|_| plan.execution.started_rollout(&stage.name).is_none());
+        Ok(Self {
+            view: plan.view,
+            calendar,
+            stage,
+            environments_to_enter: sealed.into_iter().chain(added.map(|it| it.name.as_str())).collect(),
+            spec,
+            approval,
+            execution: &plan.execution,
+            time: owner.time_of(owner.leader()?),
+            previous_completed_at: ancestors_completed_at(plan, calendar, stage),
+            is_expedited: owner.is_expedited(),
+            now: plan.now,
+        })
+    }
+
     fn check(&self) -> Gate {
         let timetable = self.calendar.timetable()?;
         check_due(self.stage, timetable, due_time(self.stage, timetable, self.time), self.now)?;
         self.check_soak(timetable)?;
         if !self.is_expedited {
             check_calendar_open(timetable, self.now)?;
-            self.check_windows_open()?;
+            self.environments_to_enter.iter().try_for_each(|name| check_window_open(self.calendar, name, self.now))?;
         }
         check_not_frozen(self.view, self.spec, self.is_expedited, self.now)?;
         self.check_approved()?;
@@ -225,22 +288,35 @@ impl StageGates<'_> {
         if self.spec.has_worker() { check_worker_takes_stages(self.view, self.spec) } else { Ok(()) }
     }
 
-    /// People may approve while a window is closed, so the wait says if they have yet to.
-    fn check_windows_open(&self) -> Gate {
-        let open =
-            self.environments_to_enter.iter().try_for_each(|name| check_window_open(self.calendar, name, self.now));
-        open.map_err(|closed| match self.approval {
-            ApprovalState::Missing(request) => closed.with_sentence(Some(format!("It also {request}"))),
-            ApprovalState::NotRequired | ApprovalState::Given { .. } => closed,
+    /// A calendar or a window that stays closed until someone corrects it is no matter of time.
+    fn check_behind_time(&self) -> Gate {
+        if !self.is_expedited {
+            unless_timed(check_calendar_open(self.calendar.timetable()?, self.now))?;
+            let mut environments = self.environments_to_enter.iter();
+            environments.try_for_each(|name| unless_timed(check_window_open(self.calendar, name, self.now)))?;
+        }
+        self.check_approved()
+    }
+
+    fn time_rules(&self) -> Result<TimeRules<'a>, Blocked> {
+        let timetable = self.calendar.timetable()?;
+        let environments = self.environments_to_enter.iter().filter(|_| !self.is_expedited);
+        let windows = environments.filter_map(|name| window_of(self.calendar, name).transpose());
+        Ok(TimeRules {
+            not_before: self.soak_end().max(Some(due_time(self.stage, timetable, self.time))),
+            calendar: (!self.is_expedited).then_some(timetable),
+            windows: windows.collect::<Result<_, _>>()?,
+            is_expedited: self.is_expedited,
         })
     }
 
+    fn soak_end(&self) -> Option<Timestamp> {
+        let soak = Offset::duration(self.stage.soak_before.as_deref()?).ok()?;
+        Some(time_after(self.previous_completed_at?, soak))
+    }
+
     fn check_soak(&self, timetable: &Timetable) -> Gate {
-        let soak = self.stage.soak_before.as_deref().and_then(|text| Offset::duration(text).ok());
-        let Some(end) = self.previous_completed_at.zip(soak).map(|(completed, soak)| time_after(completed, soak))
-        else {
-            return Ok(());
-        };
+        let Some(end) = self.soak_end() else { return Ok(()) };
         wait_if(self.now < end, || {
             Reason::Soaking
                 .because(format!("the stage before {} soaks until {}", self.stage.name, local_time(timetable, end)))

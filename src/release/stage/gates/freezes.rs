@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::time::reason_suffix;
-use crate::api::{ClampedTime, Reason, ReleaseFreeze};
+use crate::api::{ClampedTime, Reason, ReleaseFreeze, ReleaseFreezeSpec};
 use crate::calendar::{StageLabels, freeze_applies, freeze_selects};
 use crate::release::model::wait::{Because, Gate};
 use crate::release::store::view::View;
@@ -56,4 +56,11 @@ impl<'a> ActiveFreezes<'a> {
         ));
         Err(if end(freeze) < ClampedTime::NEVER { frozen.until(end(freeze)) } else { frozen })
     }
+}
+
+/// The freezes that select the namespace, whenever they begin and end.
+pub fn freezes_at_any_time<'a>(view: &View<'a>, namespace: &str, is_expedited: bool) -> Vec<&'a ReleaseFreezeSpec> {
+    let labels = view.namespace_labels(namespace);
+    let all = view.freezes().map(|freeze| &freeze.spec);
+    all.filter(|it| (it.hard || !is_expedited) && freeze_selects(it.namespace_selector.as_ref(), labels)).collect()
 }

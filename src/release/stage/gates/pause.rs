@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 
+use super::time::reason_suffix;
 use crate::api::{Reason, ReleaseEvent, labels};
 use crate::release::model::wait::{Because, Gate, wait_if};
 use crate::release::store::calendar::Calendar;
@@ -17,7 +18,14 @@ pub fn check_not_paused(release: &ReleaseEvent, calendar: Calendar) -> Gate {
 pub fn check_release_not_paused(release: &ReleaseEvent) -> Gate {
     wait_if(release.spec.paused, || {
         let name = release.name_any();
-        Reason::Paused.because(format!("release {name} is paused: set its spec.paused to false to go on"))
+        Reason::Paused.because(match release.pause_record() {
+            Some(pause) => format!(
+                "release {name} is paused by {}{}; `yardmaster release resume` lets it go on",
+                pause.by,
+                reason_suffix(&pause.reason)
+            ),
+            None => format!("release {name} is paused: set its spec.paused to false to go on"),
+        })
     })
 }
 

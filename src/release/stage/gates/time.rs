@@ -5,28 +5,49 @@ use jiff::Timestamp;
 use crate::api::{Reason, ReleaseEvent};
 use crate::calendar::{ClosedReason, Timetable};
 use crate::release::model::time::time_after;
-use crate::release::model::wait::{Because, Gate, wait_if};
+use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::store::calendar::Calendar;
 
 pub fn check_calendar_open(timetable: &Timetable, now: Timestamp) -> Gate {
     check_open(timetable, "the calendar", Reason::CalendarClosed, now)
 }
 
-/// Closed while the environment's window is. The current calendar has the window or, if it lacks the environment, the
-/// sealed one.
+/// Closed while the environment's window is.
 pub fn check_window_open(calendar: Calendar, environment: &str, now: Timestamp) -> Gate {
-    let check = |window: &Timetable| {
-        check_open(window, &format!("the window of environment {environment}"), Reason::WindowClosed, now)
-    };
-    if calendar.live()?.environment(environment).is_some() {
-        return calendar.timetables()?.windows.get(environment).map_or(Ok(()), check);
+    window_of(calendar, environment)?.map_or(Ok(()), |window| {
+        check_open(window.timetable(), &format!("the window of environment {environment}"), Reason::WindowClosed, now)
+    })
+}
+
+/// An environment's window. The current calendar has it or, if that lacks the environment, the sealed one.
+pub enum EnvironmentWindow<'a> {
+    Current(&'a Timetable),
+    Sealed(Box<Timetable>),
+}
+
+impl EnvironmentWindow<'_> {
+    pub fn timetable(&self) -> &Timetable {
+        match self {
+            Self::Current(timetable) => timetable,
+            Self::Sealed(timetable) => timetable,
+        }
     }
-    let Some(window) = calendar.spec.environment(environment).and_then(|it| it.window.as_ref()) else { return Ok(()) };
+}
+
+/// `None` if the environment has no window.
+pub fn window_of<'a>(calendar: Calendar<'a>, environment: &str) -> Result<Option<EnvironmentWindow<'a>>, Blocked> {
+    if calendar.live()?.environment(environment).is_some() {
+        return Ok(calendar.timetables()?.windows.get(environment).map(EnvironmentWindow::Current));
+    }
+    let Some(window) = calendar.spec.environment(environment).and_then(|it| it.window.as_ref()) else {
+        return Ok(None);
+    };
     let unknown = "the calendar no longer has the environment, so its holidays are unknown: put it back, or amend the \
                    release with --latest-calendar";
     let sealed = Timetable::for_window(calendar.spec.time_zone.as_ref(), window)
         .map_err(|why| Reason::InvalidCalendar.because(why))?;
-    check(&sealed.with_holidays(if window.holidays.is_empty() { Ok(Vec::new()) } else { Err(unknown.to_owned()) }))
+    let holidays = if window.holidays.is_empty() { Ok(Vec::new()) } else { Err(unknown.to_owned()) };
+    Ok(Some(EnvironmentWindow::Sealed(Box::new(sealed.with_holidays(holidays)))))
 }
 
 fn check_open(timetable: &Timetable, subject: &str, closed: Reason, now: Timestamp) -> Gate {

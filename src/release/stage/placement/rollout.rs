@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::candidates::{PlacedStage, as_candidate, assigned_runs, placed_stage, replica_spec, with_unit};
 use crate::api::{ClusterAssignment, Placement, Reason, RunRecord, SchedulingMode, Stage, as_count};
 use crate::placement::{self, Candidate, ComputeResources, FilterCategory};
@@ -189,8 +191,21 @@ fn check_worker_takes_run(plan: &PlanDraft, placed: &PlacedStage, spec: &RunSpec
 
 /// Closed until the rollout's `soak` has passed since the last run of an earlier wave ended.
 fn check_wave_soak(plan: &PlanDraft, placed: &PlacedStage, placement: &Placement, wave: &[&ClusterAssignment]) -> Gate {
-    let soak = placed.placement_request.policy.soak.filter(|_| !placed.spec.is_ungated);
-    let (Some(soak), Some(first)) = (soak, wave.first()) else { return Ok(()) };
+    let Some(end) = wave_soak_end(plan, placed, placement, wave) else { return Ok(()) };
+    wait_if(plan.now < end, || {
+        let next = name_list(wave.iter().map(|assignment| assignment.cluster.as_str()));
+        Reason::Soaking.because(format!("the last wave soaks until {end:.0}, before {next}")).until(end)
+    })
+}
+
+/// `None` if the wave need not soak.
+pub fn wave_soak_end(
+    plan: &PlanDraft,
+    placed: &PlacedStage,
+    placement: &Placement,
+    wave: &[&ClusterAssignment],
+) -> Option<Timestamp> {
+    let (soak, first) = (placed.placement_request.policy.soak.filter(|_| !placed.spec.is_ungated)?, wave.first()?);
     let earlier =
         placement.clusters.iter().filter(|assignment| wave_of(placement, assignment) < wave_of(placement, first));
     let earlier: BTreeSet<_> = earlier.flat_map(|assignment| &assignment.replicas).copied().collect();
@@ -200,14 +215,7 @@ fn check_wave_soak(plan: &PlanDraft, placed: &PlacedStage, placement: &Placement
         .iter()
         .filter(|it| it.is_attempt_at(&placement.stage) && it.may_have_run() && !it.is_of_an_earlier_ending());
     let ends = records.filter(|record| record.replica.is_some_and(|replica| earlier.contains(&replica)));
-    let Some(last) = ends.filter_map(|record| Some(record.observed_end()?.0)).max() else {
-        return Ok(());
-    };
-    let end = time_after(last, soak);
-    wait_if(plan.now < end, || {
-        let next = name_list(wave.iter().map(|assignment| assignment.cluster.as_str()));
-        Reason::Soaking.because(format!("the last wave soaks until {end:.0}, before {next}")).until(end)
-    })
+    Some(time_after(ends.filter_map(|record| Some(record.observed_end()?.0)).max()?, soak))
 }
 
 /// The runs that await their checks, and whose wave has ended. There are none once the rollout has stopped.
@@ -223,7 +231,7 @@ pub fn runs_to_verify(plan: &PlanDraft, stage: &str) -> Vec<RunRecord> {
 }
 
 /// The assignments in the first wave that still has runs to start or under way.
-fn current_wave<'p>(placement: &'p Placement, states: &ReplicaStates) -> Vec<&'p ClusterAssignment> {
+pub fn current_wave<'p>(placement: &'p Placement, states: &ReplicaStates) -> Vec<&'p ClusterAssignment> {
     let is_stopped = states.final_phase(placement).is_some();
     let is_unfinished = |replica: &i32| match states.of(*replica) {
         ReplicaState::Due => !is_stopped || placement.retrying.contains(replica),
