@@ -57,6 +57,8 @@ spec:
                 - Reject
                 - GoBack
                 - Unpin
+                - Pause
+                - Resume
                 type: string
               archived:
                 description: "For a GoBack: if the release is not on the hub, take it from the archive."
@@ -181,6 +183,13 @@ spec:
                 maxItems: 256
                 minItems: 1
                 type: array
+              via:
+                description: Set by the console on an action that it creates in the name of `by`.
+                enum:
+                - Console
+                - null
+                nullable: true
+                type: string
             required:
             - action
             - by
@@ -193,6 +202,8 @@ spec:
               rule: has(self.digest) == (self.action == 'Approve')
             - message: "Cancel, Expedite, Amend, GoBack and Unpin apply to the whole release: remove stage"
               rule: "!has(self.stage) || !(self.action in ['Cancel', 'Expedite', 'Amend', 'GoBack', 'Unpin'])"
+            - message: "Pause and Resume apply to the whole release: remove stage"
+              rule: "!has(self.stage) || !(self.action in ['Pause', 'Resume'])"
             - message: "only Retry, Skip and Rollback can name clusters: remove clusters"
               rule: "!has(self.clusters) || self.action in ['Retry', 'Skip', 'Rollback']"
             - message: an Amend, and no other action, needs params, unset or latestCalendar

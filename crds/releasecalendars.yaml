@@ -1081,6 +1081,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              consoleUrl:
+                description: The `consoleUrl` of the hub's config, from which commands make their links.
+                nullable: true
+                type: string
               holidays:
                 description: |-
                   The next holidays that the hub has read, and those of the past week: up to 16 for the calendar, and as many for

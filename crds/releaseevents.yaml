@@ -245,6 +245,15 @@ spec:
                 maxLength: 40
                 nullable: true
                 type: string
+              via:
+                description: >-
+                  Set by the console on a release that it creates in the name of `requestedBy`.
+                  Immutable.
+                enum:
+                - Console
+                - null
+                nullable: true
+                type: string
             required:
             - calendar
             type: object
@@ -257,6 +266,8 @@ spec:
               rule: "has(self.group) ? has(oldSelf.group) && self.group == oldSelf.group : !has(oldSelf.group)"
             - message: "requestedBy cannot change: add yourself to authors"
               rule: "has(self.requestedBy) ? has(oldSelf.requestedBy) && self.requestedBy == oldSelf.requestedBy : !has(oldSelf.requestedBy)"
+            - message: "via cannot change: it records how the release was created"
+              rule: "has(self.via) ? has(oldSelf.via) && self.via == oldSelf.via : !has(oldSelf.via)"
             - message: "authors only grows: keep the names that it has"
               rule: "!has(oldSelf.authors) || oldSelf.authors.all(name, has(self.authors) && name in self.authors)"
             - message: "goBack cannot change: use `yardmaster release rollback --to`"
@@ -287,6 +298,8 @@ spec:
                       - Reject
                       - GoBack
                       - Unpin
+                      - Pause
+                      - Resume
                       type: string
                     by:
                       description: The user who took the action.
@@ -336,6 +349,13 @@ spec:
                       type: string
                     uid:
                       description: The ReleaseAction's UID.
+                      type: string
+                    via:
+                      description: The action's `spec.via`.
+                      enum:
+                      - Console
+                      - null
+                      nullable: true
                       type: string
                   required:
                   - action
@@ -887,6 +907,10 @@ spec:
                   release can no longer be started, retried, skipped or rolled back.
                 nullable: true
                 type: string
+              pauseAction:
+                description: "While the release is paused: the UID of the Pause in `actions` that says by whom, and why."
+                nullable: true
+                type: string
               phase:
                 default: Pending
                 description: How far a release, or a group's shared stages, have come.
@@ -1378,6 +1402,20 @@ spec:
                       - RolledBack
                       - NotStarted
                       type: string
+                    stateInGroup:
+                      description: "For a shared stage that the release's group has run without it, as after the release failed: its state there."
+                      enum:
+                      - Completed
+                      - Skipped
+                      - Running
+                      - Waiting
+                      - Failed
+                      - Cancelled
+                      - RolledBack
+                      - NotStarted
+                      - null
+                      nullable: true
+                      type: string
                     verify:
                       description: True if the stage has `verify`, and so no run.
                       type: boolean
@@ -1387,8 +1425,29 @@ spec:
                         or of the stages that it needs.
                       nullable: true
                       properties:
+                        also:
+                          description: "Behind a wait for a time, a freeze or a paused calendar: what the stage also waits for, if that needs a person."
+                          nullable: true
+                          properties:
+                            message:
+                              description: The cause and the fix, for people.
+                              type: string
+                            reason:
+                              description: The reason, as one word for programs, such as `Approval` or `ClusterNotReady`.
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
                         digest:
                           description: "While the next stage needs approval: the digest that an Approve must name."
+                          nullable: true
+                          type: string
+                        goesOnAt:
+                          description: |-
+                            The first time at which the stage is due, has soaked, and is neither closed nor frozen. Absent if no such time
+                            is known, and while a person must still act.
+                          format: date-time
                           nullable: true
                           type: string
                         message:
@@ -1475,8 +1534,25 @@ spec:
                               furthest out or nearest to a bound.
                             nullable: true
                             type: string
+                          max:
+                            description: The highest value that is good.
+                            format: double
+                            nullable: true
+                            type: number
+                          min:
+                            description: The lowest value that is good.
+                            format: double
+                            nullable: true
+                            type: number
                           name:
                             type: string
+                          recent:
+                            description: >-
+                              The values of the last 30 usable answers, oldest first, to six digits. Kept for
+                              up to 16 stages of a release.
+                            items:
+                              type: string
+                            type: array
                           worst:
                             description: The value that has been furthest out, or nearest to a bound.
                             nullable: true
@@ -1546,8 +1622,29 @@ spec:
                 description: What that stage waits for, unless that is just the end of a run.
                 nullable: true
                 properties:
+                  also:
+                    description: "Behind a wait for a time, a freeze or a paused calendar: what the stage also waits for, if that needs a person."
+                    nullable: true
+                    properties:
+                      message:
+                        description: The cause and the fix, for people.
+                        type: string
+                      reason:
+                        description: The reason, as one word for programs, such as `Approval` or `ClusterNotReady`.
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
                   digest:
                     description: "While the next stage needs approval: the digest that an Approve must name."
+                    nullable: true
+                    type: string
+                  goesOnAt:
+                    description: |-
+                      The first time at which the stage is due, has soaked, and is neither closed nor frozen. Absent if no such time
+                      is known, and while a person must still act.
+                    format: date-time
                     nullable: true
                     type: string
                   message:

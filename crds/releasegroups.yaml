@@ -87,6 +87,8 @@ spec:
                       - Reject
                       - GoBack
                       - Unpin
+                      - Pause
+                      - Resume
                       type: string
                     by:
                       description: The user who took the action.
@@ -136,6 +138,13 @@ spec:
                       type: string
                     uid:
                       description: The ReleaseAction's UID.
+                      type: string
+                    via:
+                      description: The action's `spec.via`.
+                      enum:
+                      - Console
+                      - null
+                      nullable: true
                       type: string
                   required:
                   - action
@@ -779,8 +788,25 @@ spec:
                               furthest out or nearest to a bound.
                             nullable: true
                             type: string
+                          max:
+                            description: The highest value that is good.
+                            format: double
+                            nullable: true
+                            type: number
+                          min:
+                            description: The lowest value that is good.
+                            format: double
+                            nullable: true
+                            type: number
                           name:
                             type: string
+                          recent:
+                            description: >-
+                              The values of the last 30 usable answers, oldest first, to six digits. Kept for
+                              up to 16 stages of a release.
+                            items:
+                              type: string
+                            type: array
                           worst:
                             description: The value that has been furthest out, or nearest to a bound.
                             nullable: true
@@ -844,8 +870,29 @@ spec:
                 description: What the shared stage waits for, unless that is just the end of a run.
                 nullable: true
                 properties:
+                  also:
+                    description: "Behind a wait for a time, a freeze or a paused calendar: what the stage also waits for, if that needs a person."
+                    nullable: true
+                    properties:
+                      message:
+                        description: The cause and the fix, for people.
+                        type: string
+                      reason:
+                        description: The reason, as one word for programs, such as `Approval` or `ClusterNotReady`.
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
                   digest:
                     description: "While the next stage needs approval: the digest that an Approve must name."
+                    nullable: true
+                    type: string
+                  goesOnAt:
+                    description: |-
+                      The first time at which the stage is due, has soaked, and is neither closed nor frozen. Absent if no such time
+                      is known, and while a person must still act.
+                    format: date-time
                     nullable: true
                     type: string
                   message:

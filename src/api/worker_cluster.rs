@@ -251,3 +251,31 @@ impl Amounts {
         quantity::bytes(&self.memory).unwrap_or(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_names_a_person_only_while_it_must_be_that_persons() {
+        let metadata = json!({"name": "eu", "uid": "first", "generation": 4});
+        let mut worker = json!({"metadata": metadata, "spec": {"secretRef": {"name": "s"}}});
+        let decode = |worker: &Value| serde_json::from_value::<WorkerCluster>(worker.clone()).unwrap();
+        assert_eq!(decode(&worker).pause_summary(), None);
+        let patch = decode(&worker).pause_patch(Some("ann"), Some("node upgrade\n"));
+        json_patch::merge(&mut worker, &patch);
+
+        let cases = [
+            ("first", 5, "paused by ann: node upgrade"),
+            ("first", 6, "paused by ann: node upgrade"),
+            ("first", 7, "paused"),
+            ("restored", 5, "paused"),
+        ];
+        for (uid, generation, expected) in cases {
+            json_patch::merge(&mut worker, &json!({"metadata": {"uid": uid, "generation": generation}}));
+            assert_eq!(decode(&worker).pause_summary().unwrap(), expected, "{uid} {generation}");
+        }
+        json_patch::merge(&mut worker, &WorkerCluster::resume_patch());
+        assert_eq!((decode(&worker).pause_summary(), decode(&worker).annotations().len()), (None, 0));
+    }
+}

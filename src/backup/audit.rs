@@ -314,4 +314,20 @@ mod tests {
         let entry = audit.entries().remove(0);
         assert_eq!((entry.action, &*entry.by), (AuditedAction::Recreate, ""));
     }
+
+    #[test]
+    fn what_came_through_the_console_says_so_in_every_record_of_it() {
+        let record =
+            json!({"uid": "Skip", "name": "Skip", "action": "Skip", "by": "ann", "via": "Console", "time": TIME});
+        let mut created = release(&[], &json!({"actions": [record]}));
+        let mut dropped = action("Retry", "a", json!({"phase": "Refused"}));
+        (created.spec.via, dropped.spec.via) = (Some(Via::Console), Some(Via::Console));
+        let mut audit = Audit::default();
+        audit.add_release(&created);
+        audit.add_action(&dropped);
+        audit.add_action(&action("Cancel", "a", json!({"phase": "Applied"})));
+        let found =
+            BTreeMap::from_iter(audit.entries().iter().map(|it| (it.action.to_string(), json!(it)["via"].take())));
+        assert_eq!(json!(found), json!({"Create": "Console", "Skip": "Console", "Retry": "Console", "Cancel": null}));
+    }
 }

@@ -195,4 +195,37 @@ mod tests {
             assert_eq!(outcome(failure_limit, answers), (state, message.to_owned()), "{answers}");
         }
     }
+
+    fn round_with(values: impl IntoIterator<Item = Result<f64, String>>) -> Verification {
+        let checks = json!([{"name": "errors", "provider": "p", "query": "a", "max": 0.5}]);
+        let verify: Verify = serde_json::from_value(json!({"duration": "1h", "checks": checks})).unwrap();
+        let (rules, time) = (Rules::new(&verify).unwrap(), Time(jiff::Timestamp::UNIX_EPOCH));
+        let mut round = begin("check", String::new(), &rules, time.clone());
+        values.into_iter().for_each(|value| add_sample(&mut round, &rules, &[value.map(Reading::of)], time.clone()));
+        round
+    }
+
+    #[test]
+    fn a_check_keeps_its_last_thirty_values_short_and_each_on_its_side_of_the_bound() {
+        let values = [Ok(1.0 / 3.0), Err("down".to_owned()), Ok(0.500_000_01), Ok(f64::INFINITY), Ok(-1e-300 / 3.0)];
+        let check = round_with(values).checks.remove(0);
+        assert_eq!(check.recent, ["0.333333", "0.50000001", "inf", "-3.33333e-301"]);
+        assert_eq!((check.min, check.max), (None, Some(0.5)));
+
+        let recent = round_with((1..=40).map(|number| Ok(-f64::from(number)))).checks.remove(0).recent;
+        assert_eq!((recent.len(), &*recent[0], &*recent[29]), (30, "-11", "-40"));
+    }
+
+    #[test]
+    fn the_oldest_rounds_that_have_passed_lose_their_values_first() {
+        let round = |second| Verification {
+            start_time: Time(jiff::Timestamp::from_second(second).unwrap()),
+            state: if second == 0 { VerificationState::Failed } else { VerificationState::Passed },
+            ..round_with([Ok(0.0)])
+        };
+        let mut rounds = Vec::from_iter((0..18).map(round));
+        drop_excess_values(&mut rounds);
+        let emptied = rounds.iter().filter(|it| it.checks[0].recent.is_empty()).map(|it| it.start_time.0.as_second());
+        assert_eq!(Vec::from_iter(emptied), [1, 2]);
+    }
 }

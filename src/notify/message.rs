@@ -122,4 +122,19 @@ mod tests {
         let going_back = data(&release, "b", None, None);
         assert_eq!(["goesBackTo", "environment", "createdBy"].map(|it| &going_back[it]), ["old", "eu", "ann"]);
     }
+
+    #[test]
+    fn every_format_links_to_the_releases_page_if_there_is_one() {
+        let release = crate::release::overview::examples::release("a");
+        let notification =
+            json!({"id": "1", "event": "Failed", "time": "2027-01-01T00:00:00Z", "pending": [], "message": ""});
+        let notification = serde_json::from_value(notification).unwrap();
+        let body = |format, link| Message::new(format, "hub", &release, &notification, link).body;
+        let url = crate::api::names::release_url("https://console.test", "team", "cart");
+
+        assert_eq!(body(SinkFormat::CloudEvents, Some(&url))["data"]["url"], "https://console.test/releases/team/cart");
+        let slack = body(SinkFormat::Slack, Some(&url));
+        assert_eq!(slack["blocks"][2]["text"]["text"], format!("<{url}|Open in the console>"));
+        assert!(slack["text"].as_str().unwrap().lines().any(|line| line == url), "{slack}");
+    }
 }

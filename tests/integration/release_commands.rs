@@ -155,7 +155,8 @@ async fn a_halt_stops_all_but_a_hotfix_and_pauses_last_until_they_are_resumed() 
 
     env.cli("release pause cart").await.assert_exit(0, &["paused"]);
     env.until_waiting("cart", "Paused").await;
-    env.cli("cluster pause eu").await.assert_exit(0, &["worker eu paused"]);
+    env.cli("cluster pause eu --reason upgrade").await.assert_exit(0, &["worker eu paused"]);
+    env.cli("cluster list").await.assert_exit(0, &["paused by admin: upgrade;"]);
     env.cli("resume").await.assert_exit(0, &["The halt has ended"]);
     env.cli("resume").await.assert_exit(0, &["was not halted"]);
     env.clusters

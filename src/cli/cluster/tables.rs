@@ -83,3 +83,22 @@ fn status_cell(worker: &WorkerCluster) -> Cell {
 fn time_since_contact(worker: &WorkerCluster) -> Option<String> {
     Some(format_elapsed(worker.status.as_ref()?.last_contact.as_ref()?.0, Timestamp::now()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_that_is_paused_and_unreachable_shows_both() {
+        let ready = serde_json::json!({
+            "type": "Ready", "status": "False", "reason": "Unreachable", "message": "no route",
+            "lastTransitionTime": Timestamp::UNIX_EPOCH,
+        });
+        let spec = serde_json::json!({"secretRef": {"name": "s"}, "paused": true});
+        let worker = serde_json::json!({"metadata": {"name": "eu"}, "spec": spec, "status": {"conditions": [ready]}});
+        let worker: Arc<WorkerCluster> = serde_json::from_value(worker).unwrap();
+        for text in [describe(&worker, &[]), list(&[worker])] {
+            assert!(text.contains("Unreachable,Paused") && text.contains("paused; no route"), "{text}");
+        }
+    }
+}

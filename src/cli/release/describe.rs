@@ -201,3 +201,32 @@ fn action_row(record: &ActionRecord) -> [String; 5] {
     let by = Via::after_user(record.via, &record.by);
     [record.action.to_string(), stage, by, record.time.0.to_string(), detail.unwrap_or_default()]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_shows_its_link_its_origin_and_only_the_time_at_which_it_goes_on() {
+        use serde_json::{from_value, json};
+        let wait = json!({
+            "reason": "CalendarClosed", "message": "", "until": "1970-01-01T09:00:00Z", "goesOnAt": "1970-01-03T09:00:00Z",
+        });
+        let spec = json!({"calendar": "shop", "requestedBy": "ann", "via": "Console"});
+        let release =
+            json!({"metadata": {"namespace": "team", "name": "cart"}, "spec": spec, "status": {"waiting": wait}});
+        let calendar =
+            json!({"metadata": {}, "spec": {"pipelines": []}, "status": {"consoleUrl": "https://console.test"}});
+        let (release, calendar) = (from_value(release).unwrap(), from_value(calendar).unwrap());
+
+        let text = describe(&release, Some(&calendar), &DeploymentHistory::default(), false, Timestamp::UNIX_EPOCH);
+        let words = Vec::from_iter(text.split_whitespace()).join(" ");
+        for line in [
+            "Creator: ann, through the console",
+            "Waiting: CalendarClosed Goes on: 1970-01-03T09:00:00Z",
+            "Console: https://console.test/releases/team/cart",
+        ] {
+            assert!(words.contains(line), "{text}");
+        }
+    }
+}

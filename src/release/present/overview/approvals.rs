@@ -106,4 +106,38 @@ mod tests {
         let found = Vec::from_iter(offers.iter().map(|it| (it.digest, it.stage, it.other_stages.clone())));
         assert_eq!(found, [("1", "b", vec!["d"]), ("2", "c", vec![])]);
     }
+
+    #[test]
+    fn an_author_under_a_policy_and_an_earlier_approver_are_told_why_they_may_not_approve() {
+        use serde_json::json;
+        let cases = [
+            (json!({"count": 2}), "dev", Some("you are an author of this release, so someone else must approve it")),
+            (json!({"count": 2}), "ann", Some("you have approved this already, so someone else must approve it too")),
+            (json!({"count": 2}), "bo", None),
+            (json!({"count": 2, "allowAuthor": true}), "dev", None),
+            (json!(null), "dev", None),
+        ];
+        for (policy, user, expected) in cases {
+            for gate in ["a", "environment/prod"] {
+                let rules = json!({"approval": "Required", "approvalPolicy": policy});
+                let (mut stage, mut environment) =
+                    (json!({"name": "a", "environment": "prod"}), json!({"name": "prod"}));
+                json_patch::merge(if gate == "a" { &mut stage } else { &mut environment }, &rules);
+                let calendar = json!({"metadata": {}, "spec": {"pipelines": [stage], "environments": [environment]}});
+                let calendar = serde_json::from_value(calendar).unwrap();
+
+                let mut release = release("a@prod=Waiting/Approval/1");
+                release.spec.authors.push("dev".into());
+                let given = ApprovalRecord {
+                    gate: gate.into(),
+                    digest: "1".into(),
+                    by: vec!["ann".into()],
+                    ..Default::default()
+                };
+                release.status.as_mut().unwrap().execution.approvals.push(given);
+                let found = why_may_not_approve(&release, Some(&calendar), &approval_offers(&release)[0], user);
+                assert_eq!(found.as_deref(), expected, "{user} at {gate} under {policy}");
+            }
+        }
+    }
 }

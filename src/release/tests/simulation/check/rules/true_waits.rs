@@ -35,6 +35,9 @@ pub fn check_wait_is_true(
         group: if is_group(owner) { Some(owner) } else { groups::group_of(owner, truth) },
     };
     ensure!(wait.is_true(), "waits for a cause that is not true");
+    waiting.time("goesOnAt").map_or(Ok(()), |time| wait.check_can_go_on_at(time))?;
+    let hides_an_approval = waiting.text("also.reason") == "Approval";
+    ensure!(!hides_an_approval || wait.lacks_approval(), "also waits for an approval that it has");
     Ok(())
 }
 
@@ -121,6 +124,24 @@ impl<'a> Wait<'a> {
             "Cycle" => true,
             _ => false,
         }
+    }
+
+    /// The time that a wait promises lies ahead, needs no person, and is neither closed nor frozen.
+    fn check_can_go_on_at(&self, time: Timestamp) -> CheckResult {
+        ensure!(time > self.now, "promises a time that has passed");
+        ensure!(!self.waiting.has("digest") && !self.waiting.has("also"), "promises a time although it needs a person");
+        let is_one_run = policies::placement(self.stage_owner(), self.stage_name).is_none();
+        ensure!(!is_one_run || self.until.is_some_and(|until| until <= time), "promises a time before its wait ends");
+
+        let releases = groups::releases_of(self.stage_owner(), self.truth);
+        let may_pass = releases.iter().any(|release| progress::has_applied(release, "Expedite"))
+            || self.definition().named("finally", self.stage_name).is_some();
+        let is_frozen =
+            |worker: &&str| time::freezes(self.truth, worker, time).any(|it| !may_pass || it.flag("spec.hard"));
+        let is_open = (may_pass || time::is_open(self.calendar, time)) && !WORKERS.iter().all(is_frozen);
+        // A stage whose `when` is false is skipped whatever is closed.
+        ensure!(is_open || self.stage().has("when"), "promises a time that is closed or frozen");
+        Ok(())
     }
 
     /// A member at a shared stage shows what its group waits for.
