@@ -320,6 +320,9 @@ async fn when_the_leader_fails_another_member_leads_and_shows_a_failed_last_shar
     env.eu.finish_run(&env.until_running("b", "deploy").await).await;
 
     assert_eq!(attempts(&env.until_phase("b", "Failed").await)[1..], ["deploy@eu Completed", "close@eu Failed"]);
+    let has_seen_it = |release: &Value| release["status"]["stages"][2]["stateInGroup"] == "Failed";
+    env.releases.until("a", "shows how the group went on", has_seen_it).await;
+    env.cli("release describe a").await.assert_exit(0, &["close Failed the group went on without this release"]);
 }
 
 #[tokio::test]

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::support::controller::{decide_all, synced_controller, written_status};
+use super::support::controller::synced_controller;
 use super::support::hub::TestHub;
-use super::support::objects::{at_second, from_json, release, run_record, sealed};
+use super::support::objects::{from_json, release, run_record, sealed};
 use crate::api::StageState;
 use crate::release::controller::input::Input;
 use crate::release::overview;
 use crate::runtime::config::Config;
-use crate::runtime::controller::Controller;
 use crate::runtime::watch::Change;
 
 /// `v0` has completed, and `v1` has failed at `deploy`, whose other fields are given.
@@ -28,12 +27,13 @@ fn hub_with_a_failure(mut deploy: Value) -> TestHub {
 #[test]
 fn a_retry_or_a_rollback_is_suggested_exactly_where_the_hub_takes_it() {
     let undo = |policy| json!({"rollbackRef": {"name": "undo"}, "rollbackPolicy": policy});
-    let cases: [(Value, fn(&mut TestHub), &str); _] = [
+    type Step = fn(&mut TestHub);
+    let cases: [(Value, Step, &str); _] = [
         (json!({}), |_| {}, "logs retry"),
         (undo("None"), |_| {}, "logs retry rollback"),
         (undo("Auto"), |_| {}, "logs"),
-        (undo("Auto"), |hub| hub.complete("v1", "undo"), "logs retry"),
-        (undo("Auto"), |hub| hub.fail("v1", "undo"), "logs retry rollback"),
+        (undo("Auto"), |hub| hub.complete("v1", "deploy-rollback"), "logs retry"),
+        (undo("Auto"), |hub| hub.fail("v1", "deploy-rollback"), "logs retry rollback"),
         (undo("None"), |hub| hub.merge("v2", &[]), ""),
     ];
     for (deploy, then, expected) in cases {
@@ -55,7 +55,6 @@ fn a_shared_stage_that_ran_after_its_member_failed_shows_as_it_ended() {
     let status = failed.status.as_mut().unwrap();
     (status.phase, status.group) = (from_json(json!("Failed")), from_json(json!({"name": "g", "number": 1})));
     status.stages = from_json(json!([{"name": "build", "state": "Failed"}, {"name": "deploy", "state": "NotStarted"}]));
-    let mut controller = synced_controller(vec![failed.clone()]);
     let group = json!({
         "metadata": {"namespace": "team", "name": "g", "resourceVersion": "2"},
         "spec": {"calendar": "shop", "group": "g", "number": 1},
@@ -64,9 +63,11 @@ fn a_shared_stage_that_ran_after_its_member_failed_shows_as_it_ended() {
             "pipelineRuns": [run_record("deploy", "Completed", json!({}))],
         },
     });
-    controller.observe(Input::Groups(Change::Applied(Arc::new(from_json(group)))), at_second(0));
-    decide_all(&mut controller, 0);
-    failed.status = from_json(written_status(&mut controller, 1));
+    let mut hub = TestHub::new();
+    hub.observe(Input::Groups(Change::Applied(Arc::new(from_json(group)))));
+    hub.apply_release(failed);
+    hub.settle();
+    let failed = hub.release("a");
 
     let stages = overview::stages(&failed, None);
     let found = Vec::from_iter(stages.iter().map(|it| (it.state, it.ran_without_it, it.is_done())));
