@@ -210,7 +210,8 @@ mod tests {
     fn a_release_shows_its_link_its_origin_and_only_the_time_at_which_it_goes_on() {
         use serde_json::{from_value, json};
         let wait = json!({
-            "reason": "CalendarClosed", "message": "", "until": "1970-01-01T09:00:00Z", "goesOnAt": "1970-01-03T09:00:00Z",
+            "reason": "CalendarClosed", "message": "",
+            "until": "1970-01-01T09:00:00Z", "goesOnAt": "1970-01-03T09:00:00Z",
         });
         let spec = json!({"calendar": "shop", "requestedBy": "ann", "via": "Console"});
         let release =

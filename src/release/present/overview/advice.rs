@@ -20,8 +20,8 @@ pub fn next_command(release: &ReleaseEvent) -> Option<String> {
     }
 }
 
-/// [`next_command`] and, after a failure, the retry and the rollback, unless the release shows that the hub would refuse
-/// them.
+/// [`next_command`] and, after a failure, the retry and the rollback, unless the release shows that the hub would
+/// refuse them.
 pub fn next_commands(release: &ReleaseEvent) -> Vec<String> {
     let takes_remedies = Urgency::of(release) == Urgency::Failed
         && !release.execution().go_back.as_ref().is_some_and(|go_back| go_back.unpinned)

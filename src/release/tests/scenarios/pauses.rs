@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::support::hub::TestHub;
+use super::support::objects::{at_second, from_json};
 use super::support::users::assert_has;
 use crate::api::{ReleaseEvent, Verb};
 
@@ -54,8 +55,12 @@ fn nobody_is_named_for_a_later_pause_that_is_not_on_record() {
 fn pauses_use_up_no_room_and_only_the_latest_are_kept() {
     let mut hub = hub_with_a_release_to_approve();
     hub.edit_release("v1", |release| {
-        let record = |number| json!({"name": "p", "uid": format!("{number}"), "action": "Resume", "by": "bo", "time": "1970-01-01T00:00:00Z"});
-        release.status.as_mut().unwrap().execution.actions = serde_json::from_value((0..200).map(record).collect()).unwrap();
+        let record = |uid: i32| {
+            from_json(
+                json!({"name": "p", "uid": uid.to_string(), "action": "Resume", "by": "bo", "time": at_second(0)}),
+            )
+        };
+        release.status.as_mut().unwrap().execution.actions = (0..200).map(record).collect();
     });
     let digest = hub.release("v1").waiting().unwrap().digest.clone();
     hub.submit_action_spec(json!({"release": "v1", "action": "Approve", "digest": digest, "by": "ann"}));
