@@ -37,15 +37,17 @@ mod hub;
 #[doc(hidden)]
 pub mod sandbox;
 
-#[cfg(feature = "sandbox")]
-mod bench;
-
 /// Public for the fuzzer only. It may change in any version.
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
 
+mod operations;
+
 mod ui;
+
+#[cfg(feature = "sandbox")]
+mod bench;
 
 mod cli;
 

@@ -76,3 +76,10 @@ pub struct PredecessorBinding {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub completed: bool,
 }
+
+impl RunAfter {
+    /// Whether this can only mean a release of the successor's own namespace and calendar.
+    pub fn is_in_own_calendar(&self) -> bool {
+        self.namespace.is_none() && self.calendar.is_none()
+    }
+}

@@ -41,9 +41,9 @@ struct Figures {
 
 /// A number of finished releases, and how many stages each of them ran.
 #[derive(Clone, Copy, Default)]
-struct HistorySize {
-    releases: usize,
-    stages: usize,
+pub(super) struct HistorySize {
+    pub releases: usize,
+    pub stages: usize,
 }
 
 impl HistorySize {
@@ -113,9 +113,25 @@ async fn measure(setup: &Setup, testbed: &Testbed, size: HistorySize) -> Result<
     Ok(Figures { hand_over_ms, ready_after_seconds, cpu_per_stage_ms, idle_percent, peak_mib })
 }
 
-/// Adds finished releases whose statuses are copies of `model`, and whose runs are gone as if pruned. Also adds runs to
-/// collect, and then runs a hub until it has written all the reports.
+/// Adds finished releases and runs to collect, and then runs a hub until it has written all the reports.
 async fn grow_history(
+    setup: &Setup,
+    testbed: &Testbed,
+    model: &ReleaseEventStatus,
+    from: HistorySize,
+    to: HistorySize,
+) -> Result<()> {
+    add_finished_releases(setup, testbed, model, from, to).await?;
+    workload::add_unrelated_runs(testbed, from.releases * RUNS_PER_RELEASE..to.releases * RUNS_PER_RELEASE, 0).await?;
+
+    let (hub, expected) = (HubProcess::start(setup, testbed).await?, (to.reports() - from.reports()) as f64);
+    let has_written = async || Ok((hub.metric("cluster_reports_total").await? >= expected).then_some(()));
+    hub.process.while_running(poll_until("the reports", Duration::from_millis(500), has_written)).await?;
+    hub.stop().await
+}
+
+/// Their statuses are copies of `model`, and their runs are gone as if pruned.
+pub(super) async fn add_finished_releases(
     setup: &Setup,
     testbed: &Testbed,
     model: &ReleaseEventStatus,
@@ -138,13 +154,7 @@ async fn grow_history(
         releases.replace_status(&*release, &finished_status(&model, &release, number, names)).await?;
         Ok(())
     })
-    .await?;
-    workload::add_unrelated_runs(testbed, from.releases * RUNS_PER_RELEASE..to.releases * RUNS_PER_RELEASE, 0).await?;
-
-    let (hub, expected) = (HubProcess::start(setup, testbed).await?, (to.reports() - from.reports()) as f64);
-    let has_written = async || Ok((hub.metric("cluster_reports_total").await? >= expected).then_some(()));
-    hub.process.while_running(poll_until("the reports", Duration::from_millis(500), has_written)).await?;
-    hub.stop().await
+    .await
 }
 
 /// The status of the finished release with this `number`, where the releases share `names` names round-robin.

@@ -10,10 +10,9 @@ use super::process::MeasuredProcess;
 use super::setup::Setup;
 use super::testbed::Testbed;
 use super::wait::poll_until;
-use crate::runtime::object::text_at;
 
 /// The allocator's environment variables, as the container image sets them.
-const ALLOCATOR_SETTINGS: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "2"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
+pub const ALLOCATOR_SETTINGS: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "2"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
 
 /// Long enough that a busy hub with a full-size history is not taken for an idle one.
 pub const IDLE_WINDOW: Duration = Duration::from_secs(2);
@@ -48,12 +47,7 @@ impl HubProcess {
         let arguments = ["run", "--log-format=json", "--log-level=info", "--config", &config].map(String::from);
         let process =
             MeasuredProcess::new(testbed.sandbox.run("the hub", &setup.hub, arguments.into(), &ALLOCATOR_SETTINGS)?);
-        let address = async || {
-            process.check_running()?;
-            let lines: Vec<Value> = process.log().lines().flat_map(serde_json::from_str).collect();
-            Ok(lines.iter().map(|line| text_at(line, "/address").to_owned()).find(|address| !address.is_empty()))
-        };
-        Ok(Self { address: poll_until("the hub to listen", Duration::from_millis(5), address).await?, process })
+        Ok(Self { address: process.until_listening().await?, process })
     }
 
     /// Stops the hub with SIGTERM, as Kubernetes does, so that it frees its Lease.

@@ -1,8 +1,9 @@
 //! `yardmaster bench`: the hub as a process of its own on real API servers, measured from outside.
 //!
-//! Start at `run` in [`releases`], [`fleet`], [`history`] or [`soak`]. Each starts a [`testbed::Testbed`], runs a
+//! Start at `run` in [`releases`], [`fleet`], [`history`], [`console`] or [`soak`]. Each starts a [`testbed::Testbed`], runs a
 //! [`hub::HubProcess`] on it and returns a [`Table`]. `docs/performance.md` describes their methods.
 
+pub mod console;
 mod error;
 mod figures;
 pub mod fleet;

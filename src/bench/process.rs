@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 
 use super::error::Result;
+use super::wait::poll_until;
+use crate::runtime::object::text_at;
 use crate::sandbox::Process;
 
 /// The unit of the times in `/proc`, whatever the kernel's own clock.
@@ -37,6 +40,16 @@ impl MeasuredProcess {
 
     pub fn log(&self) -> String {
         self.0.lock().log()
+    }
+
+    /// The address that the process logs once it listens.
+    pub async fn until_listening(&self) -> Result<String> {
+        let address = async || {
+            self.check_running()?;
+            let lines: Vec<Value> = self.log().lines().flat_map(serde_json::from_str).collect();
+            Ok(lines.iter().map(|line| text_at(line, "/address").to_owned()).find(|address| !address.is_empty()))
+        };
+        poll_until("the program to listen", Duration::from_millis(5), address).await
     }
 
     /// Does nothing if the process has exited, since another process may have its id by then.

@@ -12,16 +12,17 @@ use kube::ResourceExt;
 use super::archive::{self, Completeness};
 use super::bucket_access::BucketArgs;
 use super::cluster_access::{ClusterArgs, ScopeArgs};
-use super::console::print;
 use super::error::Error;
 use super::history_args::{Format, Source, earliest_write, parse_time_bound};
-use super::{lookup, output};
+use super::output;
+use super::terminal::print;
 use crate::api::names::label_value;
 use crate::api::{ReleaseAction, ReleaseEvent};
 use crate::backup::archive::ArchiveQuery;
 use crate::backup::audit::{Audit, AuditEntry};
 use crate::backup::created_runs::list_reports;
 use crate::backup::story::{Stories, Story};
+use crate::operations::lookup;
 use crate::runtime::client::{Client, Selector};
 
 const HEADING: [&str; 13] = [

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::console::{print, print_stderr};
 use super::error::Error;
 use super::output;
+use super::terminal::{print, print_stderr};
 use super::text_file::read_text;
 use crate::bench::{self, Peer, Setup, Table, percentile};
 use crate::release::{Timing, time_placements};
@@ -54,6 +54,8 @@ enum Benchmark {
     Fleet,
     /// 10,000 finished releases and 20,000 collected runs
     History,
+    /// The console with 2,000 releases and 50 open pages
+    Console,
     /// 1,000 releases under faults; it fails if a guarantee is broken
     Soak,
     /// One placement decision, over more and more workers
@@ -71,6 +73,7 @@ impl Args {
             Benchmark::Releases => print_table(&bench::releases::run(&setup, peer.as_ref(), !self.quick).await?),
             Benchmark::Fleet => print_table(&bench::fleet::run(&setup).await?),
             Benchmark::History => print_table(&bench::history::run(&setup).await?),
+            Benchmark::Console => print_table(&bench::console::run(&setup).await?),
             Benchmark::Soak => {
                 let (table, verdict) = bench::soak::run(&setup, self.seed).await?;
                 print_table(&table).and(verdict)

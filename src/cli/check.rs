@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 
 use super::cluster_access::ClusterArgs;
 use super::colour::Tone;
-use super::console::print;
 use super::error::Error;
-use super::lookup::{StaticKind, failed_to};
 use super::output::{OutputArgs, table};
+use super::terminal::print;
 use crate::api::{
     self, BackupBucket, BackupSchedule, DeploymentRecord, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup,
     ReleaseSchedule, WorkerCluster, labels,
 };
+use crate::operations::lookup::{StaticKind, failed_to};
 use crate::release::overview::{Urgency, format_elapsed};
 use crate::release::waits_for_a_watch;
 use crate::runtime::client::{ApiError, Client, Selector};

@@ -6,7 +6,8 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::error::Error;
-use super::lookup::suggestion;
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup::suggestion;
 use crate::runtime::client::{Client, Limits};
 use crate::runtime::config::Name;
 
@@ -40,8 +41,18 @@ pub struct ScopeArgs {
 }
 
 impl ClusterArgs {
+    /// For a command that has these in its config file.
+    pub fn new(kubeconfig: Option<PathBuf>, hub_namespace: Name) -> Self {
+        Self { kubeconfig, context: None, hub_namespace }
+    }
+
     pub async fn client(&self) -> Result<Client, Error> {
         connect(self.config().await?)
+    }
+
+    pub async fn client_in(&self, namespace: &str) -> Result<NamespacedClient, Error> {
+        let (namespace, hub_namespace) = (namespace.to_owned(), self.hub_namespace.0.clone());
+        Ok(NamespacedClient { client: self.client().await?, namespace, hub_namespace, on_behalf_of: None })
     }
 
     /// The namespace that `scope` selects, or else the context's. Empty for all namespaces.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use anstyle::{AnsiColor, Style};
 
-pub use crate::release::Tone;
+pub use crate::release::{Cell, Tone};
 
 static IS_COLOUR_ENABLED: LazyLock<bool> = LazyLock::new(|| {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
@@ -25,21 +25,5 @@ impl Tone {
         };
         let style = if *IS_COLOUR_ENABLED { colour.on_default() } else { Style::new() };
         format!("{style}{text}{style:#}")
-    }
-
-    pub fn cell(self, text: impl Into<String>) -> Cell {
-        Cell { text: text.into(), tone: self }
-    }
-}
-
-/// One cell of a table.
-pub struct Cell {
-    pub text: String,
-    pub tone: Tone,
-}
-
-impl<T: Into<String>> From<T> for Cell {
-    fn from(text: T) -> Self {
-        Tone::Plain.cell(text)
     }
 }

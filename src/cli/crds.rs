@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::console::print;
 use super::error::Error;
+use super::terminal::print;
 use crate::api;
 
 /// Print the CustomResourceDefinitions.

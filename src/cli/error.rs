@@ -1,6 +1,7 @@
 //! How a command ends when it does not succeed: its last message, and its exit code.
 
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
+use crate::operations::error::NotDone;
+pub use crate::operations::error::{Error, refused};
 
 /// An ending with an exit code of its own, so that scripts can tell it from others.
 #[derive(Debug, thiserror::Error)]
@@ -17,11 +18,6 @@ pub enum ExitStatus {
     TimedOut,
     Refused,
     NeedsAnEdit,
-}
-
-/// The error for an action that the hub has refused, or is sure to refuse.
-pub fn refused(why: String) -> Error {
-    ExitError(ExitStatus::Refused, why).into()
 }
 
 /// The codes that `docs/commands.md` promises. For wrong usage, clap exits with 2.
@@ -46,5 +42,9 @@ pub fn closing_message(error: &Error) -> String {
 }
 
 fn exit_status(error: &Error) -> Option<ExitStatus> {
-    error.downcast_ref::<ExitError>().map(|exit| exit.0)
+    match error.downcast_ref() {
+        Some(NotDone::Refused(_)) => Some(ExitStatus::Refused),
+        Some(NotDone::TimedOut(_)) => Some(ExitStatus::TimedOut),
+        None => error.downcast_ref::<ExitError>().map(|exit| exit.0),
+    }
 }

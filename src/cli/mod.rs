@@ -1,10 +1,11 @@
 //! The `yardmaster` command line.
 //!
 //! Start at [`main`]. Each subcommand has a file or folder of its name, with its flags in `Args` and its work in
-//! `Args::run`. The doc comments on those types are the `--help` text. The other files serve several commands:
+//! `Args::run`. The doc comments on those types are the `--help` text. What the pages do too is in
+//! [`crate::operations`]. The other files serve several commands:
 //!
-//! - [`cluster_access`] and [`bucket_access`] connect, and [`lookup`], [`names`] and [`archive`] read.
-//! - [`output`] and [`colour`] format text, and [`console`] prints it.
+//! - [`cluster_access`] and [`bucket_access`] connect, and [`names`] and [`archive`] read.
+//! - [`output`] and [`colour`] format text, and [`terminal`] prints it.
 //! - [`error`] has the exit codes, and [`flag_values`] and [`text_file`] read what the user passes.
 
 mod archive;
@@ -25,7 +26,6 @@ mod error;
 mod flag_values;
 mod halt;
 mod history_args;
-mod lookup;
 mod names;
 mod output;
 mod plan;
@@ -33,6 +33,7 @@ mod release;
 mod report;
 mod run;
 mod status;
+mod terminal;
 mod text_file;
 mod ui;
 
@@ -41,8 +42,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::console::{print, print_stderr};
 use self::error::{Error, closing_message, exit_code};
+use self::terminal::{print, print_stderr};
 
 /// A hub that runs multi-stage releases across a fleet of Tekton clusters.
 #[derive(Parser)]
@@ -61,6 +62,7 @@ enum Command {
     Cluster(cluster::Args),
     Plan(plan::Args),
     Ui(ui::Args),
+    Console(console::Args),
     Halt(halt::HaltArgs),
     Resume(halt::ResumeArgs),
     Check(check::Args),
@@ -89,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Cluster(args) => block_on(args.run()),
         Command::Plan(args) => args.run(),
         Command::Ui(args) => block_on(args.run()),
+        Command::Console(args) => block_on(args.run()),
         Command::Halt(args) => block_on(args.run()),
         Command::Resume(args) => block_on(args.run()),
         Command::Check(args) => block_on(args.run()),

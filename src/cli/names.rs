@@ -6,23 +6,13 @@ use std::sync::Arc;
 use futures::future::join_all;
 use kube::ResourceExt;
 
-use super::console::print_stderr;
 use super::error::Error;
-use super::lookup;
+use super::terminal::print_stderr;
 use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, WorkerCluster};
-use crate::release::versions::{NameHistory, NameStatus, histories};
+use crate::operations::lookup;
+use crate::release::versions::{KnownName, NameHistory, histories};
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::Key;
-
-/// One release name in one calendar.
-pub struct KnownName {
-    pub history: NameHistory,
-    /// `None` if the calendar is gone or no longer shared, or the user may not read it.
-    pub calendar: Option<Arc<ReleaseCalendar>>,
-    /// The names of all workers. `None` if the user may not list them.
-    pub registered: Option<Arc<BTreeSet<String>>>,
-    pub status: NameStatus,
-}
 
 /// Every name of the namespace or, if that is empty, of all namespaces.
 pub async fn read_all(client: &Client, namespace: &str) -> Result<Vec<KnownName>, Error> {
@@ -75,11 +65,8 @@ async fn with_statuses(client: &Client, histories: Vec<NameHistory>) -> Vec<Know
     let keys = BTreeSet::from_iter(histories.iter().map(|history| history.calendar.key.clone()));
     let (calendars, registered) = tokio::join!(read_calendars(client, keys), read_worker_names(client));
     let complete = |history: NameHistory| {
-        let calendar = calendars.get(&history.calendar.key).filter(|it| history.calendar.may_use(it)).cloned();
-        // The record of shared stages has no environments, and only some of the calendar's stages.
-        let spec = calendar.as_ref().map(|calendar| &calendar.spec).filter(|_| !history.name.is_empty());
-        let status = NameStatus::of(&history, spec, registered.as_deref());
-        KnownName { history, calendar, registered: registered.clone(), status }
+        let calendar = calendars.get(&history.calendar.key);
+        KnownName::new(history, calendar, registered.clone())
     };
     histories.into_iter().map(complete).collect()
 }

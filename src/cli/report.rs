@@ -6,13 +6,14 @@ use serde::Serialize;
 use super::archive::{self, Completeness};
 use super::bucket_access::BucketArgs;
 use super::cluster_access::{ClusterArgs, ScopeArgs};
-use super::console::{print, print_stderr};
 use super::error::Error;
 use super::history_args::{Format, Source, earliest_write, parse_time_bound};
-use super::{lookup, output};
+use super::output;
+use super::terminal::{print, print_stderr};
 use crate::api::ReleaseEvent;
 use crate::backup::archive::ArchiveQuery;
 use crate::delivery::{Figures, History, Report};
+use crate::operations::lookup;
 use crate::release::overview::format_elapsed;
 use crate::runtime::client::Selector;
 

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 
 use super::cluster_access::{ClusterArgs, ScopeArgs};
 use super::colour::{Cell, Tone};
-use super::console::{print, print_stderr};
 use super::error::Error;
 use super::names;
 use super::output::{Format, escape_controls, section, section_with_optional_columns};
+use super::terminal::{print, print_stderr};
 use crate::release::overview::format_elapsed;
 use crate::release::versions::{NameStatus, Place, WorkerStatus};
 

@@ -57,6 +57,13 @@ pub struct Figures {
     pub not_restored: usize,
 }
 
+/// Figures with no target of their own. `None` for a period without changes.
+pub struct Trend {
+    pub whole: Option<Figures>,
+    /// Oldest first.
+    pub weeks: Vec<Option<Figures>>,
+}
+
 impl History {
     /// Of two copies that have come equally far, the first is kept.
     pub fn add(&mut self, release: &ReleaseEvent) {
@@ -74,27 +81,49 @@ impl History {
 
     /// The figures of the changes from `since` up to and including `until`. What became of them later counts too.
     pub fn report(&self, since: Timestamp, until: Timestamp) -> Report {
-        let mut by_target = BTreeMap::<&Target, Vec<(&Outcome, &Option<String>)>>::new();
-        for release in self.releases.values() {
-            for (target, outcome) in &release.outcomes {
-                by_target.entry(target).or_default().push((outcome, &release.note));
-            }
-        }
         let weeks = until.duration_since(since).as_secs_f64().max(1.0) / SECONDS_IN_A_WEEK;
         let (mut figures, mut notes) = (Vec::new(), Vec::new());
-        for (target, mut releases) in by_target {
-            releases.sort_by_key(|(outcome, _)| &outcome.order);
-            let (outcomes, their_notes): (Vec<_>, Vec<_>) = releases.into_iter().unzip();
-            let all =
-                changes(&outcomes).into_iter().zip(their_notes).filter_map(|(change, note)| Some((change?, note)));
+        for (target, all) in self.changes_by_target() {
             let (within, their_notes): (Vec<_>, Vec<_>) =
-                all.filter(|(it, _)| (since..=until).contains(&it.time)).unzip();
+                all.into_iter().filter(|(it, _)| (since..=until).contains(&it.time)).unzip();
             notes.extend(their_notes.into_iter().flatten().cloned());
             figures.extend((!within.is_empty()).then(|| Figures::of(target.clone(), &within, weeks)));
         }
         notes.sort();
         notes.dedup();
         Report { since, until, figures, notes }
+    }
+
+    /// The figures of all targets that are `counted`, taken together, in the `weeks` weeks that end at `until`.
+    pub fn trend(&self, counted: impl Fn(&Target) -> bool, until: Timestamp, weeks: usize) -> Trend {
+        let mut by_week = vec![Vec::new(); weeks];
+        for (change, _) in self.changes_by_target().filter(|(target, _)| counted(target)).flat_map(|(_, all)| all) {
+            let weeks_ago = until.duration_since(change.time).as_secs_f64().max(0.0) / SECONDS_IN_A_WEEK;
+            by_week.get_mut(weeks_ago as usize).into_iter().for_each(|week| week.push(change));
+        }
+        let figures = |changes: &[Change], weeks: usize| {
+            (!changes.is_empty()).then(|| Figures::of(Target::default(), changes, weeks as f64))
+        };
+        Trend {
+            whole: figures(&by_week.concat(), weeks),
+            weeks: by_week.iter().rev().map(|it| figures(it, 1)).collect(),
+        }
+    }
+
+    /// Each change comes with the note of its release.
+    fn changes_by_target(&self) -> impl Iterator<Item = (&Target, Vec<(Change, &Option<String>)>)> {
+        let mut by_target = BTreeMap::<&Target, Vec<(&Outcome, &Option<String>)>>::new();
+        for release in self.releases.values() {
+            for (target, outcome) in &release.outcomes {
+                by_target.entry(target).or_default().push((outcome, &release.note));
+            }
+        }
+        by_target.into_iter().map(|(target, mut releases)| {
+            releases.sort_by_key(|(outcome, _)| &outcome.order);
+            let (outcomes, notes): (Vec<_>, Vec<_>) = releases.into_iter().unzip();
+            let all = changes(&outcomes).into_iter().zip(notes).filter_map(|(change, note)| Some((change?, note)));
+            (target, all.collect())
+        })
     }
 }
 

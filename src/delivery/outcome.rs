@@ -13,7 +13,7 @@ use crate::api::{
 };
 
 /// One release name in one environment.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Debug, Default, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Target {
     pub namespace: String,
     pub name: String,

@@ -264,3 +264,27 @@ fn a_failure_is_seen_to_end_after_its_release_is_deleted() {
     let counted = tracker.observe(Some(&next[1]), Some(&next[2]));
     assert_eq!(counted[0].1, Increment::Restoration(SignedDuration::from_hours(3)));
 }
+
+#[test]
+fn a_trend_has_the_figures_of_each_week_and_of_all_of_them_together() {
+    let mut history = History::default();
+    let stories = [
+        (0, "deploy=Completed@1 check=Completed@2"),
+        (400, "deploy=Failed@401"),
+        (410, "deploy=Completed@411 check=Completed@414"),
+    ];
+    for (created, story) in stories {
+        history.add(&parse(&release(
+            &format!("cart-{created}"),
+            created,
+            &format!("build=Completed@{created} {story}"),
+        )));
+    }
+    let trend = history.trend(|_| true, hour(3 * 168), 3);
+    let weeks = Vec::from_iter(trend.weeks.iter().map(|it| it.as_ref().map(|it| (it.deployments, it.failures))));
+    assert_eq!(weeks, [Some((1, 0)), None, Some((1, 1))]);
+    let whole = trend.whole.unwrap();
+    assert_eq!((whole.deployments, whole.changes, whole.lead_time_seconds), (2, 3, Some(3 * 3600)));
+    assert_eq!(history.trend(|_| true, hour(3 * 168), 2).whole.unwrap().deployments, 1);
+    assert!(history.trend(|_| false, hour(3 * 168), 3).whole.is_none());
+}

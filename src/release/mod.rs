@@ -69,7 +69,7 @@ pub use present::deployed::what_is_deployed;
 pub use present::notifications::{StuckPlan, is_unplanned};
 pub use present::overview;
 pub use present::status_change::events_between;
-pub use present::tone::Tone;
+pub use present::tone::{Cell, Tone};
 pub use present::versions;
 pub use reconcile::action::status_after_restore;
 pub use stage::gates::watches::waits_for_a_watch;

@@ -38,6 +38,13 @@ const FIELD_MANAGER: &str = "yardmaster";
 pub struct Client {
     transport: Transport,
     page_size: u32,
+    check: Option<Arc<dyn RequestCheck>>,
+}
+
+/// Decides whether a client may send a request.
+#[async_trait::async_trait]
+pub trait RequestCheck: Send + Sync {
+    async fn check(&self, request: &http::Request<Vec<u8>>) -> Result<(), ApiError>;
 }
 
 #[derive(Clone)]
@@ -71,7 +78,8 @@ impl Client {
         limits: Limits,
         durations: HistogramVec,
     ) -> Result<Self, ApiError> {
-        Ok(Self { transport: Transport::Network(Network::new(stack, limits, durations)?), page_size: limits.page_size })
+        let transport = Transport::Network(Network::new(stack, limits, durations)?);
+        Ok(Self { transport, page_size: limits.page_size, check: None })
     }
 
     /// Makes this client drop its pooled connections whenever another client of `group` does.
@@ -85,6 +93,19 @@ impl Client {
         self.clone().map_network(|network| network.with_own_limit(concurrency))
     }
 
+    /// A client that shares this one's connections, and sends only what `check` allows.
+    pub fn checked_by(&self, check: Arc<dyn RequestCheck>) -> Self {
+        Self { check: Some(check), ..self.clone() }
+    }
+
+    /// Every request gets its transport from here.
+    async fn transport_for(&self, request: &http::Request<Vec<u8>>) -> Result<&Transport, ApiError> {
+        if let Some(check) = &self.check {
+            check.check(request).await?;
+        }
+        Ok(&self.transport)
+    }
+
     fn map_network(self, change: impl FnOnce(Network) -> Network) -> Self {
         match self.transport {
             Transport::Network(network) => Self { transport: Transport::Network(change(network)), ..self },
@@ -96,7 +117,7 @@ impl Client {
     /// A client that needs no network and no runtime, and cannot watch.
     #[cfg(test)]
     pub fn in_memory(exchange: Arc<Responder>) -> Self {
-        Self { transport: Transport::Memory(exchange), page_size: u32::MAX }
+        Self { transport: Transport::Memory(exchange), page_size: u32::MAX, check: None }
     }
 
     /// The objects of kind `K` in `namespace`; in all namespaces if it is empty.
@@ -129,9 +150,11 @@ impl Client {
     /// Posts JSON to a server that is not an API server. Any status but 200 is an error.
     pub async fn post(&self, path: &str, body: &Value) -> Result<bytes::Bytes, ApiError> {
         let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
-        let request = request.body(serde_json::to_vec(body)?.into()).map_err(|error| ApiError::unanswered(&error))?;
-        let response = match &self.transport {
-            Transport::Network(network) => network.call(|kube| async move { kube.send(request).await }).await?,
+        let request = request.body(serde_json::to_vec(body)?).map_err(|error| ApiError::unanswered(&error))?;
+        let response = match self.transport_for(&request).await? {
+            Transport::Network(network) => {
+                network.call(|kube| async move { kube.send(request.map(Into::into)).await }).await?
+            }
             #[cfg(test)]
             Transport::Memory(_) => return Err(ApiError::Unanswered("a client in memory has one server".to_owned())),
         };
@@ -143,7 +166,7 @@ impl Client {
 
     /// Decodes the reply itself, because kube logs any body that it cannot decode, and that may be a Secret.
     async fn send<T: DeserializeOwned>(&self, request: http::Request<Vec<u8>>) -> Result<T, ApiError> {
-        let body = match &self.transport {
+        let body = match self.transport_for(&request).await? {
             Transport::Network(network) => network.call(|kube| async move { kube.request_text(request).await }).await?,
             #[cfg(test)]
             Transport::Memory(exchange) => exchange(request).await?,
@@ -152,7 +175,7 @@ impl Client {
     }
 
     async fn watch_events(&self, request: http::Request<Vec<u8>>) -> Result<WatchEvents, ApiError> {
-        match &self.transport {
+        match self.transport_for(&request).await? {
             Transport::Network(network) => {
                 let events = network.call(|kube| async move { kube.request_events(request).await }).await?;
                 Ok(events.map(|event| Ok(event?)).boxed())

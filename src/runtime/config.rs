@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::console_url::ConsoleUrl;
@@ -218,36 +219,41 @@ impl Default for Collector {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let bytes = std::fs::read(path).map_err(|error| Error::Read(path.to_owned(), error))?;
-        let text = super::text::decode(&bytes).ok_or_else(|| "it is not text; save it as UTF-8".to_owned());
-        text.and_then(|text| Self::parse(&text)).map_err(|error| Error::Parse(path.to_owned(), error))
+        load_file(path)
     }
+}
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let options = serde_saphyr::options! { with_snippet: false };
-        let documents = serde_saphyr::from_multiple_with_options::<Self>(text, options);
-        let mut documents = documents.map_err(|error| {
-            let blank = serde_saphyr::from_str(text).ok().and_then(|file| find_blank_key(&file, &|value| value));
-            let explain = |key| format!("`{key}` has no value: give it one, or remove the line to use the default");
-            blank.map_or_else(|| format!("{error}{}", paste_error_hint(text)), explain)
-        })?;
-        match (documents.pop(), documents.is_empty()) {
-            (config, true) => Ok(config.unwrap_or_default()),
-            (_, false) => Err("it holds several YAML documents; keep one".to_owned()),
-        }
+/// Reads the hub's config, or another service's.
+pub fn load_file<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Error> {
+    let bytes = std::fs::read(path).map_err(|error| Error::Read(path.to_owned(), error))?;
+    let text = super::text::decode(&bytes).ok_or_else(|| "it is not text; save it as UTF-8".to_owned());
+    text.and_then(|text| parse_file(&text)).map_err(|error| Error::Parse(path.to_owned(), error))
+}
+
+pub fn parse_file<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    let documents = serde_saphyr::from_multiple_with_options::<T>(text, options);
+    let mut documents = documents.map_err(|error| {
+        let blank = serde_saphyr::from_str(text).ok().and_then(|file| find_blank_key::<T>(&file, &|value| value));
+        let explain = |key| format!("`{key}` has no value: give it one, or remove the line to use the default");
+        blank.map_or_else(|| format!("{error}{}", paste_error_hint(text)), explain)
+    })?;
+    match (documents.pop(), documents.is_empty()) {
+        (config, true) => Ok(config.unwrap_or_default()),
+        (_, false) => Err("it holds several YAML documents; keep one".to_owned()),
     }
 }
 
 /// The path of a key that needs a value and has none. The parser reports such a key without naming it. `in_file` builds
 /// a whole file that has the given value in the place of `section`.
-fn find_blank_key(section: &Value, in_file: &dyn Fn(Value) -> Value) -> Option<String> {
+fn find_blank_key<T: DeserializeOwned>(section: &Value, in_file: &dyn Fn(Value) -> Value) -> Option<String> {
     section.as_object()?.iter().find_map(|(key, value)| {
         let in_file = |value| in_file(json!({key: value}));
         if value.is_null() {
-            let error = Config::deserialize(in_file(Value::Null)).err()?;
+            let error = T::deserialize(in_file(Value::Null)).err()?;
             return error.to_string().starts_with("invalid type").then(|| key.clone());
         }
-        Some(format!("{key}.{}", find_blank_key(value, &in_file)?))
+        Some(format!("{key}.{}", find_blank_key::<T>(value, &in_file)?))
     })
 }
 
@@ -257,13 +263,13 @@ mod tests {
 
     #[test]
     fn the_shipped_file_states_the_defaults() {
-        assert_eq!(Config::parse(include_str!("../../config/yardmaster.yaml")), Ok(Config::default()));
+        assert_eq!(parse_file::<Config>(include_str!("../../config/yardmaster.yaml")), Ok(Config::default()));
     }
 
     #[test]
     fn a_file_with_no_keys_changes_nothing() {
         for text in ["", "# nothing yet\n", "---\n", "{}", "log:\nworkers:\n"] {
-            assert_eq!(Config::parse(text), Ok(Config::default()), "{text:?}");
+            assert_eq!(parse_file::<Config>(text), Ok(Config::default()), "{text:?}");
         }
     }
 
@@ -287,7 +293,7 @@ mod tests {
             ("workers: {execPlugins: [{command: aws, env: {A: 'a)|(b'}}]}", "regular expression", "line 1"),
         ];
         for (text, cause, place) in cases {
-            let error = Config::parse(text).unwrap_err();
+            let error = parse_file::<Config>(text).unwrap_err();
             assert!(error.contains(cause) && error.contains(place), "{text:?}: {error}");
         }
     }
@@ -301,7 +307,7 @@ mod tests {
             ("people: '.*'", [true, true, true, false]),
         ];
         for (text, expected) in cases {
-            let people = Config::parse(text).unwrap().people;
+            let people = parse_file::<Config>(text).unwrap().people;
             assert_eq!(names.map(|name| people.includes(name)), expected, "{text}");
         }
     }

@@ -5,118 +5,170 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::Resource;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::hub_silence::Sign;
 use crate::api::names::is_safe_in_a_path;
-use crate::api::{ReleaseCalendar, ReleaseEvent, ReleaseFreeze, WorkerCluster};
-use crate::release::{CalendarRef, calendar_of};
+use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, WorkerCluster};
+use crate::operations::lookup::StaticKind;
+use crate::release::calendar_of;
 use crate::runtime::cache::Cache;
 use crate::runtime::client::{ApiError, Selector};
-use crate::runtime::object::Object;
+use crate::runtime::lease;
 use crate::runtime::object_watch::Watcher;
+use crate::runtime::watch::Change;
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// Longer, since permissions are seldom granted while a page is open.
-const FORBIDDEN_RETRY_DELAY: Duration = Duration::from_secs(60);
+const FORBIDDEN_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// How often a board of one namespace looks which other namespaces its releases have their calendars in.
 const SHARED_CALENDARS_INTERVAL: Duration = Duration::from_secs(1);
 /// Each takes a watch, and a release can name any. Beyond this many, releases are drawn from their status alone.
 const MAX_OTHER_NAMESPACES: usize = 16;
 
-pub type SharedBoard = Arc<RwLock<Board>>;
+#[derive(Default)]
+pub struct SharedBoard {
+    pub board: RwLock<Board>,
+    /// Marked after each change to `board`.
+    pub changes: watch::Sender<()>,
+}
 
 #[derive(Default)]
 pub struct Board {
     pub releases: Cache<ReleaseEvent>,
-    pub calendars: Cache<ReleaseCalendar>,
-    /// On a board of one namespace: the calendars of each other namespace that a release names.
-    other_calendars: BTreeMap<String, Cache<ReleaseCalendar>>,
+    pub records: Cache<DeploymentRecord>,
+    /// By the namespace that each watch is for. A board of one namespace has one for each that its releases name.
+    pub calendars: BTreeMap<String, Cache<ReleaseCalendar>>,
     pub workers: Cache<WorkerCluster>,
     pub freezes: Cache<ReleaseFreeze>,
     /// For freezes that have a `namespaceSelector`.
     pub namespaces: Cache<Namespace>,
-    /// Why a watch is failing, by the plural name of its resource. For `other_calendars`, the namespace follows.
-    pub watch_errors: BTreeMap<String, ApiError>,
-    pub change_count: u64,
+    pub lease: Sign,
+    pub heartbeat: Sign,
+    /// Why a watch is failing, by the plural name of its resource and by its namespace.
+    watch_errors: BTreeMap<(String, String), ApiError>,
 }
 
 impl Board {
-    pub fn calendar_of(&self, release: &ReleaseEvent) -> Option<&ReleaseCalendar> {
-        let used = CalendarRef::of(release);
-        let calendars = self.other_calendars.get(&used.key.namespace).unwrap_or(&self.calendars);
-        calendars.get(&used.key).map(|calendar| &**calendar).filter(|calendar| used.may_use(calendar))
+    /// Why the caches may be out of date. The pages do without any kind but releases that may not be read.
+    pub fn outage(&self) -> Option<&ApiError> {
+        let mut errors = self.watch_errors.iter();
+        errors.find(|((resource, _), error)| error.code() != Some(403) || resource == "releaseevents").map(|it| it.1)
     }
 
-    /// The calendars of the board's namespaces, and then those that others share with them.
-    pub fn all_calendars(&self) -> impl Iterator<Item = &ReleaseCalendar> {
-        let shared = self.other_calendars.values().flat_map(|it| it.objects()).filter(|it| it.is_shared());
-        self.calendars.objects().chain(shared).map(|calendar| &**calendar)
+    fn apply_to_workers(&mut self, change: Change<WorkerCluster>) {
+        let deltas = self.workers.apply(change);
+        let contacts = deltas.iter().filter_map(|it| it.new.as_ref()?.status.as_ref()?.last_contact.as_ref());
+        self.heartbeat.observe(contacts.map(|time| time.0).max(), Timestamp::now());
+    }
+
+    /// The hub writes no heartbeat for a worker that is down.
+    pub fn expected_heartbeat(&self) -> Sign {
+        if self.workers.objects().any(|worker| worker.is_ready()) { self.heartbeat } else { Sign::default() }
+    }
+
+    fn apply_to_lease(&mut self, change: Change<Lease>) {
+        let lease = match change {
+            Change::Listed(mut leases, _) => leases.pop(),
+            Change::Applied(lease) => Some(lease),
+            Change::Deleted(..) => None,
+        };
+        self.lease.observe(lease.and_then(|it| Some(it.spec.as_ref()?.renew_time.as_ref()?.0)), Timestamp::now());
     }
 }
 
-/// The watches end when the set is dropped.
-pub fn spawn_watches(board: &SharedBoard, watcher: &Watcher, namespace: &str) -> JoinSet<()> {
+/// An empty `namespace` stands for all. The watches end when the set is dropped.
+pub fn spawn_watches(
+    shared: &Arc<SharedBoard>,
+    watcher: &Watcher,
+    namespace: &str,
+    hub_namespace: &str,
+) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
-    let each = |namespace: &str| (board.clone(), watcher.clone(), namespace.to_owned());
-    tasks.spawn(keep_current(each(namespace), "", |board| &mut board.releases));
-    tasks.spawn(keep_current(each(namespace), "", |board| &mut board.calendars));
-    tasks.spawn(keep_current(each(""), "", |board| &mut board.workers));
-    tasks.spawn(keep_current(each(""), "", |board| &mut board.freezes));
-    tasks.spawn(keep_current(each(""), "", |board| &mut board.namespaces));
+    let of = |namespace: &str| BoardWatch {
+        shared: shared.clone(),
+        watcher: watcher.clone(),
+        namespace: namespace.to_owned(),
+        selector: Selector::default(),
+    };
+    tasks.spawn(of(namespace).run(|board, change| drop(board.releases.apply(change))));
+    tasks.spawn(of(namespace).run(|board, change| drop(board.records.apply(change))));
+    tasks.spawn(of(namespace).run_for_calendars());
+    tasks.spawn(of("").run(Board::apply_to_workers));
+    tasks.spawn(of("").run(|board, change| drop(board.freezes.apply(change))));
+    tasks.spawn(of("").run(|board, change| drop(board.namespaces.apply(change))));
+    tasks.spawn(
+        BoardWatch { selector: Selector::name(&lease::name(None)), ..of(hub_namespace) }.run(Board::apply_to_lease),
+    );
     if !namespace.is_empty() {
-        tasks.spawn(watch_other_calendars(each(namespace)));
+        tasks.spawn(of(namespace).run_for_other_calendars());
     }
     tasks
 }
 
-/// Watches the calendars of each namespace that the releases of `own` name. The role for shared calendars is granted
-/// one namespace at a time, so one watch of all would be refused.
-async fn watch_other_calendars((board, watcher, own): (SharedBoard, Watcher, String)) {
-    let mut watches = BTreeMap::new();
-    loop {
-        let named: BTreeSet<_> = board.read().releases.objects().map(|it| calendar_of(it).namespace.clone()).collect();
-        for namespace in named.into_iter().filter(|it| *it != own && is_safe_in_a_path(it)) {
-            if watches.len() < MAX_OTHER_NAMESPACES && !watches.contains_key(&namespace) {
-                let (key, suffix) = (namespace.clone(), format!(" in {namespace}"));
-                let watch = keep_current((board.clone(), watcher.clone(), namespace.clone()), suffix, move |board| {
-                    board.other_calendars.entry(key.clone()).or_default()
-                });
-                watches.insert(namespace, AbortOnDropHandle::new(tokio::spawn(watch)));
-            }
-        }
-        tokio::time::sleep(SHARED_CALENDARS_INTERVAL).await;
-    }
+#[derive(Clone)]
+struct BoardWatch {
+    shared: Arc<SharedBoard>,
+    watcher: Watcher,
+    namespace: String,
+    selector: Selector,
 }
 
-/// After an error this lists again. A watch that only resumed would send nothing to show that it had recovered, so the
-/// error would stay on the page.
-async fn keep_current<K: Object + Resource<DynamicType = ()>>(
-    (board, watcher, namespace): (SharedBoard, Watcher, String),
-    error_suffix: impl std::fmt::Display,
-    cache: impl Fn(&mut Board) -> &mut Cache<K>,
-) {
-    let resource = format!("{}{error_suffix}", K::plural(&()));
-    loop {
-        let mut changes = Box::pin(watcher.watch::<K>(&namespace, Selector::default()).into_stream());
-        let delay = loop {
-            let change = changes.next().await;
-            let mut board = board.write();
-            board.change_count += 1;
-            match change {
-                Some(Ok(change)) => drop((cache(&mut board).apply(change), board.watch_errors.remove(&resource))),
-                Some(Err(error)) => {
-                    let delay = if error.code() == Some(403) { FORBIDDEN_RETRY_DELAY } else { RETRY_DELAY };
-                    board.watch_errors.insert(resource.clone(), error);
-                    break delay;
+impl BoardWatch {
+    /// After an error this lists again. A watch that only resumed would send nothing to show that it had recovered, so
+    /// the error would stay on the page.
+    async fn run<K: StaticKind>(self, apply: impl Fn(&mut Board, Change<K>)) {
+        let key = (K::plural(&()).into_owned(), self.namespace.clone());
+        loop {
+            let mut changes = Box::pin(self.watcher.watch::<K>(&self.namespace, self.selector.clone()).into_stream());
+            let error = loop {
+                match changes.next().await {
+                    Some(Ok(change)) => self.edit(|board| {
+                        apply(board, change);
+                        board.watch_errors.remove(&key);
+                    }),
+                    Some(Err(error)) => break error,
+                    None => return,
                 }
-                None => return,
+            };
+            tracing::warn!(resource = key.0, %error, "cannot watch; trying again");
+            let delay = if error.code() == Some(403) { FORBIDDEN_RETRY_DELAY } else { RETRY_DELAY };
+            self.edit(|board| drop(board.watch_errors.insert(key.clone(), error)));
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut Board)) {
+        edit(&mut self.shared.board.write());
+        self.shared.changes.send_replace(());
+    }
+
+    async fn run_for_calendars(self) {
+        let namespace = self.namespace.clone();
+        self.run(|board, change| drop(board.calendars.entry(namespace.clone()).or_default().apply(change))).await;
+    }
+
+    /// Watches the calendars of each other namespace that this one's releases name. The role for shared calendars is
+    /// granted one namespace at a time, so one watch of all would be refused.
+    async fn run_for_other_calendars(self) {
+        let mut watches = BTreeMap::new();
+        loop {
+            let named: BTreeSet<_> =
+                self.shared.board.read().releases.objects().map(|it| calendar_of(it).namespace.clone()).collect();
+            for namespace in named.into_iter().filter(|it| *it != self.namespace && is_safe_in_a_path(it)) {
+                if watches.len() < MAX_OTHER_NAMESPACES && !watches.contains_key(&namespace) {
+                    let watch = Self { namespace: namespace.clone(), ..self.clone() }.run_for_calendars();
+                    watches.insert(namespace, AbortOnDropHandle::new(tokio::spawn(watch)));
+                }
             }
-        };
-        tokio::time::sleep(delay).await;
+            tokio::time::sleep(SHARED_CALENDARS_INTERVAL).await;
+        }
     }
 }

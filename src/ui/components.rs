@@ -1,34 +1,80 @@
-//! Small pieces of markup, links and CSS classes that several pages use.
+//! Small pieces of markup and text, and CSS classes, that several pages use.
 
-use jiff::{Timestamp, Zoned};
-use kube::ResourceExt;
+use jiff::Zoned;
 use maud::{Markup, html};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::board::Board;
-use crate::api::{ReleaseEvent, StageState};
+use super::access::Visible;
+use super::links::with_query;
+use super::times::{full_time, in_viewers_zone};
+use crate::api::names::abridge;
+use crate::api::{Difference, ReleaseEvent, StageState};
 use crate::release::Tone;
-use crate::release::overview::{self, Block, StageView, Steps, format_elapsed, is_stuck};
+use crate::release::overview::{self, Block, StageView, Steps, is_stuck};
+use crate::release::versions::release_name;
+use crate::runtime::text::escape_controls;
 
-/// What to show in place of an empty list, if `resource` has not been listed yet.
-pub fn why_not_loaded(board: &Board, resource: &str, is_synced: bool) -> Option<&'static str> {
-    match board.watch_errors.get(resource).and_then(|error| error.code()) {
-        _ if is_synced => None,
-        Some(403) => Some("Your account may not list these."),
-        _ => Some("Loading…"),
+const MAX_VERSION_BYTES: usize = 40;
+
+/// What stands in place of a list that is empty.
+pub fn empty_list(visible: &Visible, why: &str) -> Markup {
+    html! { p.card.empty { @if visible.is_loaded { (why) } @else { "Loading…" } } }
+}
+
+/// Such as `checkout 1.4.2`.
+pub fn release_title(release: &ReleaseEvent) -> String {
+    match release.status.as_ref().and_then(|status| status.version.as_ref()) {
+        Some(version) => format!("{} {}", release_name(release), escape_controls(&abridge(version, MAX_VERSION_BYTES))),
+        None => release_name(release),
     }
+}
+
+pub fn release_summary(release: &ReleaseEvent, now: &Zoned) -> String {
+    in_viewers_zone(overview::summary(release), release.waiting(), now)
+}
+
+/// Nothing while no time can be promised.
+pub fn goes_on(release: &ReleaseEvent, now: &Zoned) -> Markup {
+    let time = overview::goes_on_at(release).filter(|time| *time > now.timestamp());
+    html! { @if let Some(time) = time { div.goes-on { "Goes on " (full_time(time, now)) } } }
+}
+
+/// Makes a sentence of a message.
+pub fn capitalized(message: &str) -> String {
+    let mut letters = message.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// Control characters are escaped, so that a value cannot turn the text around it.
+pub fn differences(changes: &[Difference]) -> Markup {
+    html! {
+        dl.differences { @for change in changes {
+            dt { (escape_controls(&change.field)) }
+            dd { @for (sign, line) in overview::changed_lines(change) {
+                div class={"line " (if sign == '-' { "bad" } else { "good" })} { (sign) " " (escape_controls(line)) }
+            } }
+        } }
+    }
+}
+
+/// The items on `page`, which counts from 0, and links to the pages before and after the one at `address`.
+pub fn paginate<'a, T>(items: &'a [T], size: usize, page: usize, address: &str) -> (&'a [T], Markup) {
+    let last = items.len().saturating_sub(1) / size;
+    let (page, shown) = (page.min(last), items.chunks(size).nth(page.min(last)).unwrap_or_default());
+    let link = |page: usize| with_query(address, [("page", &*page.to_string())]);
+    let pager = html! {
+        @if last > 0 {
+            nav.pager aria-label="More" {
+                @if page > 0 { a.button href=(link(page - 1)) rel="prev" { "Previous" } }
+                span.faint { (page * size + 1) "–" (page * size + shown.len()) " of " (items.len()) }
+                @if page < last { a.button href=(link(page + 1)) rel="next" { "Next" } }
+            }
+        }
+    };
+    (shown, pager)
 }
 
 pub fn table_heading(titles: &[&str]) -> Markup {
     html! { thead { tr { @for title in titles { th scope="col" { (title) } } } } }
-}
-
-pub fn url_encode(text: &str) -> String {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
-}
-
-pub fn release_url(release: &ReleaseEvent) -> String {
-    format!("/releases/{}/{}", release.namespace().unwrap_or_default(), release.name_any())
 }
 
 pub fn tone_class(tone: Tone) -> &'static str {
@@ -85,30 +131,4 @@ pub fn sentence_case(name: &str) -> String {
         false => letter.to_string(),
     };
     name.char_indices().map(spaced).collect()
-}
-
-/// Such as `5m ago` or `in 2h`, with the local time as a tooltip.
-pub fn relative_time(time: Timestamp, now: &Zoned) -> Markup {
-    let (local, now) = (time.to_zoned(now.time_zone().clone()), now.timestamp());
-    html! {
-        time datetime=(time) title=(local.strftime("%a %Y-%m-%d %H:%M:%S %Z")) {
-            @if time <= now { (format_elapsed(time, now)) " ago" } @else { "in " (format_elapsed(now, time)) }
-        }
-    }
-}
-
-/// The items on `page`, which counts from 0, and links to the pages before and after. `link` must end in `page=`.
-pub fn paginate<'a, T>(items: &'a [T], size: usize, page: usize, link: &str) -> (&'a [T], Markup) {
-    let last = items.len().saturating_sub(1) / size;
-    let (page, shown) = (page.min(last), items.chunks(size).nth(page.min(last)).unwrap_or_default());
-    let pager = html! {
-        @if last > 0 {
-            nav.pager aria-label="More" {
-                @if page > 0 { a.button href={(link) (page - 1)} rel="prev" { "Previous" } }
-                span.faint { (page * size + 1) "–" (page * size + shown.len()) " of " (items.len()) }
-                @if page < last { a.button href={(link) (page + 1)} rel="next" { "Next" } }
-            }
-        }
-    };
-    (shown, pager)
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::cli::error::Error;
-use crate::cli::lookup::{self, failed_to};
+use crate::operations::lookup::{self, failed_to};
 use crate::runtime::client::Client;
 use crate::runtime::object::text_at;
 use crate::tekton;

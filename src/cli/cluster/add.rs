@@ -16,10 +16,11 @@ use super::account::{self, Account, apply};
 use crate::api::names::{MAX_LABEL, slug};
 use crate::api::{WorkerCluster, WorkerClusterSpec, labels};
 use crate::cli::cluster_access::{ClusterArgs, connect, select_context};
-use crate::cli::console::{print, print_stderr};
 use crate::cli::error::{Error, ExitError, ExitStatus};
+use crate::cli::flag_values;
 use crate::cli::output::{Format, escape_controls};
-use crate::cli::{flag_values, lookup};
+use crate::cli::terminal::{print, print_stderr};
+use crate::operations::lookup;
 use crate::runtime::client::Client;
 use crate::runtime::config::Name;
 

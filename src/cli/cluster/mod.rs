@@ -9,11 +9,11 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use super::cluster_access::ClusterArgs;
-use super::console::{print, print_stderr};
 use super::error::Error;
-use super::lookup::{self, failed_to};
 use super::output::{self, Format, OutputArgs};
+use super::terminal::{print, print_stderr};
 use crate::api::{ReleaseEvent, WorkerCluster};
+use crate::operations::lookup::{self, failed_to};
 use crate::runtime::client::{Client, Selector};
 
 /// Register, inspect, pause and remove workers.

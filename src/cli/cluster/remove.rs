@@ -5,9 +5,9 @@ use kube::ResourceExt;
 
 use super::account;
 use crate::api::{ReleaseEvent, WorkerCluster, labels};
-use crate::cli::console::print;
 use crate::cli::error::Error;
-use crate::cli::lookup::{self, failed_to};
+use crate::cli::terminal::print;
+use crate::operations::lookup::{self, failed_to};
 use crate::runtime::client::{Client, Selector};
 
 pub async fn run(client: &Client, name: &str, force: bool, hub_namespace: &str) -> Result<(), Error> {

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use super::fleet::{APPROVERS, DemoFleet};
 use super::progress::ReleaseFeed;
 use crate::api::{Param, Reason, ReleaseAction, ReleaseActionSpec, ReleaseEvent, ReleaseEventSpec, StageState, Verb};
-use crate::cli::console::print;
 use crate::cli::error::Error;
+use crate::cli::terminal::print;
 use crate::runtime::client::Client;
 use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Watcher;
@@ -27,6 +27,9 @@ const PASSED_OVER: Merge = Merge::of_checkout("1.4.0");
 const APPROVED: Merge = Merge::of_checkout("1.4.1");
 const LATEST: Merge = Merge::of_checkout("1.4.2");
 const OTHER_TEAM: Merge = Merge { namespace: "payments", service: "payments", version: "2.0.0", has_migration: true };
+
+/// The namespace of the release that is left for the user to approve.
+pub const CANDIDATE_NAMESPACE: &str = OTHER_TEAM.namespace;
 
 impl Merge {
     const fn of_checkout(version: &'static str) -> Self {

@@ -4,15 +4,19 @@ mod fleet;
 mod merges;
 mod progress;
 
+use std::net::Ipv4Addr;
+
+use futures::future::try_join_all;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::fleet::{DemoFleet, WORKERS};
-use self::merges::{Merges, things_to_try};
+use self::fleet::{APPROVERS, DemoFleet, WORKERS};
+use self::merges::{CANDIDATE_NAMESPACE, Merges, things_to_try};
 use self::progress::run_step;
-use super::console::print;
 use super::error::Error;
 use super::names;
 use super::status::Layout;
+use super::terminal::print;
+use super::ui::LocalBoard;
 use crate::api::Phase;
 use crate::hub::Hub;
 use crate::runtime::client::Client;
@@ -78,13 +82,7 @@ impl Args {
             print(&format!("\nPer-cluster metrics, from http://{address}/metrics\n{}", cluster_metrics(&metrics)?))?;
             *phase = Some(release.phase());
             if self.keep {
-                let listener = tokio::net::TcpListener::bind((std::net::Ipv4Addr::LOCALHOST, 0)).await?;
-                print(&format!(
-                    "\nThe release board is at http://{}/\n{}",
-                    listener.local_addr()?,
-                    usage_instructions(&fleet)
-                ))?;
-                crate::ui::serve(listener, user.clone(), String::new()).await?;
+                serve_boards(&fleet, &user.client).await?;
             } else {
                 print("\nTo approve a candidate yourself, and to see the release board: yardmaster demo --keep\n")?;
             }
@@ -95,6 +93,28 @@ impl Args {
             result = hub => Ok(result??),
         }
     }
+}
+
+/// Serves the board as the administrator, who has created the releases, and as each person who may approve them.
+async fn serve_boards(fleet: &DemoFleet, administrator: &Client) -> Result<(), Error> {
+    let listen = async |client: &Client, namespace: &str| {
+        LocalBoard::listen(
+            (Ipv4Addr::LOCALHOST, 0).into(),
+            client,
+            namespace.to_owned(),
+            fleet.hub_config().namespace.0,
+        )
+        .await
+    };
+    let own = listen(administrator, "").await?;
+    let (mut text, mut boards) = (format!("\nThe release board is at {}\n", own.url), vec![own]);
+    for approver in APPROVERS {
+        let board = listen(&fleet.client_of(approver)?, CANDIDATE_NAMESPACE).await?;
+        text += &format!("To approve as {approver}: {}\n", board.url);
+        boards.push(board);
+    }
+    print(&(text + &usage_instructions(fleet)))?;
+    try_join_all(boards.into_iter().map(LocalBoard::serve)).await.map(drop)
 }
 
 async fn status_table(client: &Client) -> Result<String, Error> {

@@ -11,8 +11,8 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use crate::api::{Owner, ReleaseEvent};
-use crate::cli::console::print;
 use crate::cli::error::Error;
+use crate::cli::terminal::print;
 use crate::release::events_between;
 use crate::release::overview::summary;
 use crate::runtime::client::{ApiError, Selector};

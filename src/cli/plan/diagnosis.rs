@@ -6,7 +6,7 @@ use super::documents::Document;
 use super::problem::Problem;
 use super::scenario::Origins;
 use crate::api::{HolidayFile, Reason, ReleaseCalendar, ReleaseEvent, Waiting, labels};
-use crate::cli::lookup::likely_meant;
+use crate::operations::lookup::likely_meant;
 use crate::release::overview::without_amend_advice;
 use crate::release::preview::Forecast;
 use crate::release::{CalendarRef, calendar_of};

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::documents::Document;
 use super::problem::Problem;
 use crate::api::names::{MAX_LABEL, is_short_object_name};
-use crate::cli::lookup::suggestion;
+use crate::operations::lookup::suggestion;
 
 const FIELDS: &str = "name generateName namespace labels annotations finalizers ownerReferences uid resourceVersion \
     generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds managedFields selfLink";

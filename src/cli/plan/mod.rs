@@ -27,10 +27,10 @@ use serde_json::json;
 use self::calendars::CalendarPlan;
 use self::problem::Problem;
 use self::scenario::Loader;
-use super::console::{print, print_stderr};
 use super::error::Error;
 use super::flag_values;
 use super::output::OutputArgs;
+use super::terminal::{print, print_stderr};
 use crate::api::ResultValue;
 use crate::release::preview::{self, Forecast, Scenario};
 use crate::runtime::conditions::whole_seconds;
@@ -141,7 +141,7 @@ impl Args {
         if let Some(unknown) = durations.keys().find(|name| !name.is_empty() && stages().all(|stage| stage != *name)) {
             return Err(format!(
                 "--duration: no stage is called {unknown}{}",
-                super::lookup::suggestion(unknown, stages())
+                crate::operations::lookup::suggestion(unknown, stages())
             )
             .into());
         }

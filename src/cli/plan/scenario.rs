@@ -17,7 +17,7 @@ use super::schema::{self, KindSchema};
 use crate::api::names::is_short_object_name;
 use crate::api::{BackupSchedule, ReleaseEvent, ReleaseSchedule, WorkerCluster, labels};
 use crate::api::{ReleaseCalendar, ReleaseCalendarSpec};
-use crate::cli::lookup::suggestion;
+use crate::operations::lookup::suggestion;
 use crate::release::calendar_of;
 use crate::release::preview::Scenario;
 use crate::runtime::object::{Key, Object};

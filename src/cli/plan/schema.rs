@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::documents::field_path;
 use crate::api;
 use crate::api::names::abridge;
-use crate::cli::lookup::suggestion;
+use crate::operations::lookup::suggestion;
 
 /// A longer text is cut short where a message quotes it.
 const MAX_QUOTED: usize = 60;

@@ -2,14 +2,14 @@
 
 use std::io::IsTerminal;
 
-use super::client::NamespacedClient;
-use super::observed::ObservedRelease;
 use super::pick_approval::pick_approval;
 use super::stage_name::require_stage;
 use super::submit::ActionArgs;
 use crate::api::{ReleaseActionSpec, ReleaseEvent, Verb};
-use crate::cli::console::{confirm, print_stderr};
 use crate::cli::error::{Error, refused};
+use crate::cli::terminal::{confirm, print_stderr};
+use crate::operations::client::NamespacedClient;
+use crate::operations::observed::ObservedRelease;
 use crate::release::overview::{approval_offers, describe_calendar_change, skippable_stages};
 
 #[derive(clap::Args)]
@@ -45,14 +45,14 @@ pub struct RejectArgs {
 }
 
 impl CancelArgs {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let spec = ReleaseActionSpec::on(&*hub.release(&self.action.name).await?, Verb::Cancel, "");
         self.action.submit(hub, ReleaseActionSpec { force: self.force, ..spec }).await
     }
 }
 
 impl StageActionArgs {
-    pub async fn run(&self, hub: &NamespacedClient<'_>, verb: Verb) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient, verb: Verb) -> Result<(), Error> {
         let release = hub.release(&self.action.name).await?;
         if let Some(stage) = &self.stage {
             require_stage(stage, &release, hub.calendar_of(&release).await.as_deref())?;
@@ -82,7 +82,7 @@ impl StageActionArgs {
 
     /// A retry uses the sealed calendar, although the user may have just fixed the calendar for this very retry. On a
     /// terminal this asks whether to go on; in a script it only warns.
-    async fn warn_of_calendar_changes(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    async fn warn_of_calendar_changes(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let name = &self.action.name;
         let observed = ObservedRelease::read_with_latest_calendar(hub, name, self.action.timeout());
         let Some((change, amend)) = observed.await.ok().and_then(|it| describe_calendar_change(&it.release)) else {
@@ -100,7 +100,7 @@ impl StageActionArgs {
 }
 
 impl RejectArgs {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let release = hub.release(&self.action.name).await?;
         // Name the current stage, or a Reject that arrives a moment late would reject the next approval gate.
         let stage = match &self.stage {

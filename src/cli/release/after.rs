@@ -8,11 +8,11 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 
 use super::calendar_choice::{calendar_reference, calendars_deployed_through, not_shared_message};
-use super::client::NamespacedClient;
 use crate::api::names::{is_short_object_name, suggestion};
 use crate::api::{ReleaseCalendar, ReleaseEvent, RunAfter, labels};
-use crate::cli::console::print_stderr;
-use crate::cli::lookup;
+use crate::cli::terminal::print_stderr;
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup;
 use crate::release::CalendarRef;
 use crate::runtime::client::Selector;
 
@@ -47,19 +47,14 @@ pub fn parse(text: &str) -> Result<RunAfter, String> {
     })
 }
 
-/// Whether the entry can only mean a release of the successor's own namespace and calendar.
-pub fn is_in_own_calendar(entry: &RunAfter) -> bool {
-    entry.namespace.is_none() && entry.calendar.is_none()
-}
-
 /// Fails if the hub would never find what `entry` names. `own` is the new release's calendar.
-pub async fn check(hub: &NamespacedClient<'_>, own: &CalendarRef, entry: &RunAfter) -> Result<(), String> {
+pub async fn check(hub: &NamespacedClient, own: &CalendarRef, entry: &RunAfter) -> Result<(), String> {
     let namespace = entry.namespace.as_ref().unwrap_or(&hub.namespace);
     if *namespace != hub.namespace {
         check_namespace(hub, namespace).await?;
     }
     check_is_no_object_name(hub, namespace, &entry.name).await?;
-    if is_in_own_calendar(entry) {
+    if entry.is_in_own_calendar() {
         warn_if_deployed_elsewhere(hub, own, &entry.name).await;
         return Ok(());
     }
@@ -90,7 +85,7 @@ pub async fn check(hub: &NamespacedClient<'_>, own: &CalendarRef, entry: &RunAft
     }
 }
 
-async fn check_namespace(hub: &NamespacedClient<'_>, name: &str) -> Result<(), String> {
+async fn check_namespace(hub: &NamespacedClient, name: &str) -> Result<(), String> {
     let namespace = match lookup::try_get::<Namespace>(&hub.client, "", name).await {
         Ok(Some(namespace)) => namespace,
         Ok(None) => return Err(lookup::not_found_message::<Namespace>(&hub.client, "", name).await),
@@ -107,7 +102,7 @@ async fn check_namespace(hub: &NamespacedClient<'_>, name: &str) -> Result<(), S
 }
 
 /// Other commands take a release's object name, so it is an easy mistake to pass one here.
-async fn check_is_no_object_name(hub: &NamespacedClient<'_>, namespace: &str, name: &str) -> Result<(), String> {
+async fn check_is_no_object_name(hub: &NamespacedClient, namespace: &str, name: &str) -> Result<(), String> {
     let object = lookup::try_get::<ReleaseEvent>(&hub.client, namespace, name).await.ok().flatten();
     match object.as_deref().and_then(release_name).filter(|actual| *actual != name) {
         Some(actual) if releases_named(hub, namespace, name).await.is_empty() => {
@@ -117,7 +112,7 @@ async fn check_is_no_object_name(hub: &NamespacedClient<'_>, namespace: &str, na
     }
 }
 
-async fn warn_if_deployed_elsewhere(hub: &NamespacedClient<'_>, own: &CalendarRef, name: &str) {
+async fn warn_if_deployed_elsewhere(hub: &NamespacedClient, own: &CalendarRef, name: &str) {
     let calendars = calendars_deployed_through(hub, Some(name)).await;
     if let Some(other) = calendars.first().filter(|_| !calendars.contains(&own.key)) {
         let (own, other) = (own.name(), other.reference_from(&hub.namespace));
@@ -128,7 +123,7 @@ async fn warn_if_deployed_elsewhere(hub: &NamespacedClient<'_>, own: &CalendarRe
     }
 }
 
-async fn releases_named(hub: &NamespacedClient<'_>, namespace: &str, name: &str) -> Vec<Arc<ReleaseEvent>> {
+async fn releases_named(hub: &NamespacedClient, namespace: &str, name: &str) -> Vec<Arc<ReleaseEvent>> {
     let mut all = lookup::list::<ReleaseEvent>(&hub.client, namespace, Selector::default()).await.unwrap_or_default();
     all.retain(|release| release_name(release) == Some(name));
     all

@@ -1,21 +1,17 @@
 //! `yardmaster release amend`.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
-use kube::ResourceExt;
-
-use super::client::NamespacedClient;
 use super::difference::format_differences;
-use super::observed::ObservedRelease;
 use super::submit::ActionArgs;
-use crate::api::{Difference, Environment, Param, ReleaseActionSpec, ReleaseEvent, Verb, amended};
-use crate::cli::console::{confirm, print_stderr};
+use crate::api::ReleaseEvent;
 use crate::cli::error::{Error, refused};
+use crate::cli::flag_values;
 use crate::cli::output::{escape_controls, labelled_values};
-use crate::cli::{flag_values, lookup};
-use crate::release::overview::{calendar_change, gate_title, latest_revision, summary};
-use crate::runtime::conditions::{self, READY};
+use crate::cli::terminal::{confirm, print_stderr};
+use crate::operations::amend::{AmendRequest, Draft, voided_approvals};
+use crate::operations::client::NamespacedClient;
+use crate::release::overview::summary;
 use crate::runtime::object::Object;
 
 /// Change a release's params, or update it to the latest version of its calendar.
@@ -44,26 +40,21 @@ pub struct Args {
     action: ActionArgs,
 }
 
-/// An Amend, and the difference that it would make.
-#[derive(PartialEq)]
-struct Draft {
-    spec: ReleaseActionSpec,
-    changes: Vec<Difference>,
-}
-
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let name = &self.action.name;
-        let (release, draft) = self.draft(hub).await?;
-        if draft.changes.is_empty() && !release.benefits_from_empty_amend() {
-            print_stderr(&self.why_nothing_changes(&release));
+        let (set, unset, timeout) = (self.param.clone(), self.unset.clone(), self.action.timeout());
+        let request = AmendRequest { set, unset, latest_calendar: self.latest_calendar };
+        let (release, draft) = request.draft(hub, name, timeout).await?;
+        if draft.is_pointless(&release) {
+            print_stderr(&request.why_nothing_changes(&release));
             return Ok(());
         }
         let _ = std::io::stderr().write_all(describe_draft(&release, &draft).as_bytes());
         if !self.yes {
             if !confirm("Amend?", "--yes")? {
                 return Err("nothing was amended".into());
-            } else if self.draft(hub).await?.1 != draft {
+            } else if request.draft(hub, name, timeout).await?.1 != draft {
                 return Err(refused(format!(
                     "{name} or its calendar changed before you confirmed: run the command again"
                 )));
@@ -79,99 +70,18 @@ impl Args {
         }
         Ok(())
     }
-
-    async fn draft(&self, hub: &NamespacedClient<'_>) -> Result<(std::sync::Arc<ReleaseEvent>, Draft), Error> {
-        let ActionArgs { name, .. } = &self.action;
-        let observed = match self.latest_calendar {
-            true => ObservedRelease::read_with_latest_calendar(hub, name, self.action.timeout()).await?,
-            false => ObservedRelease { release: hub.release(name).await?, calendar: None },
-        };
-        let release = &observed.release;
-        // The hub decides. This check only avoids asking the user to confirm what the hub would refuse.
-        if !release.can_be_amended() {
-            return Err(refused(format!(
-                "{name} can no longer be amended, so create a new release: {}",
-                summary(release)
-            )));
-        }
-        let (params, unset) = self.params_to_set_and_unset(release)?;
-        let mut changes = Difference::of_params(&release.params(), &amended(release.params(), &params, &unset));
-        let mut spec = ReleaseActionSpec { params, unset, ..ReleaseActionSpec::on(release, Verb::Amend, "") };
-        let change = calendar_change(release);
-        if self.latest_calendar && (change.is_some() || release.has_lost_a_revision()) {
-            let latest =
-                change.map_or(observed.calendar.as_deref().and_then(latest_revision), |it| it.revision.as_ref());
-            let latest = latest.ok_or_else(|| unusable_calendar(&observed))?;
-            changes.extend(Difference::between(
-                "revision".into(),
-                release.execution().revision.as_deref(),
-                Some(latest),
-            ));
-            changes.extend(change.iter().flat_map(|change| &change.changes).cloned());
-            (spec.latest_calendar, spec.revision) = (true, Some(latest.clone()));
-        }
-        Ok((observed.release, Draft { spec, changes }))
-    }
-
-    fn params_to_set_and_unset(&self, release: &ReleaseEvent) -> Result<(Vec<Param>, Vec<String>), Error> {
-        // If a name is repeated, the last value wins.
-        let (set, unset): (BTreeMap<_, _>, BTreeSet<_>) =
-            (self.param.iter().cloned().collect(), self.unset.iter().collect());
-        let names: Vec<_> = release.params().into_iter().map(|param| &param.name).collect();
-        // Unsetting a param that an earlier amendment removed is allowed, so that the command can be repeated.
-        let was_unset = |name: &String| release.amendments().iter().any(|earlier| earlier.unset.contains(name));
-        for name in &unset {
-            if set.contains_key(*name) {
-                return Err(format!("param {name} is both set and unset: keep one of them").into());
-            } else if !names.contains(name) && !was_unset(name) {
-                let hint = lookup::suggestion(name, &names);
-                return Err(format!("{} has no param {name} of its own{hint}", release.name_any()).into());
-            }
-        }
-        let params = set.into_iter().map(|(name, value)| Param { name, value });
-        Ok((params.collect(), unset.into_iter().cloned().collect()))
-    }
-
-    fn why_nothing_changes(&self, release: &ReleaseEvent) -> String {
-        let params = (!self.param.is_empty() || !self.unset.is_empty()).then_some("has those params already");
-        let calendar = self.latest_calendar.then_some(match release.execution().revision {
-            Some(_) => "has the latest calendar",
-            None => "follows its calendar until it is sealed",
-        });
-        let why = params.into_iter().chain(calendar).collect::<Vec<_>>().join(", and ");
-        format!("Nothing would change: {} {why}.", release.name_any())
-    }
 }
 
-fn unusable_calendar(ObservedRelease { release, calendar }: &ObservedRelease) -> Error {
-    let ready = calendar.as_ref().and_then(|it| conditions::find(&it.status.as_ref()?.conditions, READY));
-    let why = ready.map_or("it does not exist", |ready| &ready.message);
-    refused(format!("calendar {} cannot be used: {why}", release.spec.calendar))
-}
-
-fn describe_draft(release: &ReleaseEvent, Draft { spec, changes }: &Draft) -> String {
+fn describe_draft(release: &ReleaseEvent, draft: &Draft) -> String {
     let head = labelled_values([
         ("Release", Some(release.key().to_string().into())),
         ("Status", Some(summary(release).into())),
     ]);
-    let valid_approvals = release.execution().approvals.iter().filter(|it| it.voided.is_none() && !it.by.is_empty());
-    let valid_approvals: Vec<_> = valid_approvals
-        .map(|it| {
-            let given_at = if Environment::of_gate(&it.gate).is_some() { &it.gate } else { &it.stage };
-            format!("of {} by {}", gate_title(given_at), it.by.join(", "))
-        })
-        .collect();
-    let approvals = match valid_approvals.join("; ") {
-        none if none.is_empty() => "This voids any approval that it has.".to_owned(),
-        some => format!("This voids its approvals: {some}."),
-    };
-    let names: Vec<_> = release.params().into_iter().map(|param| &param.name).collect();
-    let kept = || names.iter().filter(|name| !spec.unset.contains(name));
-    // Warn of new names that look like typos. Short names are left out, since any two of them are similar.
-    let new = spec.params.iter().map(|param| &param.name).filter(|name| !names.contains(name) && name.len() > 3);
-    let typo_warnings = new.map(|name| (name, lookup::suggestion(name, kept()))).filter(|(_, hint)| !hint.is_empty());
-    let typo_warnings: String = typo_warnings
-        .map(|(name, hint)| escape_controls(&format!("warning: param {name} is new{hint}")) + "\n")
-        .collect();
-    format!("{head}\n{}\n{typo_warnings}{}\n", format_differences(changes), escape_controls(&approvals))
+    let notes =
+        draft.likely_typos(release).into_iter().map(|it| format!("warning: {it}")).chain([voided_approvals(release)]);
+    format!(
+        "{head}\n{}\n{}",
+        format_differences(&draft.changes),
+        String::from_iter(notes.map(|it| escape_controls(&it) + "\n"))
+    )
 }

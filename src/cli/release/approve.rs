@@ -2,16 +2,21 @@
 
 use std::io::Write;
 
-use super::approval_summary::approval_summary;
-use super::client::NamespacedClient;
-use super::observed::ObservedRelease;
+use super::difference::comparison_text;
 use super::pick_approval::pick_approval;
 use super::stage_name::require_stage;
 use super::submit::ActionArgs;
+use super::summary::summary_text;
 use crate::api::{ReleaseActionSpec, Verb};
-use crate::cli::console::confirm;
 use crate::cli::error::Error;
-use crate::release::overview::{VisibleDefinition, approval_offers};
+use crate::cli::names;
+use crate::cli::output::escape_controls;
+use crate::cli::terminal::confirm;
+use crate::operations::approval::{approval_summary, read_for_approval};
+use crate::operations::client::NamespacedClient;
+use crate::operations::compare::change_from_deployed;
+use crate::operations::observed::ObservedRelease;
+use crate::release::versions::release_name;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,21 +34,18 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
-        let can_be_shown = async |ObservedRelease { release, calendar }: &ObservedRelease| {
-            if !approval_offers(release).is_empty() {
-                return VisibleDefinition::of(release, calendar.as_deref()).is_some();
-            }
-            // Just after an Amend or a stage's end, the hub has yet to say what comes next.
-            release.waiting().is_some() || release.phase().is_finished() || release.execution().has_open_attempt()
-        };
-        let observed = ObservedRelease::read(hub, &self.action.name, self.action.timeout(), can_be_shown).await?;
+    pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
+        let observed = read_for_approval(hub, &self.action.name, self.action.timeout()).await?;
         let release = &observed.release;
         if let Some(stage) = &self.stage {
             require_stage(stage, release, observed.calendar.as_deref())?;
         }
         let offer = pick_approval(release, self.stage.as_deref(), self.digest.as_deref())?;
-        let _ = std::io::stderr().write_all(approval_summary(hub, &observed, &offer).await?.as_bytes());
+        let summary = approval_summary(hub, &observed, &offer).await?;
+        let change = if summary.is_shared { Ok(String::new()) } else { change_text(hub, &observed, offer.stage).await };
+        let unknown =
+            |error: Error| format!("\n{}\n", escape_controls(&format!("What is deployed now is unknown: {error}")));
+        let _ = writeln!(std::io::stderr(), "{}{}", summary_text(summary.details), change.unwrap_or_else(unknown));
         if !self.yes && self.digest.is_none() && !confirm("Approve?", "--yes, or --digest")? {
             return Err("nothing was approved".into());
         }
@@ -57,4 +59,12 @@ impl Args {
             )
             .await
     }
+}
+
+async fn change_text(hub: &NamespacedClient, observed: &ObservedRelease, stage: &str) -> Result<String, Error> {
+    let names = names::read_named(&hub.client, &hub.namespace, &release_name(&observed.release)).await?;
+    let Some(change) = change_from_deployed(hub, &names, observed, stage).await else { return Ok(String::new()) };
+    let titled =
+        |(title, comparison): &(String, _)| format!("{}:\n{}", escape_controls(title), comparison_text(comparison));
+    Ok(format!("\n{}\n{}", escape_controls(&change.now), String::from_iter(change.comparisons.iter().map(titled))))
 }

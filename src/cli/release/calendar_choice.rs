@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::client::NamespacedClient;
 use crate::api::names::{MAX_LABEL, is_safe_in_a_path};
 use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, labels};
 use crate::cli::error::Error;
-use crate::cli::lookup::{self, likely_meant};
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup::{self, likely_meant};
 use crate::release::{CalendarRef, calendar_of};
 use crate::runtime::client::Selector;
 use crate::runtime::object::{Key, Object};
@@ -32,7 +32,7 @@ pub fn calendar_reference(text: &str) -> Result<String, String> {
 }
 
 /// The calendar that `--calendar` names, if the namespace may use it.
-pub async fn named_calendar(hub: &NamespacedClient<'_>, reference: &str) -> Result<Arc<ReleaseCalendar>, Error> {
+pub async fn named_calendar(hub: &NamespacedClient, reference: &str) -> Result<Arc<ReleaseCalendar>, Error> {
     let used = CalendarRef::new(&hub.namespace, reference);
     match lookup::try_get::<ReleaseCalendar>(&hub.client, &used.key.namespace, &used.key.name).await {
         Ok(Some(calendar)) if used.may_use(&calendar) => Ok(calendar),
@@ -47,7 +47,7 @@ pub async fn named_calendar(hub: &NamespacedClient<'_>, reference: &str) -> Resu
 
 /// The namespace's only calendar. If `release_name` has gone through a shared one, the user must choose, since the
 /// default would move the name back.
-pub async fn default_calendar(hub: &NamespacedClient<'_>, release_name: &str) -> Result<Arc<ReleaseCalendar>, Error> {
+pub async fn default_calendar(hub: &NamespacedClient, release_name: &str) -> Result<Arc<ReleaseCalendar>, Error> {
     let NamespacedClient { client, namespace, .. } = hub;
     let own = lookup::list::<ReleaseCalendar>(client, namespace, Selector::default()).await?;
     let mut shared = calendars_deployed_through(hub, Some(release_name)).await;
@@ -77,7 +77,7 @@ pub fn not_shared_message(CalendarRef { namespace, key }: &CalendarRef) -> Strin
     )
 }
 
-async fn not_found_message(hub: &NamespacedClient<'_>, used: &CalendarRef) -> String {
+async fn not_found_message(hub: &NamespacedClient, used: &CalendarRef) -> String {
     let own = lookup::list::<ReleaseCalendar>(&hub.client, &hub.namespace, Selector::default()).await;
     let shared = shared_calendars(hub, Some(&used.key.namespace)).await;
     let known = Vec::from_iter(own.iter().flatten().map(|calendar| calendar.key()).chain(shared));
@@ -94,7 +94,7 @@ async fn not_found_message(hub: &NamespacedClient<'_>, used: &CalendarRef) -> St
 }
 
 /// The API server refuses a misspelt namespace in the same words, so this may be a typo too.
-async fn forbidden_message(hub: &NamespacedClient<'_>, CalendarRef { key, .. }: &CalendarRef) -> String {
+async fn forbidden_message(hub: &NamespacedClient, CalendarRef { key, .. }: &CalendarRef) -> String {
     let mut known = shared_calendars(hub, None).await;
     known.retain(|other| other.namespace != key.namespace);
     let hint = likely_meant(key, &Vec::from_iter(known)).map(|meant| format!(" Or did you mean {meant}?"));
@@ -111,7 +111,7 @@ async fn forbidden_message(hub: &NamespacedClient<'_>, CalendarRef { key, .. }: 
 
 /// The calendars that other namespaces share, as far as the user can find out. Few users may list calendars
 /// everywhere, so this otherwise looks in `likely_namespace`, and where the namespace's earlier releases point.
-async fn shared_calendars(hub: &NamespacedClient<'_>, likely_namespace: Option<&String>) -> BTreeSet<Key> {
+async fn shared_calendars(hub: &NamespacedClient, likely_namespace: Option<&String>) -> BTreeSet<Key> {
     let shared_in = async |namespace: &str| {
         let selector = Selector::labels(format!("{}=true", labels::SHARED));
         let found = lookup::list::<ReleaseCalendar>(&hub.client, namespace, selector).await.ok()?;
@@ -136,7 +136,7 @@ async fn shared_calendars(hub: &NamespacedClient<'_>, likely_namespace: Option<&
 }
 
 /// The calendars through which the namespace has deployed `release_name`, or any name. Empty if the user may not know.
-pub async fn calendars_deployed_through(hub: &NamespacedClient<'_>, release_name: Option<&str>) -> BTreeSet<Key> {
+pub async fn calendars_deployed_through(hub: &NamespacedClient, release_name: Option<&str>) -> BTreeSet<Key> {
     let records = lookup::list::<DeploymentRecord>(&hub.client, &hub.namespace, Selector::default()).await;
     let of_the_name =
         records.iter().flatten().filter(|it| release_name.is_none_or(|name| it.spec.release_name == name));

@@ -7,22 +7,23 @@ use kube::ResourceExt;
 
 use super::after;
 use super::calendar_choice::{calendar_reference, default_calendar, named_calendar};
-use super::client::NamespacedClient;
-use super::preflight::why_it_cannot_run;
-use super::templates::TemplateTexts;
 use super::until::require_target;
 use super::watch::WaitArgs;
-use crate::api::names::{slug, unique_name};
 use crate::api::{
-    ClampedTime, DeploymentRecord, Difference, Param, Reason, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec,
-    RunAfter, labels,
+    ClampedTime, DeploymentRecord, Difference, Param, Reason, ReleaseCalendar, ReleaseEvent, RunAfter, labels,
 };
 use crate::backup::archive::ArchiveQuery;
 use crate::cli::bucket_access::BucketArgs;
-use crate::cli::console::{print, print_stderr};
+use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::error::Error;
 use crate::cli::output::{Format, OutputArgs, escape_controls};
-use crate::cli::{archive, flag_values, lookup};
+use crate::cli::terminal::{print, print_stderr};
+use crate::cli::{archive, flag_values};
+use crate::operations::client::NamespacedClient;
+use crate::operations::create::NewRelease;
+use crate::operations::lookup;
+use crate::operations::preflight::why_it_cannot_run;
+use crate::operations::templates::TemplateTexts;
 use crate::release::CalendarRef;
 use crate::runtime::object::Object;
 
@@ -84,16 +85,15 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, cluster: &ClusterArgs, hub: &NamespacedClient) -> Result<(), Error> {
         let calendar = match &self.calendar {
             Some(reference) => named_calendar(hub, reference).await?,
             None => default_calendar(hub, &self.name).await?,
         };
         let format = self.format.output;
-        let caller = hub.client.user_name().await.map_err(lookup::failed_to("find out your user name"))?;
-        let wanted = self.build_release(&hub.namespace, &calendar, caller);
+        let wanted = self.build_release(hub, &calendar, hub.user_name().await?);
         // A release that already has this id is used as it is, even if the calendar would refuse it now.
-        let existing = if self.dry_run { None } else { self.find_by_id(hub, &calendar, &wanted).await? };
+        let existing = if self.dry_run { None } else { self.find_by_id(cluster, hub, &calendar, &wanted).await? };
         let watched = existing.as_deref().unwrap_or(&wanted);
         self.wait_args.until.iter().try_for_each(|until| require_target(until, watched, Some(&calendar)))?;
         if existing.is_none() {
@@ -118,37 +118,15 @@ impl Args {
         if self.wait { self.wait_args.wait(hub, release, format).await } else { Ok(()) }
     }
 
-    fn build_release(&self, namespace: &str, calendar: &ReleaseCalendar, caller: String) -> ReleaseEvent {
-        // If a name is repeated, the last value wins.
-        let params: std::collections::BTreeMap<_, _> = self.param.iter().cloned().collect();
-        let authors: std::collections::BTreeSet<_> = self.author.iter().cloned().collect();
-        let spec = ReleaseEventSpec {
-            go_back: None,
-            imported: None,
-            calendar: calendar.key().reference_from(namespace),
-            release_name: Some(self.name.clone()),
-            params: params.into_iter().map(|(name, value)| Param { name, value }).collect(),
-            time: self.time.map(ClampedTime),
-            group: self.group.clone(),
-            run_after: self.after.clone(),
-            requested_by: Some(caller),
-            via: None,
-            authors: authors.into_iter().collect(),
-            note: self.note.clone(),
-            paused: self.paused,
-        };
-        let mut release = ReleaseEvent { metadata: Default::default(), spec, status: None };
-        release.metadata.namespace = Some(namespace.to_owned());
+    fn build_release(&self, hub: &NamespacedClient, calendar: &ReleaseCalendar, caller: String) -> ReleaseEvent {
+        let (params, authors, id) = (self.param.clone(), self.author.clone(), self.id.clone());
+        let new = NewRelease { name: self.name.clone(), params, authors, note: self.note.clone(), id };
+        let mut release = new.manifest(hub, calendar, caller);
+        let spec = &mut release.spec;
+        (spec.time, spec.group) = (self.time.map(ClampedTime), self.group.clone());
+        (spec.run_after, spec.paused) = (self.after.clone(), self.paused);
         if let Some(time) = self.commit_time {
             release.annotations_mut().insert(labels::COMMIT_TIME.to_owned(), time.to_string());
-        }
-        let stem = Some(slug(&self.name, 40)).filter(|stem| !stem.is_empty()).unwrap_or("release".to_owned());
-        match &self.id {
-            Some(id) => {
-                release.metadata.name = Some(unique_name(&stem, &[&release.spec.calendar, &self.name, id]));
-                release.annotations_mut().insert(labels::ID.to_owned(), id.clone());
-            }
-            None => release.metadata.generate_name = Some(format!("{stem}-")),
         }
         release
     }
@@ -157,7 +135,8 @@ impl Args {
     /// archive.
     async fn find_by_id(
         &self,
-        hub: &NamespacedClient<'_>,
+        cluster: &ClusterArgs,
+        hub: &NamespacedClient,
         calendar: &ReleaseCalendar,
         wanted: &ReleaseEvent,
     ) -> Result<Option<Arc<ReleaseEvent>>, Error> {
@@ -168,14 +147,14 @@ impl Args {
             return Ok(on_the_hub);
         };
         let query = ArchiveQuery { namespace: &hub.namespace, name: Some(name), since: None };
-        let read = archive::read_releases(hub.cluster, &BucketArgs::named(bucket), query).await;
+        let read = archive::read_releases(cluster, &BucketArgs::named(bucket), query).await;
         let warn = |error: &Error| print_stderr(&format!("warning: the archive was not searched for this id: {error}"));
         Ok(read.inspect_err(warn).ok().and_then(|(found, _)| found.into_iter().max_by_key(|release| release.created())))
     }
 }
 
 async fn require_runnable(
-    hub: &NamespacedClient<'_>,
+    hub: &NamespacedClient,
     release: &ReleaseEvent,
     calendar: &ReleaseCalendar,
 ) -> Result<(), Error> {
@@ -191,7 +170,7 @@ async fn require_runnable(
 }
 
 /// A pin is no reason to refuse the release, but a job that waits for it should say why that takes so long.
-async fn note_pins(hub: &NamespacedClient<'_>, calendar: &str, name: &str) {
+async fn note_pins(hub: &NamespacedClient, calendar: &str, name: &str) {
     let record = DeploymentRecord::name_for(calendar, name);
     let record = lookup::try_get::<DeploymentRecord>(&hub.client, &hub.namespace, &record).await.ok().flatten();
     for pin in record.iter().flat_map(|record| &record.spec.pins) {

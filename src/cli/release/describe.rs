@@ -2,21 +2,24 @@
 
 use jiff::Timestamp;
 
-use super::client::{NamespacedClient, named_or_newest};
 use super::difference::format_differences;
 use super::read_args::ReadArgs;
 use super::stage_tables::{checks_section, stage_tables};
+use super::summary::table_text;
 use crate::api::names::release_url;
 use crate::api::{
     ActionRecord, Amendment, ApprovalRecord, DEFAULT_VERSION_PARAM, Reason, ReleaseCalendar, ReleaseEvent, Via, Waiting,
 };
 use crate::backup::archive::ArchiveQuery;
+use crate::cli::archive;
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::colour::{Cell, Tone};
-use crate::cli::console::print;
 use crate::cli::error::Error;
 use crate::cli::output::{escape_controls, labelled_values, section};
-use crate::cli::{archive, lookup};
+use crate::cli::terminal::print;
+use crate::operations::client::named_or_newest;
+use crate::operations::lookup;
+use crate::operations::summary::{creator_and_authors, origin_values, results_table};
 use crate::release::overview::{self, DeploymentHistory, VisibleDefinition, format_elapsed, summary};
 use crate::runtime::object::Object;
 
@@ -36,7 +39,7 @@ impl Args {
         let mut missing =
             format!("the archive has no release {namespace}/{name}: see `yardmaster release list --archived`");
         if !read_args.archived {
-            let hub = NamespacedClient { cluster, client: cluster.client().await?, namespace: namespace.to_owned() };
+            let hub = cluster.client_in(namespace).await?;
             if let Some(release) = named_or_newest(&hub.client, namespace, name).await? {
                 let (calendar, history) = tokio::join!(hub.calendar_of(&release), hub.deployment_history(&release));
                 return self.show(&release, calendar.as_deref(), &history, false);
@@ -127,7 +130,7 @@ fn describe(
         stage_tables(release, calendar, history, is_archived, now),
         checks_section(release),
         params_section(release, calendar),
-        results_section(release),
+        table_text(results_table(release)),
         section(&["APPROVAL", "BY", "DETAIL"], execution.approvals.iter().map(approval_row)),
         section(&["ACTION", "STAGE", "BY", "TIME", "DETAIL"], execution.actions.iter().map(action_row)),
         release.amendments().iter().map(amendment_section).collect(),
@@ -146,17 +149,6 @@ fn wait_text(wait: &Waiting, now: Timestamp) -> String {
 
 fn future_time(time: Timestamp, now: Timestamp) -> String {
     format!("{time} (in {})", format_elapsed(now, time))
-}
-
-pub fn creator_and_authors(release: &ReleaseEvent) -> [(&'static str, Option<Cell>); 2] {
-    let authors = Some(overview::other_authors(release).join(", ")).filter(|names| !names.is_empty());
-    let creator = overview::creator(release).map(|name| Via::after_user(release.created_via(), name));
-    [("Creator", creator.map(Cell::from)), ("Authors", authors.map(Cell::from))]
-}
-
-/// What sets apart a release that goes back or is imported.
-pub fn origin_values(release: &ReleaseEvent) -> impl Iterator<Item = (&'static str, Option<Cell>)> {
-    overview::origin_facts(release).into_iter().map(|(label, value)| (label, Some(value.into())))
 }
 
 fn params_section(release: &ReleaseEvent, calendar: Option<&ReleaseCalendar>) -> String {
@@ -183,16 +175,6 @@ fn amendment_section(amendment: &Amendment) -> String {
 
 pub fn state_cell(release: &ReleaseEvent) -> Cell {
     Tone::of_release(release).cell(overview::state_name(release))
-}
-
-pub fn results_section(release: &ReleaseEvent) -> String {
-    let rows = release.execution().pipeline_runs.iter().flat_map(|record| {
-        record
-            .results
-            .iter()
-            .map(|(name, value)| [record.pipeline.clone(), record.cluster.clone(), name.clone(), value.to_string()])
-    });
-    section(&["STAGE", "CLUSTER", "RESULT", "VALUE"], rows)
 }
 
 fn action_row(record: &ActionRecord) -> [String; 5] {

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::client::{NamespacedClient, named_or_newest};
-use super::compare::{compare_with_revisions, comparison_text, title};
+use super::difference::comparison_text;
 use super::read_args::ReadArgs;
 use crate::api::{DeploymentRecord, ReleaseEvent, ReleaseRevision};
 use crate::backup::archive::{ArchiveQuery, Record};
+use crate::cli::archive;
 use crate::cli::cluster_access::ClusterArgs;
-use crate::cli::console::{print, print_stderr};
 use crate::cli::error::Error;
-use crate::cli::{archive, lookup};
+use crate::cli::output::escape_controls;
+use crate::cli::terminal::{print, print_stderr};
+use crate::operations::client::{NamespacedClient, named_or_newest};
+use crate::operations::compare::{compare_with_revisions, comparison_title};
+use crate::operations::lookup;
 use crate::release::versions::Contents;
 use crate::runtime::client::Selector;
 
@@ -33,21 +36,21 @@ type Found = (Contents, Vec<Arc<ReleaseRevision>>);
 
 impl Args {
     pub async fn run(&self, cluster: &ClusterArgs, namespace: &str) -> Result<(), Error> {
-        let client = if self.read_args.archived { None } else { Some(cluster.client().await?) };
-        let hub = client.map(|client| NamespacedClient { cluster, client, namespace: namespace.to_owned() });
+        let hub = if self.read_args.archived { None } else { Some(cluster.client_in(namespace).await?) };
         let (from, old_revisions) = self.find(hub.as_ref(), (cluster, namespace), &self.from).await?;
         let (to, new_revisions) = self.find(hub.as_ref(), (cluster, namespace), &self.to).await?;
         let comparison =
             compare_with_revisions(hub.as_ref(), (&from, &to), [old_revisions, new_revisions].concat()).await;
         let all = json!({"from": from, "to": to, "differences": comparison.differences, "notes": comparison.notes});
-        let to_text = |_: &_| format!("From {} to {}:\n{}", title(&from), title(&to), comparison_text(&comparison));
+        let to_text =
+            |_: &_| format!("{}:\n{}", escape_controls(&comparison_title(&from, &to)), comparison_text(&comparison));
         Ok(print(&self.read_args.format.output.render(&all, to_text)?)?)
     }
 
     /// Looks on the hub, then in the archive, and then in the DeploymentRecords, which keep the least.
     async fn find(
         &self,
-        hub: Option<&NamespacedClient<'_>>,
+        hub: Option<&NamespacedClient>,
         (cluster, namespace): (&ClusterArgs, &str),
         name: &str,
     ) -> Result<Found, Error> {

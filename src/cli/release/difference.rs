@@ -1,8 +1,9 @@
-//! What an amendment changes, laid out like a diff.
+//! What an amendment changes, or how two releases differ, laid out like a diff.
 
 use crate::api::Difference;
 use crate::cli::output::escape_controls;
 use crate::release::overview::changed_lines;
+use crate::release::versions::Comparison;
 
 pub fn format_differences(changes: &[Difference]) -> String {
     let format_one = |change: &Difference| {
@@ -10,6 +11,12 @@ pub fn format_differences(changes: &[Difference]) -> String {
         format!("  {}\n{}", escape_controls(&change.field), lines.collect::<String>())
     };
     changes.iter().map(format_one).collect()
+}
+
+pub fn comparison_text(Comparison { differences, notes }: &Comparison) -> String {
+    let same = if differences.is_empty() { "  Nothing differs.\n" } else { "" };
+    let notes = String::from_iter(notes.iter().map(|note| format!("  note: {}\n", escape_controls(note))));
+    format!("{same}{}{notes}", format_differences(differences))
 }
 
 #[cfg(test)]

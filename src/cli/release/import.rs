@@ -7,13 +7,14 @@ use futures::TryStreamExt;
 use kube::ResourceExt;
 
 use super::calendar_choice::{calendar_reference, default_calendar, named_calendar};
-use super::client::NamespacedClient;
 use crate::api::names::{nearest, slug, suggestion};
 use crate::api::{Import, Param, Phase, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec};
-use crate::cli::console::{print, print_stderr};
 use crate::cli::error::{Error, ExitError, ExitStatus, refused};
+use crate::cli::flag_values;
 use crate::cli::output::{OutputArgs, escape_controls};
-use crate::cli::{flag_values, lookup};
+use crate::cli::terminal::{print, print_stderr};
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup;
 use crate::release::overview::summary;
 use crate::release::versions::version_label;
 use crate::runtime::object::Object;
@@ -51,7 +52,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let calendar = match &self.calendar {
             Some(reference) => named_calendar(hub, reference).await?,
             None => default_calendar(hub, &self.name).await?,
@@ -118,7 +119,7 @@ fn last_of_each(values: &[(String, String)]) -> Vec<Param> {
     BTreeMap::from_iter(values.iter().cloned()).into_iter().map(|(name, value)| Param { name, value }).collect()
 }
 
-async fn wait_for_answer(hub: &NamespacedClient<'_>, name: &str) -> Result<Arc<ReleaseEvent>, Error> {
+async fn wait_for_answer(hub: &NamespacedClient, name: &str) -> Result<Arc<ReleaseEvent>, Error> {
     let mut states = lookup::watch_object::<ReleaseEvent>(&hub.client, &hub.namespace, name)?;
     loop {
         let release = states.try_next().await?.flatten().ok_or(format!("release {name} was deleted"))?;

@@ -6,11 +6,8 @@
 mod actions;
 mod after;
 mod amend;
-mod approval_summary;
 mod approve;
 mod calendar_choice;
-mod client;
-mod compare;
 mod create;
 mod describe;
 mod diff;
@@ -19,26 +16,22 @@ mod import;
 mod list;
 mod logs;
 mod named_environment;
-mod observed;
 mod pause;
 mod pick_approval;
-mod preflight;
 mod read_args;
 mod rollback;
 mod stage_name;
 mod stage_tables;
 mod submit;
-mod templates;
+mod summary;
 mod unpin;
 mod until;
 mod watch;
 
 use self::actions::{CancelArgs, RejectArgs, StageActionArgs};
-use self::client::NamespacedClient;
 use self::submit::ActionArgs;
 use super::cluster_access::{ClusterArgs, ScopeArgs};
 use super::error::Error;
-use super::flag_values;
 use crate::api::Verb;
 use crate::runtime::config::Name;
 
@@ -65,20 +58,11 @@ enum Command {
     Watch(watch::Args),
     Logs(logs::Args),
     /// Start no more of a release's stages. A run under way finishes.
-    #[command(after_help = "Example:\n  yardmaster release pause checkout-hbx6b")]
-    Pause {
-        /// The release
-        name: String,
-        /// How long to wait for the hub to acknowledge the pause
-        #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = flag_values::duration)]
-        timeout: jiff::SignedDuration,
-    },
+    #[command(after_help = "Example:\n  yardmaster release pause checkout-hbx6b --reason INC-77")]
+    Pause(pause::Args),
     /// Resume a release that is paused, or held after a restore.
     #[command(after_help = "Example:\n  yardmaster release resume checkout-hbx6b")]
-    Resume {
-        /// The release
-        name: String,
-    },
+    Resume(pause::Args),
     /// Approve the stage that waits for approval, after showing what it would run.
     #[command(after_help = "Example:\n  yardmaster release approve checkout-hbx6b --reason CHG-1042")]
     Approve(approve::Args),
@@ -105,20 +89,17 @@ enum Command {
 
 impl Args {
     pub async fn run(self) -> Result<(), Error> {
-        let hub = async || {
-            let (client, namespace) = (self.cluster.client().await?, self.namespace().await?);
-            Ok::<_, Error>(NamespacedClient { cluster: &self.cluster, client, namespace })
-        };
+        let hub = async || self.cluster.client_in(&self.namespace().await?).await;
         match &self.command {
             Command::List(args) if args.all_namespaces => args.run(&self.cluster, "").await,
             Command::List(args) => args.run(&self.cluster, &self.namespace().await?).await,
             Command::Describe(args) => args.run(&self.cluster, &self.namespace().await?).await,
             Command::Diff(args) => args.run(&self.cluster, &self.namespace().await?).await,
-            Command::Create(args) => args.run(&hub().await?).await,
+            Command::Create(args) => args.run(&self.cluster, &hub().await?).await,
             Command::Watch(args) => args.run(&hub().await?).await,
-            Command::Logs(args) => args.run(&hub().await?).await,
-            Command::Pause { name, timeout } => pause::pause(&hub().await?, name, timeout.unsigned_abs()).await,
-            Command::Resume { name } => pause::resume(&hub().await?, name).await,
+            Command::Logs(args) => args.run(&self.cluster, &hub().await?).await,
+            Command::Pause(args) => args.pause(&hub().await?).await,
+            Command::Resume(args) => args.resume(&hub().await?).await,
             Command::Approve(args) => args.run(&hub().await?).await,
             Command::Reject(args) => args.run(&hub().await?).await,
             Command::Amend(args) => args.run(&hub().await?).await,
@@ -126,7 +107,7 @@ impl Args {
             Command::Expedite(args) => args.run(&hub().await?, Verb::Expedite).await,
             Command::Retry(args) => args.run(&hub().await?, Verb::Retry).await,
             Command::Skip(args) => args.run(&hub().await?, Verb::Skip).await,
-            Command::Rollback(args) => args.run(&hub().await?).await,
+            Command::Rollback(args) => args.run(&self.cluster, &hub().await?).await,
             Command::Unpin(args) => args.run(&hub().await?).await,
             Command::Import(args) => args.run(&hub().await?).await,
         }

@@ -1,15 +1,16 @@
 //! Finding the one release name and environment that `rollback --to` or `unpin` is for.
 
-use super::client::NamespacedClient;
 use crate::cli::error::Error;
-use crate::cli::lookup::suggestion;
-use crate::cli::names::{self, KnownName};
+use crate::cli::names;
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup::suggestion;
+use crate::release::versions::KnownName;
 use crate::release::versions::{NameStatus, Place};
 
 /// The name in the calendar that the user means. If it has gone through several, and `calendar` names none of them,
 /// that is the only one which `fits`.
 pub async fn read_one_name(
-    hub: &NamespacedClient<'_>,
+    hub: &NamespacedClient,
     name: &str,
     calendar: Option<&str>,
     fits: impl Fn(&KnownName) -> bool,

@@ -1,41 +1,46 @@
 //! `yardmaster release pause` and `resume`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
-use serde_json::{Value, json};
+use crate::api::Verb;
+use crate::cli::error::Error;
+use crate::cli::flag_values;
+use crate::cli::terminal::{print, print_stderr};
+use crate::operations::client::NamespacedClient;
+use crate::operations::pause::{PauseChange, pause_or_resume};
 
-use super::client::NamespacedClient;
-use crate::api::{ReleaseEvent, labels};
-use crate::cli::console::print;
-use crate::cli::error::{Error, ExitError, ExitStatus};
-use crate::cli::lookup;
-use crate::release::overview::status_is_current;
-use crate::runtime::object::Object;
+/// A resume is done once it is stored, so it waits for the hub only as long as a healthy one needs.
+const MAX_WAIT_TO_RESUME: Duration = Duration::from_secs(5);
 
-/// Waits until the hub has seen the pause, since until then it may start another stage.
-pub async fn pause(hub: &NamespacedClient<'_>, name: &str, timeout: Duration) -> Result<(), Error> {
-    let paused = patch_release(hub, name, json!({"spec": {"paused": true}})).await?;
-    let mut states = lookup::watch_object::<ReleaseEvent>(&hub.client, &hub.namespace, name)?;
-    let is_behind = |it: &ReleaseEvent| it.metadata.generation < paused.metadata.generation || !status_is_current(it);
-    let seen = async {
-        while states.try_next().await?.flatten().is_some_and(|release| is_behind(&release)) {}
-        Ok::<_, Error>(print(&format!("release {} paused\n", paused.key()))?)
-    };
-    tokio::time::timeout(timeout, seen).await.unwrap_or_else(|_| {
-        let message = format!("the pause of {name} is stored, but the hub has yet to see it: see `yardmaster check`");
-        Err(ExitError(ExitStatus::TimedOut, message).into())
-    })
+#[derive(clap::Args)]
+pub struct Args {
+    /// The release
+    name: String,
+    /// Your reason, which is recorded with the release
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// How long to wait for the hub to acknowledge it
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = flag_values::duration)]
+    timeout: jiff::SignedDuration,
 }
 
-pub async fn resume(hub: &NamespacedClient<'_>, name: &str) -> Result<(), Error> {
-    let patch = json!({"spec": {"paused": null}, "metadata": {"labels": {labels::HELD: null}}});
-    Ok(print(&format!("release {} resumed\n", patch_release(hub, name, patch).await?.key()))?)
-}
+impl Args {
+    pub async fn pause(&self, hub: &NamespacedClient) -> Result<(), Error> {
+        self.change(hub, Verb::Pause, self.timeout.unsigned_abs()).await?.acknowledgement?;
+        Ok(print(&format!("release {}/{} paused\n", hub.namespace, self.name))?)
+    }
 
-async fn patch_release(hub: &NamespacedClient<'_>, name: &str, patch: Value) -> Result<Arc<ReleaseEvent>, Error> {
-    let release = hub.release(name).await?;
-    let patched = hub.client.collection_of(&*release).merge_patch::<ReleaseEvent>(name, patch).await;
-    patched.map_err(lookup::failed_to(format!("change release {name}")))
+    pub async fn resume(&self, hub: &NamespacedClient) -> Result<(), Error> {
+        self.change(hub, Verb::Resume, self.timeout.unsigned_abs().min(MAX_WAIT_TO_RESUME)).await?;
+        Ok(print(&format!("release {}/{} resumed\n", hub.namespace, self.name))?)
+    }
+
+    async fn change(&self, hub: &NamespacedClient, verb: Verb, timeout: Duration) -> Result<PauseChange, Error> {
+        let change =
+            pause_or_resume(hub, &*hub.release(&self.name).await?, (verb, self.reason.clone()), timeout).await?;
+        if let Err(error) = &change.record {
+            print_stderr(&format!("warning: the release is changed, but your name is not on record: {error}"));
+        }
+        Ok(change)
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::api::{ReleaseCalendar, ReleaseEvent};
 use crate::cli::error::Error;
-use crate::cli::lookup;
+use crate::operations::lookup;
 use crate::release::overview::{VisibleDefinition, stages};
 
 /// Fails if the release is known to have no stage of that name.

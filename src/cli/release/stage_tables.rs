@@ -89,7 +89,7 @@ fn stage_rows(stage: &StageView, release: &ReleaseEvent, now: Timestamp) -> Vec<
 }
 
 fn attempt_cells(record: &RunRecord, now: Timestamp) -> [Cell; 5] {
-    let tone = Tone::of_run(record.status);
+    let tone = Tone::of_run(record);
     let detail = match (overview::why_no_run(record), &record.message) {
         (Some(why), _) => why,
         (None, Some(message)) if tone == Tone::Bad => format!("{}: {message}", record.name),

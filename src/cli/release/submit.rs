@@ -1,17 +1,15 @@
-//! Creating a `ReleaseAction`, and waiting for the hub to apply or refuse it.
+//! The flags that all actions have, and printing the hub's answer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
-use kube::ResourceExt;
-
-use super::client::NamespacedClient;
 use crate::api::{ActionPhase, ReleaseAction, ReleaseActionSpec, Verb};
-use crate::cli::console::print;
-use crate::cli::error::{Error, ExitError, ExitStatus, refused};
+use crate::cli::error::{Error, refused};
+use crate::cli::flag_values;
 use crate::cli::output::{OutputArgs, escape_controls};
-use crate::cli::{flag_values, lookup};
+use crate::cli::terminal::print;
+use crate::operations::client::NamespacedClient;
+use crate::operations::submit::{as_a_verb, create_action, wait_for_decision};
 
 #[derive(clap::Args)]
 pub struct ActionArgs {
@@ -33,28 +31,19 @@ impl ActionArgs {
     }
 
     /// Submits an action that has no flags of its own.
-    pub async fn run(&self, hub: &NamespacedClient<'_>, verb: Verb) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient, verb: Verb) -> Result<(), Error> {
         self.submit(hub, ReleaseActionSpec::on(&*hub.release(&self.name).await?, verb, "")).await
     }
 
-    pub async fn submit(&self, hub: &NamespacedClient<'_>, spec: ReleaseActionSpec) -> Result<(), Error> {
+    pub async fn submit(&self, hub: &NamespacedClient, spec: ReleaseActionSpec) -> Result<(), Error> {
         let action = self.decide(hub, spec).await?;
         let message = action.status.as_ref().map_or("", |status| &status.message);
         self.report(&action, &[format!("release {}/{}: {message}", hub.namespace, self.name)])
     }
 
     /// Creates the action, and returns it once the hub has applied or refused it.
-    pub async fn decide(
-        &self,
-        hub: &NamespacedClient<'_>,
-        spec: ReleaseActionSpec,
-    ) -> Result<Arc<ReleaseAction>, Error> {
-        let by = hub.client.user_name().await.map_err(lookup::failed_to("find out your user name"))?;
-        let (prefix, verb) = (format!("{}-", spec.action).to_lowercase(), as_a_verb(spec.action));
-        let mut action = ReleaseAction::new("", ReleaseActionSpec { by, reason: self.reason.clone(), ..spec });
-        (action.metadata.name, action.metadata.generate_name) = (None, Some(prefix));
-        let created = hub.client.objects::<ReleaseAction>(&hub.namespace).create::<ReleaseAction>(&action).await;
-        let name = created.map_err(lookup::failed_to(format!("{verb} {}", self.name)))?.name_any();
+    pub async fn decide(&self, hub: &NamespacedClient, spec: ReleaseActionSpec) -> Result<Arc<ReleaseAction>, Error> {
+        let name = create_action(hub, ReleaseActionSpec { reason: self.reason.clone(), ..spec }, &self.name).await?;
         wait_for_decision(hub, &name, self.timeout()).await
     }
 
@@ -67,32 +56,4 @@ impl ActionArgs {
         let verb = as_a_verb(action.spec.action);
         if is_applied { Ok(()) } else { Err(refused(format!("the hub refuses to {verb} {}: {message}", self.name))) }
     }
-}
-
-fn as_a_verb(action: Verb) -> String {
-    match action {
-        Verb::Rollback | Verb::GoBack => "roll back".to_owned(),
-        other => other.to_string().to_lowercase(),
-    }
-}
-
-async fn wait_for_decision(
-    hub: &NamespacedClient<'_>,
-    name: &str,
-    timeout: Duration,
-) -> Result<Arc<ReleaseAction>, Error> {
-    let mut states = lookup::watch_object::<ReleaseAction>(&hub.client, &hub.namespace, name)?;
-    let decided = async {
-        loop {
-            let action = states.try_next().await?.flatten().ok_or(format!("ReleaseAction {name} was deleted"))?;
-            if action.status.is_some() {
-                return Ok(action);
-            }
-        }
-    };
-    tokio::time::timeout(timeout, decided).await.unwrap_or_else(|_| {
-        let message =
-            format!("ReleaseAction {name} is stored, and takes effect once the hub answers: see `yardmaster check`");
-        Err(ExitError(ExitStatus::TimedOut, message).into())
-    })
 }

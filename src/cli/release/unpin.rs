@@ -3,14 +3,14 @@
 use std::io::IsTerminal;
 
 use super::calendar_choice::calendar_reference;
-use super::client::NamespacedClient;
 use super::named_environment::{read_one_name, require_environment};
 use super::submit::ActionArgs;
 use crate::api::{Pin, ReleaseActionSpec, Verb};
-use crate::cli::console::{confirm, print_stderr};
 use crate::cli::error::Error;
-use crate::cli::names::KnownName;
 use crate::cli::output::escape_controls;
+use crate::cli::terminal::{confirm, print_stderr};
+use crate::operations::client::NamespacedClient;
+use crate::release::versions::KnownName;
 use crate::release::versions::{NameStatus, Place, describe_next_entry};
 
 /// Let releases into an environment again, after `rollback --to` has pinned it.
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let is_pinned = |known: &KnownName| self.pins(&known.status).next().is_some();
         let KnownName { status, calendar, .. } =
             read_one_name(hub, &self.action.name, self.calendar.as_deref(), is_pinned).await?;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::stage_name::{require_stage, stage_names};
 use crate::api::{Environment, ReleaseCalendar, ReleaseEvent, StageState};
 use crate::cli::error::Error;
-use crate::cli::lookup;
+use crate::operations::lookup;
 use crate::release::overview::{DeploymentHistory, StageView, environments, stages};
 
 /// Fails if the release is known to have no stage or environment that `until` names.

@@ -7,14 +7,15 @@ use futures::TryStreamExt;
 use jiff::{SignedDuration, Zoned};
 use kube::ResourceExt;
 
-use super::client::NamespacedClient;
 use super::until::{goes_on_without, require_target, targets};
 use crate::api::{Owner, Phase, ReleaseCalendar, ReleaseEvent};
 use crate::cli::colour::Tone;
-use crate::cli::console::{print, print_stderr};
 use crate::cli::error::{Error, ExitError, ExitStatus};
+use crate::cli::flag_values;
 use crate::cli::output::{Format, OutputArgs, escape_controls};
-use crate::cli::{flag_values, lookup};
+use crate::cli::terminal::{print, print_stderr};
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup;
 use crate::release::events_between;
 use crate::release::overview::{
     changed_time, failed_finally_stages, new_samples, next_command, rollback_reason, stages, summary, waits_for_an_edit,
@@ -48,7 +49,7 @@ pub struct WaitArgs {
 }
 
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let release = hub.release_or_newest(&self.name).await?;
         if let Some(until) = &self.wait_args.until {
             require_target(until, &release, hub.calendar_of(&release).await.as_deref())?;
@@ -62,7 +63,7 @@ impl WaitArgs {
     /// error, and standard output gets the release's last state.
     pub async fn wait(
         &self,
-        hub: &NamespacedClient<'_>,
+        hub: &NamespacedClient,
         mut release: Arc<ReleaseEvent>,
         format: Format,
     ) -> Result<(), Error> {
@@ -80,7 +81,7 @@ impl WaitArgs {
 
     async fn print_progress(
         &self,
-        hub: &NamespacedClient<'_>,
+        hub: &NamespacedClient,
         release: &mut Arc<ReleaseEvent>,
         format: Format,
     ) -> Result<(), Error> {

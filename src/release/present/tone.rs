@@ -1,7 +1,7 @@
-//! How good or alarming a state is. The terminal and the board each give every tone a colour.
+//! How good or alarming a state is. The terminal and the pages each give every tone a colour.
 
 use super::overview::{StageView, Standing, Urgency, is_stuck};
-use crate::api::{CheckStatus, ReleaseEvent, RunStatus, Waiting, WorkerCluster};
+use crate::api::{CheckStatus, ReleaseEvent, RunRecord, RunStatus, Waiting, WorkerCluster};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
@@ -12,7 +12,23 @@ pub enum Tone {
     Bad,
 }
 
+/// A text and its tone, such as one cell of a table.
+pub struct Cell {
+    pub text: String,
+    pub tone: Tone,
+}
+
+impl<T: Into<String>> From<T> for Cell {
+    fn from(text: T) -> Self {
+        Tone::Plain.cell(text)
+    }
+}
+
 impl Tone {
+    pub fn cell(self, text: impl Into<String>) -> Cell {
+        Cell { text: text.into(), tone: self }
+    }
+
     pub fn of_release(release: &ReleaseEvent) -> Self {
         match Urgency::of(release) {
             Urgency::Stuck | Urgency::Failed => Self::Bad,
@@ -52,8 +68,10 @@ impl Tone {
         }
     }
 
-    pub fn of_run(status: RunStatus) -> Self {
-        match status {
+    pub fn of_run(record: &RunRecord) -> Self {
+        match record.status {
+            // A run that was cancelled and then undone has the status `Rollback`, like one that failed.
+            _ if record.was_cancelled() => Self::Plain,
             RunStatus::Completed => Self::Good,
             RunStatus::Pending | RunStatus::Running => Self::Busy,
             RunStatus::Failed | RunStatus::Rollback | RunStatus::Unknown => Self::Bad,

@@ -9,7 +9,7 @@ impl Collection {
     /// Reads the log of a pod in this collection. Returns at most `params.limit_bytes`, even if the server sends more.
     pub async fn log(&self, pod: &str, params: &LogParams) -> Result<Vec<u8>, ApiError> {
         let request = self.requests.logs(pod, params)?;
-        let stream = match &self.client.transport {
+        let stream = match self.client.transport_for(&request).await? {
             Transport::Network(network) => {
                 network.call(|kube| async move { kube.request_stream(request).await }).await?
             }

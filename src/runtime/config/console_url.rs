@@ -13,7 +13,8 @@ impl TryFrom<String> for ConsoleUrl {
     /// The error does not quote the text, which may have a password.
     fn try_from(text: String) -> Result<Self, String> {
         let url = reqwest::Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url = url.ok_or("consoleUrl is not an http or https address: write it like https://console.example.com")?;
+        let url =
+            url.ok_or("the console's URL is not an http or https address: write it like https://console.example.com")?;
         let extras = [
             (!url.username().is_empty() || url.password().is_some(), "a user name or a password"),
             (url.path() != "/", "a path"),
@@ -22,7 +23,7 @@ impl TryFrom<String> for ConsoleUrl {
         ];
         let origin = url.origin().ascii_serialization();
         match extras.into_iter().find(|(is_present, _)| *is_present) {
-            Some((_, extra)) => Err(format!("consoleUrl may not have {extra}: write just {origin}")),
+            Some((_, extra)) => Err(format!("the console's URL may not have {extra}: write just {origin}")),
             None => Ok(Self(origin)),
         }
     }

@@ -57,6 +57,14 @@ impl Tool {
         advice: "your system's Chromium, or Chrome with the variable CHROME set to its path",
     };
 
+    /// It runs the OpenID Connect provider, and has `npm` beside it.
+    pub const NODE: Self = Self {
+        program: "node",
+        conda: Some("nodejs"),
+        debian: &[],
+        advice: "`brew install node`, or `apt-get install npm`",
+    };
+
     /// The oldest version that the chart's `kubeVersion` allows.
     pub(super) const OLDEST_API_SERVER: Self = Self {
         program: "kube-apiserver",

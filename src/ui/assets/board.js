@@ -1,7 +1,14 @@
 // Keeps the page current, and adds keyboard shortcuts. The server renders all of the markup.
 
-const POLL_MILLISECONDS = 1000;
-const DEADLINE_MILLISECONDS = 5000;
+// The server answers within 10 s even if nothing changes.
+const DEADLINE_MILLISECONDS = 20000;
+const PAUSE_MILLISECONDS = 250;
+const RETRY_MILLISECONDS = 1000;
+// A browser has few connections to each host, so a tab that nobody sees does not hold one.
+const HIDDEN_MILLISECONDS = 10000;
+const ZONE_COOKIE = "yardmaster-zone";
+
+let interruption = new AbortController();
 
 /**
  * Updates `old` in place to match `fresh`, so that focus, selection and scroll positions are kept.
@@ -34,47 +41,99 @@ function patchNode(old, fresh) {
 }
 
 /**
+ * A link that has the focus must never turn into one that leads elsewhere.
  * @param {Node} node
  * @returns {string}
  */
 function nodeKey(node) {
-  return node instanceof Element ? `${node.nodeName}#${node.id}` : node.nodeName;
+  return node instanceof Element ? `${node.nodeName}#${node.id || node.getAttribute("href")}` : node.nodeName;
 }
 
 /**
- * @param {string} address
- * @returns {Promise<string>}
+ * @param {Document} page
+ * @returns {void}
  */
-async function fetchText(address) {
-  const reply = await fetch(address, { signal: AbortSignal.timeout(DEADLINE_MILLISECONDS) });
-  if (!reply.ok) throw new Error(reply.statusText);
-  return reply.text();
-}
-
-/** @returns {Promise<void>} */
-async function refresh() {
-  const address = location.href;
-  const page = new DOMParser().parseFromString(await fetchText(address), "text/html");
-  const [old, fresh] = [document, page].map((it) => it.getElementById("live"));
-  if (!old || !fresh || address !== location.href) return;
+function showNewer(page) {
   const focused = document.activeElement;
-  patchNode(old, fresh);
-  document.title = page.title;
+  for (const old of document.querySelectorAll("[data-live]")) {
+    const fresh = page.getElementById(old.id);
+    if (fresh) patchNode(old, fresh);
+    if (old.id === "content") document.title = page.title;
+  }
   // A row that has moved loses its focus.
-  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  if (focused && focused !== document.activeElement) {
+    const links = [...document.querySelectorAll("a")];
+    (links.find((link) => link === focused) ?? links.find((link) => nodeKey(link) === nodeKey(focused)))?.focus({
+      preventScroll: true,
+    });
+  }
+  markStaleDialog();
+}
+
+/** @returns {void} */
+function markStaleDialog() {
+  const shown = document.querySelector("#dialog [name=shown]");
+  if (!(shown instanceof HTMLInputElement)) return;
+  const isStale = shown.value !== document.getElementById("banners")?.dataset.state;
+  document.getElementById("stale")?.toggleAttribute("hidden", !isStale);
+  document.getElementById("submit")?.toggleAttribute("disabled", isStale);
+}
+
+/**
+ * Asks for the page again. The server answers once it differs from the version that is `shown`.
+ * @param {string} shown
+ * @param {AbortSignal} interrupted
+ * @returns {Promise<boolean>} Whether there is a page left to keep current.
+ */
+async function refresh(shown, interrupted) {
+  const signal = AbortSignal.any([interrupted, AbortSignal.timeout(DEADLINE_MILLISECONDS)]);
+  const reply = await fetch(location.href, { headers: { "yardmaster-shown": shown }, signal });
+  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  if (page.getElementById("banners")) {
+    showNewer(page);
+    return true;
+  }
+  if (reply.status >= 500 || !page.getElementById("problem")) throw new Error(reply.statusText);
+  // The person may no longer see this. If only their session has ended, the provider may renew it without a word.
+  const canReload = reply.status === 401 && document.querySelector("#content[data-live]");
+  document.body.replaceWith(page.body);
+  document.title = page.title;
+  if (canReload) location.reload();
+  return false;
+}
+
+/**
+ * @param {number} milliseconds
+ * @param {AbortSignal} interrupted
+ * @returns {Promise<void>}
+ */
+function pause(milliseconds, interrupted) {
+  const end = AbortSignal.any([interrupted, AbortSignal.timeout(milliseconds)]);
+  return new Promise((resolve) => (end.aborted ? resolve() : end.addEventListener("abort", () => resolve())));
 }
 
 /** @returns {Promise<void>} */
-async function poll() {
+async function keepCurrent() {
   let isOffline = false;
-  try {
-    const shown = document.getElementById("live")?.dataset.version;
-    if ((await fetchText("/version")) !== shown) await refresh();
-  } catch {
-    isOffline = true;
+  for (;;) {
+    const mustNotWait = interruption.signal.aborted || isOffline || document.hidden;
+    interruption = new AbortController();
+    const { signal } = interruption;
+    try {
+      if (!(await refresh(mustNotWait ? "none" : shownVersion() || "none", signal))) return;
+      isOffline = false;
+    } catch {
+      if (!signal.aborted) isOffline = true;
+    }
+    document.getElementById("offline")?.toggleAttribute("hidden", !isOffline);
+    const isWaiting = isOffline || !shownVersion();
+    await pause(document.hidden ? HIDDEN_MILLISECONDS : isWaiting ? RETRY_MILLISECONDS : PAUSE_MILLISECONDS, signal);
   }
-  document.getElementById("offline")?.toggleAttribute("hidden", !isOffline);
-  setTimeout(poll, POLL_MILLISECONDS);
+}
+
+/** @returns {string} Empty for a page that waits for something whose change the server cannot see. */
+function shownVersion() {
+  return document.getElementById("banners")?.dataset.version ?? "";
 }
 
 /**
@@ -82,16 +141,27 @@ async function poll() {
  * @returns {void}
  */
 function focusNextRow(step) {
-  const links = [...document.querySelectorAll("tbody th a, .lane a")].filter((link) => link instanceof HTMLElement);
+  const links = [...document.querySelectorAll(".row-link")].filter((link) => link instanceof HTMLElement);
   const focused = document.activeElement;
   const index = focused instanceof HTMLElement ? links.indexOf(focused) : -1;
   links[Math.max(index + step, 0)]?.focus();
 }
 
+/**
+ * The browser's history restores an address and a field's text separately. The address decides.
+ * @returns {void}
+ */
+function followAddress() {
+  const search = document.getElementById("search");
+  if (search instanceof HTMLInputElement) search.value = new URL(location.href).searchParams.get("q") ?? "";
+  document.getElementById("dialog")?.removeAttribute("aria-busy");
+  interruption.abort();
+}
+
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target instanceof HTMLInputElement) {
-    if (event.key === "ArrowDown") focusNextRow(1);
+  if (event.ctrlKey || event.metaKey || event.altKey || !(event.target instanceof Element)) return;
+  if (event.target.matches("input, textarea, select")) {
+    if (event.key === "ArrowDown" && event.target.id === "search") focusNextRow(1);
   } else if (event.key === "j" || event.key === "k") {
     focusNextRow(event.key === "j" ? 1 : -1);
   } else if (event.key === "/") {
@@ -101,13 +171,40 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("input", (event) => {
-  if (!(event.target instanceof HTMLInputElement)) return;
+  if (!(event.target instanceof HTMLInputElement) || event.target.id !== "search") return;
   const address = new URL(location.href);
   address.searchParams.set("q", event.target.value);
   address.searchParams.delete("page");
   history.replaceState(null, "", address);
-  // If this fails, the next poll shows the offline banner.
-  refresh().catch(() => {});
+  interruption.abort();
 });
 
-setTimeout(poll, POLL_MILLISECONDS);
+document.addEventListener("submit", (event) => {
+  if (!(event.target instanceof HTMLFormElement)) return;
+  // The list follows the filter as it is typed, and a second tap must not take an action twice.
+  if (event.target.matches("[role=search], [aria-busy]")) event.preventDefault();
+  else if (event.target.id === "dialog") event.target.setAttribute("aria-busy", "true");
+});
+
+document.addEventListener("visibilitychange", () => interruption.abort());
+window.addEventListener("pageshow", (event) => event.persisted && followAddress());
+window.addEventListener("popstate", followAddress);
+
+/** @returns {boolean} Whether the server has just been told of another zone than it knew. */
+function announceZone() {
+  const cookie = `${ZONE_COOKIE}=${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
+  const isStored = () => document.cookie.split("; ").includes(cookie);
+  const wasStored = isStored();
+  // biome-ignore lint/suspicious/noDocumentCookie: Safari has the Cookie Store API only in its latest versions.
+  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
+  return !wasStored && isStored();
+}
+
+if (document.getElementById("banners")) {
+  // After this, reloading the answer to a form does not send the form again.
+  history.replaceState(null, "", location.href);
+  // A refresh puts the new zone into all of a page but a dialog.
+  if (announceZone() && document.getElementById("dialog")) location.reload();
+  followAddress();
+  keepCurrent();
+}

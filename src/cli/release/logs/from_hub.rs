@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::source::LogSource;
 use crate::api::{RunLog, RunLogPhase, RunLogSpec, RunLogStatus, StepLog};
-use crate::cli::console::{print, print_stderr};
-use crate::cli::error::{Error, ExitError, ExitStatus};
-use crate::cli::lookup;
+use crate::cli::error::Error;
+use crate::cli::terminal::{print, print_stderr};
 use crate::logs::text::sanitize_line;
-use crate::runtime::client::ApiError;
+use crate::operations::run_log::{MayNotReadLogs, kept_log, request_log, step_title};
 
 /// The time between requests with `--follow`. For each, the hub reads every step again and writes the lines to its
 /// cluster.
@@ -63,18 +61,13 @@ impl<'a> HubLogPrinter<'a> {
     /// Prints the log that the hub saved when the attempt failed. `why` says why no other log is available, and is
     /// returned if the hub saved none.
     pub async fn print_failure_log(&mut self, why: Error) -> Result<(), Error> {
-        let Some(kept) = self.read_failure_log().await.filter(|_| self.cursors.is_empty()) else { return Err(why) };
+        let Some(kept) = kept_log(self.source.hub, self.source.record).await.filter(|_| self.cursors.is_empty()) else {
+            return Err(why);
+        };
         print_stderr(&format!("note: {why}\nnote: this is what the hub kept of the steps that failed"));
         self.print_steps(&kept, false, true)
     }
 
-    async fn read_failure_log(&self) -> Option<RunLogStatus> {
-        let (hub, name) = (self.source.hub, RunLog::automatic_name(self.source.record));
-        let status = lookup::get::<RunLog>(&hub.client, &hub.namespace, &name).await.ok()??.status.clone();
-        status.filter(|status| status.state.automatic && !status.steps.is_empty())
-    }
-
-    /// Creates a `RunLog`, waits for its outcome, and deletes it.
     async fn request_log(&self) -> Result<RunLogStatus, Error> {
         let LogSource { hub, release, record, follow, tail, timeout, .. } = self.source;
         let tail = tail.filter(|_| self.cursors.is_empty()).and_then(|lines| i32::try_from(lines).ok());
@@ -86,49 +79,17 @@ impl<'a> HubLogPrinter<'a> {
             timestamps: *follow,
             ..RunLogSpec::default()
         };
-        let (logs, mut request) = (hub.client.objects::<RunLog>(&hub.namespace), RunLog::new("", spec));
-        (request.metadata.name, request.metadata.generate_name) = (None, Some("asked-".to_owned()));
-        let mut latest = logs.create::<RunLog>(&request).await.map_err(|error| self.explain_create_error(error))?;
-
-        let name = latest.name_any();
-        let mut states = lookup::watch_object::<RunLog>(&hub.client, &hub.namespace, &name)?;
-        let answer = async {
-            loop {
-                latest = states.try_next().await?.flatten().ok_or(format!("RunLog {name} was deleted"))?;
-                // Do not wait for a worker that is down, if the hub has saved the failed steps' log.
-                if let Some(status) = &latest.status
-                    && (status.state.phase != RunLogPhase::Pending
-                        || self.cursors.is_empty() && self.read_failure_log().await.is_some())
-                {
-                    return Ok::<_, Error>(status.clone());
-                }
-            }
-        };
-        let answer = tokio::time::timeout(*timeout, answer).await;
-        // If the delete fails, the `RunLog` expires by itself.
-        let _ = logs.delete_by_name(&name).await;
-        answer.unwrap_or_else(|_| {
-            let why = latest.status.as_ref().map_or("see `yardmaster check`", |status| status.state.message.as_str());
-            Err(ExitError(ExitStatus::TimedOut, format!("the hub has not fetched the logs: {why}")).into())
+        let unless_kept = self.cursors.is_empty().then_some(*record);
+        request_log(hub, spec, unless_kept, *timeout).await.map_err(|error| match error.is::<MayNotReadLogs>() {
+            true => format!("{error}, or pass --worker-context").into(),
+            false => error,
         })
-    }
-
-    fn explain_create_error(&self, error: ApiError) -> Error {
-        let (cluster, namespace) = (&self.source.record.cluster, &self.source.hub.namespace);
-        match error.code() {
-            Some(403) => format!(
-                "cannot ask the hub for the logs on {cluster}: {error}. Ask for the role yardmaster-logs in namespace \
-                 {namespace}, or pass --worker-context"
-            )
-            .into(),
-            _ => lookup::failed_to("create a RunLog")(error),
-        }
     }
 
     fn print_steps(&mut self, status: &RunLogStatus, has_times: bool, is_last: bool) -> Result<(), Error> {
         let tail = self.source.tail.filter(|_| self.cursors.is_empty()).map(|tail| tail as usize);
         for StepLog { task, pod, step, text, truncated, error, .. } in &status.steps {
-            let title = if step.is_empty() { format!("task {task}") } else { format!("step {step} of {task}") };
+            let title = step_title(task, step);
             if let Some(error) = error {
                 if is_last {
                     print_stderr(&format!("warning: {title} has no log: {error}"));

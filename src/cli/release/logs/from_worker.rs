@@ -10,8 +10,8 @@ use kube::api::{Api, LogParams};
 
 use super::source::LogSource;
 use crate::cli::cluster_access::connect;
-use crate::cli::console::{print, print_stderr};
 use crate::cli::error::Error;
+use crate::cli::terminal::{print, print_stderr};
 use crate::logs::tasks::{self, TaskTry};
 use crate::logs::text::sanitize_line;
 use crate::runtime::client::{ApiError, Client};

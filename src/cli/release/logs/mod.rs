@@ -17,17 +17,19 @@ use self::default_stages::default_stages;
 use self::from_hub::HubLogPrinter;
 use self::from_worker::WorkerLogPrinter;
 use self::source::LogSource;
-use super::client::NamespacedClient;
 use super::stage_name::require_stage;
 use crate::api::names::slug;
 use crate::api::{ReleaseEvent, ReleaseGroup, RunRecord};
+use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::cluster_access::select_context;
-use crate::cli::console::print_stderr;
 use crate::cli::error::Error;
+use crate::cli::flag_values;
 use crate::cli::output::escape_controls;
-use crate::cli::{flag_values, lookup};
+use crate::cli::terminal::print_stderr;
 use crate::logs::attempts::AttemptSelector;
 use crate::logs::tasks::no_pods_message;
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup;
 use crate::release::overview::{attempt_title, check_values, why_no_run};
 
 /// Print the logs of a stage's steps.
@@ -72,7 +74,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, cluster_args: &ClusterArgs, hub: &NamespacedClient) -> Result<(), Error> {
         let release = hub.release_or_newest(&self.name).await?;
         if let Some(stage) = &self.stage {
             require_stage(stage, &release, hub.calendar_of(&release).await.as_deref())?;
@@ -112,7 +114,7 @@ impl Args {
             let stage = if selectors.len() > 1 { format!("{} on ", record.stage()) } else { String::new() };
             let prefix =
                 if records.len() > 1 { format!("{stage}{}{replica} : ", record.cluster) } else { String::new() };
-            let worker_config = self.worker_config(hub, &record.cluster).await?;
+            let worker_config = self.worker_config(cluster_args, &record.cluster).await?;
             let (follow, tail, timeout) = (self.follow, self.tail, self.timeout.unsigned_abs());
             sources.push(LogSource { hub, release: &release, record, prefix, worker_config, follow, tail, timeout });
         }
@@ -140,9 +142,9 @@ impl Args {
     }
 
     /// The user's own credentials for `worker`, or `None` if the logs are to come from the hub.
-    async fn worker_config(&self, hub: &NamespacedClient<'_>, worker: &str) -> Result<Option<kube::Config>, Error> {
+    async fn worker_config(&self, cluster: &ClusterArgs, worker: &str) -> Result<Option<kube::Config>, Error> {
         let is_chosen = self.worker_context.is_some() || self.worker_kubeconfig.is_some();
-        let kubeconfig = match hub.cluster.read_kubeconfig(self.worker_kubeconfig.as_deref()) {
+        let kubeconfig = match cluster.read_kubeconfig(self.worker_kubeconfig.as_deref()) {
             Err(error) if is_chosen => return Err(error),
             Ok(kubeconfig) if !self.from_hub => kubeconfig,
             // A pod has no kubeconfig.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use crate::api::{ReleaseEvent, RunRecord};
 use crate::cli::colour::Tone;
 use crate::cli::output::escape_controls;
-use crate::cli::release::client::NamespacedClient;
+use crate::operations::client::NamespacedClient;
 
 pub struct LogSource<'a> {
-    pub hub: &'a NamespacedClient<'a>,
+    pub hub: &'a NamespacedClient,
     pub release: &'a ReleaseEvent,
     pub record: &'a RunRecord,
     /// Sets this run's lines apart from those of the stage's other runs.

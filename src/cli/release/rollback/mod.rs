@@ -1,29 +1,30 @@
 //! `yardmaster release rollback`. Start at [`Args::run`].
 //!
-//! Without `--to`, it is an action like `retry`. With it, [`search`] finds the release to go back to, and [`summary`]
-//! shows what that would do.
+//! Without `--to`, it is an action like `retry`. With it, [`search`] finds the release to go back to.
 
 mod search;
-mod summary;
 
 use std::io::Write;
 
 use jiff::Timestamp;
 
 use self::search::{Found, Search, version_choices};
-use self::summary::{going_back_summary, what_the_hub_made};
 use super::actions::StageActionArgs;
 use super::calendar_choice::calendar_reference;
-use super::client::NamespacedClient;
 use super::named_environment::{read_one_name, require_environment};
-use crate::api::{InArchive, ReleaseActionSpec, ReleaseEvent, Verb};
+use super::summary::summary_text;
+use crate::api::{ReleaseEvent, StageState, Verb};
 use crate::cli::bucket_access::BucketArgs;
-use crate::cli::console::{confirm, print_stderr};
+use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::error::{Error, refused};
-use crate::cli::lookup;
-use crate::cli::names::{self, KnownName};
+use crate::cli::names;
 use crate::cli::output::escape_controls;
-use crate::release::versions::{NameStatus, Place, PlaceState, Target, version_label};
+use crate::cli::terminal::{confirm, print_stderr};
+use crate::operations::client::NamespacedClient;
+use crate::operations::go_back::{go_back_action, going_back_summary};
+use crate::operations::lookup;
+use crate::release::versions::KnownName;
+use crate::release::versions::{NameStatus, Place, PlaceState, version_label};
 
 /// Go back to an earlier version, or roll back one release that has ended.
 ///
@@ -59,9 +60,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    pub async fn run(&self, cluster: &ClusterArgs, hub: &NamespacedClient) -> Result<(), Error> {
         match &self.to {
-            Some(to) => self.go_back(hub, to.trim()).await,
+            Some(to) => self.go_back(cluster, hub, to.trim()).await,
             None => {
                 self.require_an_object_name(hub).await?;
                 self.one_release.run(hub, Verb::Rollback).await
@@ -70,7 +71,7 @@ impl Args {
     }
 
     /// Whoever gives a release name has most likely forgotten `--to`.
-    async fn require_an_object_name(&self, hub: &NamespacedClient<'_>) -> Result<(), Error> {
+    async fn require_an_object_name(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let name = &self.one_release.action.name;
         if lookup::get::<ReleaseEvent>(&hub.client, &hub.namespace, name).await?.is_some() {
             return Ok(());
@@ -87,24 +88,25 @@ impl Args {
         .into())
     }
 
-    async fn go_back(&self, hub: &NamespacedClient<'_>, to: &str) -> Result<(), Error> {
+    async fn go_back(&self, cluster: &ClusterArgs, hub: &NamespacedClient, to: &str) -> Result<(), Error> {
         let action_args = &self.one_release.action;
         let has_it = |place: &Place| self.environment.as_ref().is_none_or(|name| *name == place.name);
         let fits = |known: &KnownName| known.status.environments().any(has_it);
         let known = read_one_name(hub, &action_args.name, self.calendar.as_deref(), fits).await?;
         let place = self.choose_environment(&known.status)?;
-        let found = Search::new(hub, &self.bucket, &known, &place.name).find(to).await?;
+        let found = Search::new(hub, (cluster, &self.bucket), &known, &place.name).find(to).await?;
         if let Some(why) = found.target.obstacle(&place.name) {
             return Err(refused(why));
         } else if !self.force && is_done_already(&known, place, &found)? {
             return Ok(());
         }
-        let _ = std::io::stderr().write_all(going_back_summary(&known, place, &found).as_bytes());
+        let summary = going_back_summary(&known, place, &found.target, found.moment.as_ref());
+        let _ = writeln!(std::io::stderr(), "{}", summary_text(summary));
         if !self.yes && !confirm("Go back?", "--yes")? {
             return Err("nothing was rolled back".into());
         }
 
-        let action = action_args.decide(hub, action_spec(&known, place, &found.target)).await?;
+        let action = action_args.decide(hub, go_back_action(&known, place, &found.target)).await?;
         let mut lines = Vec::new();
         if let Some(name) = action.status.as_ref().and_then(|status| status.release.as_ref()) {
             let release = lookup::get::<ReleaseEvent>(&hub.client, &hub.namespace, name).await.ok().flatten();
@@ -171,13 +173,29 @@ fn is_done_already(known: &KnownName, place: &Place, Found { target, is_by_name,
     Ok(true)
 }
 
-fn action_spec(known: &KnownName, place: &Place, target: &Target) -> ReleaseActionSpec {
-    let environment = Some(place.name.clone());
-    if let Some(release) = target.release.as_ref().filter(|_| target.is_on_the_hub) {
-        return ReleaseActionSpec { environment, ..ReleaseActionSpec::on(release, Verb::GoBack, "") };
-    }
-    // The record's UID also makes the hub refuse an archived release of another name, which the user cannot see.
-    let record_uid = known.history.record.as_ref().and_then(|record| record.metadata.uid.clone());
-    let archived = Some(InArchive { calendar: known.status.calendar.clone(), key: target.key.clone(), record_uid });
-    ReleaseActionSpec { environment, archived, ..ReleaseActionSpec::on_name(&target.name, Verb::GoBack, "") }
+/// The new release, and the commands to go on with. `release` is `None` if it could not be read.
+fn what_the_hub_made(status: &NameStatus, place: &Place, name: &str, release: Option<&ReleaseEvent>) -> Vec<String> {
+    let (namespace, environment) = (&status.namespace, &place.name);
+    let version = release.and_then(|it| it.status.as_ref()?.version.as_ref()).map(|it| format!(" to {it}"));
+    let to_run = release
+        .into_iter()
+        .flat_map(ReleaseEvent::stages)
+        .filter(|it| !it.finally && it.state != StageState::Skipped && it.environment.as_ref() == Some(environment));
+    let to_run = Some(Vec::from_iter(to_run.map(|stage| stage.name.as_str())).join(", ")).filter(|it| !it.is_empty());
+    let gated_because = release.and_then(|it| it.execution().go_back.as_ref()?.gated_because.as_ref());
+    let lines = [
+        Some(format!(
+            "release {namespace}/{name} goes back{} in {environment}{}",
+            version.unwrap_or_default(),
+            to_run.map(|stages| format!(", and runs {stages}")).unwrap_or_default()
+        )),
+        gated_because.map(|why| format!("It must pass the gates, since {why}.")),
+        gated_because.map(|_| format!("To see what it waits for: yardmaster release describe -n {namespace} {name}")),
+        Some(format!("To watch it: yardmaster release watch -n {namespace} {name}")),
+        Some(format!(
+            "Once the fault is fixed: yardmaster release unpin -n {namespace} {} --environment {environment}",
+            status.name
+        )),
+    ];
+    lines.into_iter().flatten().collect()
 }

@@ -5,12 +5,14 @@ use jiff::tz::TimeZone;
 
 use crate::api::ReleaseEvent;
 use crate::backup::archive::ArchiveQuery;
+use crate::cli::archive;
 use crate::cli::bucket_access::BucketArgs;
-use crate::cli::console::print_stderr;
+use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::error::Error;
-use crate::cli::names::KnownName;
-use crate::cli::release::client::NamespacedClient;
-use crate::cli::{archive, lookup};
+use crate::cli::terminal::print_stderr;
+use crate::operations::client::NamespacedClient;
+use crate::operations::lookup;
+use crate::release::versions::KnownName;
 use crate::release::versions::{
     Moment, NameHistory, Target, known_versions, looks_like_a_release, release_name, target_at, target_by_name,
     target_by_version,
@@ -28,7 +30,8 @@ pub struct Found {
 }
 
 pub struct Search<'a> {
-    hub: &'a NamespacedClient<'a>,
+    hub: &'a NamespacedClient,
+    cluster: &'a ClusterArgs,
     bucket: &'a BucketArgs,
     known: &'a KnownName,
     environment: &'a str,
@@ -46,12 +49,12 @@ enum Archive {
 
 impl<'a> Search<'a> {
     pub fn new(
-        hub: &'a NamespacedClient<'a>,
-        bucket: &'a BucketArgs,
+        hub: &'a NamespacedClient,
+        (cluster, bucket): (&'a ClusterArgs, &'a BucketArgs),
         known: &'a KnownName,
         environment: &'a str,
     ) -> Self {
-        Self { hub, bucket, known, environment, history: known.history.clone() }
+        Self { hub, cluster, bucket, known, environment, history: known.history.clone() }
     }
 
     /// An object name goes before a version, and that before a date.
@@ -159,7 +162,7 @@ impl<'a> Search<'a> {
             named => self.bucket.or_named(named.flatten().or_else(of_a_release)),
         };
         let query = ArchiveQuery { namespace: &self.hub.namespace, name, ..ArchiveQuery::default() };
-        match archive::read_releases(self.hub.cluster, &bucket, query).await {
+        match archive::read_releases(self.cluster, &bucket, query).await {
             Ok((releases, completeness)) => {
                 completeness.unwrap_or_else(|error| print_stderr(&format!("warning: {error}")));
                 self.history.add_archived(releases);

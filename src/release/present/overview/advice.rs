@@ -2,10 +2,9 @@
 
 use super::approvals::approve_stage_flag;
 use super::definition::calendar_change;
+use super::possible::{can_be_retried, can_be_rolled_back};
 use super::state::{Urgency, waits_for_an_edit};
-use crate::api::end_reasons::NOTHING_TO_RESTORE;
-use crate::api::{EnvironmentStatus, Phase, Reason, ReleaseEvent, Waiting};
-use crate::release::execution::choose_rollbacks::runs_not_undone_in;
+use crate::api::{Reason, ReleaseEvent, Waiting};
 
 /// The command that a person would most likely want next.
 pub fn next_command(release: &ReleaseEvent) -> Option<String> {
@@ -23,40 +22,10 @@ pub fn next_command(release: &ReleaseEvent) -> Option<String> {
 /// [`next_command`] and, after a failure, the retry and the rollback, unless the release shows that the hub would
 /// refuse them.
 pub fn next_commands(release: &ReleaseEvent) -> Vec<String> {
-    let takes_remedies = Urgency::of(release) == Urgency::Failed
-        && !release.execution().go_back.as_ref().is_some_and(|go_back| go_back.unpinned)
-        && !release.execution().cancelling
-        && release.execution().rollbacks_owed.is_empty();
+    let has_failed = Urgency::of(release) == Urgency::Failed;
     let remedies = [("retry", can_be_retried(release)), ("rollback", can_be_rolled_back(release))];
-    let remedies = remedies.into_iter().filter(|(_, is_possible)| takes_remedies && *is_possible);
+    let remedies = remedies.into_iter().filter(|(_, is_possible)| has_failed && *is_possible);
     next_command(release).into_iter().chain(remedies.filter_map(|(verb, _)| release_command(release, verb))).collect()
-}
-
-/// A Retry repeats no `finally` stage, and goes on only where no newer release has been.
-fn can_be_retried(release: &ReleaseEvent) -> bool {
-    let (Some(status), execution) = (&release.status, release.execution()) else { return false };
-    let failure = execution.unresolved_failure();
-    let has_stopped_short = match release.phase() {
-        Phase::Completed => execution.is_rolled_back(),
-        Phase::Failed | Phase::Cancelled => true,
-        Phase::Pending | Phase::Running | Phase::Superseded => {
-            failure.is_some_and(|record| !execution.has_open_attempt_at(record.stage()))
-        }
-    };
-    let environment = failure.and_then(|record| execution.environment(record.environment.as_ref()?));
-    let may_go_on = status.superseded_by().is_none() || environment.is_some_and(EnvironmentStatus::is_newest);
-    has_stopped_short && may_go_on && !release.is_deleting()
-}
-
-fn can_be_rolled_back(release: &ReleaseEvent) -> bool {
-    let execution = release.execution();
-    let can_be_undone = |(name, cluster): (&str, &str)| {
-        let stage = release.stages().iter().find(|stage| stage.name == name && stage.has_rollback);
-        let last = execution.pipeline_runs.iter().rfind(|it| it.stage() == name && it.cluster == cluster);
-        stage.is_some_and(|stage| stage.environment.as_ref().is_none_or(|name| execution.overtaker_in(name).is_none()))
-            && !last.is_some_and(|record| record.has_reason(NOTHING_TO_RESTORE))
-    };
-    release.is_settled() && runs_not_undone_in(execution).into_iter().any(can_be_undone)
 }
 
 /// The command to approve a stage with such a wait. A wait has a digest only while an approval is missing.

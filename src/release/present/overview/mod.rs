@@ -17,6 +17,7 @@ pub mod examples;
 mod failures;
 mod layout;
 mod origin;
+mod possible;
 mod stages;
 mod state;
 mod times;
@@ -35,6 +36,7 @@ pub use self::environments::{EnvironmentView, Standing, environments};
 pub use self::failures::{failed_finally_stages, failed_stages};
 pub use self::layout::{Block, Steps, steps};
 pub use self::origin::origin_facts;
+pub use self::possible::{can_be_retried, can_be_rolled_back, runs_to_undo};
 pub use self::stages::{
     StageView, current_stages, is_plain_chain, is_shared, next_run_clusters, skippable_stages, stages,
 };

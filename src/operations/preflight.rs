@@ -1,6 +1,6 @@
 //! Running the hub's planner on a release before it is created, to catch mistakes early.
 //!
-//! The command lacks some of what the hub knows: the workers, policies, holidays, results and other releases, and who
+//! The caller lacks some of what the hub knows: the workers, policies, holidays, results and other releases, and who
 //! counts as a person. Each gets the placeholder that is most favourable to the release, so a release that would run is
 //! never refused.
 
@@ -11,13 +11,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use super::after::is_in_own_calendar;
+use super::lookup::suggestion;
 use super::templates::TemplateTexts;
 use crate::api::{
-    PipelineRef, PlacementPolicy, Reason, ReleaseCalendar, ReleaseCalendarSpec, ReleaseEvent, RunPolicy, Stage,
-    TemplateKind, TemplateRef, Waiting, WorkerCluster, check_against_inputs, check_inputs,
+    PipelineRef, PlacementPolicy, Reason, ReleaseCalendar, ReleaseCalendarSpec, ReleaseEvent, RunAfter, RunPolicy,
+    Stage, TemplateKind, TemplateRef, Waiting, WorkerCluster, check_against_inputs, check_inputs,
 };
-use crate::cli::lookup::suggestion;
 use crate::release::overview::{VisibleDefinition, is_shared, next_run_clusters, without_amend_advice};
 use crate::release::preview::{self, Scenario};
 use crate::runtime::conditions::{self, READY, whole_seconds};
@@ -60,7 +59,7 @@ fn planned_mistake(
     Some(Waiting { message, ..wait.clone() })
 }
 
-/// Whether the command knows the stage's params. A shared stage gets those of the group's leader. A predecessor can
+/// Whether the caller knows the stage's params. A shared stage gets those of the group's leader. A predecessor can
 /// delay the release into another window, which may have other params.
 fn has_known_params(release: &ReleaseEvent, calendar: &ReleaseCalendar, stage: &str) -> bool {
     !is_shared(release, VisibleDefinition::of(release, Some(calendar)), stage)
@@ -77,7 +76,7 @@ fn root_stages(stages: &[Stage]) -> impl Iterator<Item = &Stage> {
     stages.iter().enumerate().filter(is_root).map(|(_, stage)| stage)
 }
 
-/// A root stage's template and its key, if the template reads only values that the command knows. An unknown value
+/// A root stage's template and its key, if the template reads only values that the caller knows. An unknown value
 /// could decide which params it needs.
 fn known_template(
     release: &ReleaseEvent,
@@ -188,7 +187,7 @@ fn unblocked_release(release: &ReleaseEvent) -> ReleaseEvent {
     let spec = &mut release.spec;
     spec.paused = false;
     // Predecessors elsewhere have their own stages, which this calendar says nothing about.
-    spec.run_after.retain(is_in_own_calendar);
+    spec.run_after.retain(RunAfter::is_in_own_calendar);
     spec.run_after.iter_mut().for_each(|entry| entry.optional = true);
     // The hub's config says who is a person. Only a ServiceAccount is sure not to be one.
     let names = spec.requested_by.iter_mut().chain(&mut spec.authors);

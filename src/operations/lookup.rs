@@ -1,18 +1,19 @@
-//! Reading and watching objects for a command, with errors that say what to do.
+//! Reading and watching objects for a person, with errors that say what to do.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
 use kube::{Resource, ResourceExt};
 use prometheus::IntCounter;
 
-use super::console::print_stderr;
 use super::error::Error;
 pub use crate::api::names::suggestion;
 use crate::api::names::{is_safe_in_a_path, nearest};
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Watcher;
+use crate::runtime::text::escape_controls;
 use crate::runtime::watch::Change;
 
 /// The server ends each watch after this long, so a connection that has gone silent is noticed.
@@ -101,7 +102,7 @@ pub fn watch_object<K: StaticKind>(
             Some(Err(failed_to(format!("watch {}", K::plural(&())))(error)))
         }
         Err(error) => {
-            print_stderr(&format!("warning: {error}; trying again"));
+            warn(&format!("{error}; trying again"));
             tokio::time::sleep(RETRY_DELAY).await;
             None
         }
@@ -116,6 +117,15 @@ pub fn likely_meant(wanted: &Key, known: &[Key]) -> Option<Key> {
     let name = nearest(&wanted.name, others().map(|other| &other.name))?;
     let distance = |other: &&Key| strsim::damerau_levenshtein(&wanted.namespace, &other.namespace);
     others().filter(|other| other.name == *name).min_by_key(distance).cloned()
+}
+
+/// Writes to the log in a service, and to standard error in a command.
+fn warn(text: &str) {
+    if tracing::dispatcher::has_been_set() {
+        tracing::warn!("{text}");
+    } else {
+        let _ = writeln!(std::io::stderr(), "warning: {}", escape_controls(text));
+    }
 }
 
 #[cfg(test)]

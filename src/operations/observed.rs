@@ -8,10 +8,10 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::client::NamespacedClient;
+use super::error::{Error, refused};
+use super::lookup;
 use super::templates::TemplateTexts;
 use crate::api::{ReleaseCalendar, ReleaseEvent};
-use crate::cli::error::{Error, refused};
-use crate::cli::lookup;
 use crate::release::CalendarRef;
 use crate::release::overview::{calendar_change, calendar_status_is_current, latest_revision, status_is_current};
 
@@ -19,6 +19,7 @@ use crate::release::overview::{calendar_change, calendar_status_is_current, late
 const MAX_WAIT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+#[derive(Clone)]
 pub struct ObservedRelease {
     pub release: Arc<ReleaseEvent>,
     /// `None` if the calendar does not exist, or is not shared with the release's namespace.
@@ -28,10 +29,19 @@ pub struct ObservedRelease {
 impl ObservedRelease {
     /// Polls until the hub has seen the last edit of both objects, and they pass `is_consistent`.
     pub async fn read(
-        hub: &NamespacedClient<'_>,
+        hub: &NamespacedClient,
         name: &str,
         timeout: Duration,
-        is_consistent: impl AsyncFn(&Self) -> bool,
+        is_consistent: impl Fn(&Self) -> bool,
+    ) -> Result<Self, Error> {
+        Self::poll(hub, name, timeout, |observed| std::future::ready(is_consistent(&observed))).await
+    }
+
+    async fn poll<F: Future<Output = bool>>(
+        hub: &NamespacedClient,
+        name: &str,
+        timeout: Duration,
+        is_consistent: impl Fn(Self) -> F,
     ) -> Result<Self, Error> {
         let deadline = Instant::now() + timeout.min(MAX_WAIT);
         loop {
@@ -43,7 +53,7 @@ impl ObservedRelease {
             let unseen = if !status_is_current(&observed.release) {
                 observed.release.name_any()
             } else if !observed.calendar.as_deref().is_none_or(calendar_status_is_current)
-                || !is_consistent(&observed).await
+                || !is_consistent(observed.clone()).await
             {
                 format!("calendar {}", observed.release.spec.calendar)
             } else {
@@ -60,23 +70,20 @@ impl ObservedRelease {
 
     /// Like [`Self::read`], and waits until `status.calendarChanged` is up to date as well.
     pub async fn read_with_latest_calendar(
-        hub: &NamespacedClient<'_>,
+        hub: &NamespacedClient,
         name: &str,
         timeout: Duration,
     ) -> Result<Self, Error> {
-        Self::read(hub, name, timeout, async |observed| reflects_latest_calendar(hub, observed).await).await
+        Self::poll(hub, name, timeout, |observed| async move { reflects_latest_calendar(hub, &observed).await }).await
     }
 }
 
-async fn read_calendar(
-    hub: &NamespacedClient<'_>,
-    release: &ReleaseEvent,
-) -> Result<Option<Arc<ReleaseCalendar>>, Error> {
+async fn read_calendar(hub: &NamespacedClient, release: &ReleaseEvent) -> Result<Option<Arc<ReleaseCalendar>>, Error> {
     let used = CalendarRef::of(release);
     match lookup::get::<ReleaseCalendar>(&hub.client, &used.key.namespace, &used.key.name).await {
         Err(error) if used.is_in_another_namespace() => {
             let role = format!("the role yardmaster-shared-calendars in namespace {}", used.key.namespace);
-            Err(format!("{error}\nThe command shows what the release would run, for which you need {role}").into())
+            Err(format!("{error}\nTo see what the release would run, you need {role}").into())
         }
         found => Ok(found?.filter(|calendar| used.may_use(calendar))),
     }
@@ -84,7 +91,7 @@ async fn read_calendar(
 
 /// Whether the release's `status.calendarChanged` was computed from the current calendar and templates.
 async fn reflects_latest_calendar(
-    hub: &NamespacedClient<'_>,
+    hub: &NamespacedClient,
     ObservedRelease { release, calendar }: &ObservedRelease,
 ) -> bool {
     let is_comparable = release.can_be_amended() && !release.has_lost_a_revision();

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 
 use super::client::NamespacedClient;
+use super::lookup;
 use crate::api::{ReleaseCalendar, TemplateKind};
-use crate::cli::lookup;
 use crate::runtime::text;
 
 pub struct TemplateTexts {
@@ -19,7 +19,7 @@ pub struct TemplateTexts {
 
 impl TemplateTexts {
     /// `None` if there are none, or they cannot be read.
-    pub async fn read(hub: &NamespacedClient<'_>, calendar: &ReleaseCalendar) -> Option<Self> {
+    pub async fn read(hub: &NamespacedClient, calendar: &ReleaseCalendar) -> Option<Self> {
         let reference = calendar.spec.template_ref.as_ref()?;
         let (client, namespace) = (&hub.client, reference.namespace.as_ref().or(calendar.metadata.namespace.as_ref())?);
         Some(match reference.kind {

@@ -2,23 +2,35 @@
 
 use std::sync::Arc;
 
-use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent};
-use crate::cli::cluster_access::ClusterArgs;
-use crate::cli::error::Error;
-use crate::cli::lookup;
+use super::error::Error;
+use super::lookup;
+use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, Via};
 use crate::release::overview::DeploymentHistory;
 use crate::release::{CalendarRef, sequence};
 use crate::runtime::client::{Client, Selector};
 
-/// A client for the management cluster, and the namespace that the command works in.
-pub struct NamespacedClient<'a> {
-    /// The flags that `client` was made from.
-    pub cluster: &'a ClusterArgs,
+/// A client for the management cluster, and the namespace that a person works in.
+pub struct NamespacedClient {
     pub client: Client,
     pub namespace: String,
+    pub hub_namespace: String,
+    /// The person that the console acts for. `None` if `client` has the person's own credentials.
+    pub on_behalf_of: Option<String>,
 }
 
-impl NamespacedClient<'_> {
+impl NamespacedClient {
+    pub async fn user_name(&self) -> Result<String, Error> {
+        match &self.on_behalf_of {
+            Some(name) => Ok(name.clone()),
+            None => self.client.user_name().await.map_err(lookup::failed_to("find out your user name")),
+        }
+    }
+
+    /// The `spec.via` of what this client creates.
+    pub fn via(&self) -> Option<Via> {
+        self.on_behalf_of.is_some().then_some(Via::Console)
+    }
+
     pub async fn release(&self, name: &str) -> Result<Arc<ReleaseEvent>, Error> {
         lookup::require(&self.client, &self.namespace, name).await
     }

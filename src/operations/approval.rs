@@ -1,25 +1,37 @@
 //! What an approval covers, for the person who is to give it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::ResourceExt;
 
 use super::client::NamespacedClient;
-use super::compare::difference_from_deployed;
-use super::describe::{creator_and_authors, origin_values, results_section};
+use super::error::{Error, refused};
+use super::lookup;
 use super::observed::ObservedRelease;
+use super::summary::{Summary, Table, creator_and_authors, origin_values, results_table};
 use crate::api::{Environment, ExecutionStatus, ReleaseCalendar, ReleaseEvent, ReleaseGroup, Stage};
-use crate::cli::colour::Cell;
-use crate::cli::error::{Error, refused};
-use crate::cli::lookup;
-use crate::cli::output::{escape_controls, labelled_values, section, section_with_optional_columns};
+use crate::release::Cell;
 use crate::release::overview::{
-    ApprovalOffer, VisibleDefinition, describe_calendar_change, gate_of_digest, inherited_params, is_shared,
-    next_run_clusters, summary,
+    ApprovalOffer, VisibleDefinition, approval_offers, describe_calendar_change, gate_of_digest, gate_title,
+    inherited_params, is_shared, next_run_clusters, summary,
 };
 use crate::runtime::object::Object;
 
-struct ApprovalSummary<'a> {
+pub struct ApprovalSummary {
+    /// Such as `environment production`.
+    pub gate: String,
+    /// The workers of every stage that the approval covers.
+    pub workers: Vec<String>,
+    /// Who has approved the same already.
+    pub approvers: Vec<String>,
+    /// Whether the approval is for a stage that the release's group shares.
+    pub is_shared: bool,
+    pub details: Summary,
+}
+
+struct ApprovedStage<'a> {
     /// The release whose params the stage gets. For a shared stage, that is the group's leader.
     release: &'a ReleaseEvent,
     /// The group's members. Empty unless the stage is shared.
@@ -34,23 +46,36 @@ struct ApprovalSummary<'a> {
     wait: Option<&'a str>,
 }
 
+/// Reads a release once the hub has said what it needs next.
+pub async fn read_for_approval(
+    hub: &NamespacedClient,
+    name: &str,
+    timeout: Duration,
+) -> Result<ObservedRelease, Error> {
+    let can_be_shown = |ObservedRelease { release, calendar }: &ObservedRelease| {
+        if !approval_offers(release).is_empty() {
+            return VisibleDefinition::of(release, calendar.as_deref()).is_some();
+        }
+        // Just after an Amend or a stage's end, the hub has yet to say what comes next.
+        release.waiting().is_some() || release.phase().is_finished() || release.execution().has_open_attempt()
+    };
+    ObservedRelease::read(hub, name, timeout, can_be_shown).await
+}
+
 pub async fn approval_summary(
-    hub: &NamespacedClient<'_>,
+    hub: &NamespacedClient,
     ObservedRelease { release, calendar }: &ObservedRelease,
     offer: &ApprovalOffer<'_>,
-) -> Result<String, Error> {
+) -> Result<ApprovalSummary, Error> {
     let calendar_changed = || refused(format!("calendar {} has just changed: try again", release.spec.calendar));
     let calendar = calendar.as_deref();
     let definition = VisibleDefinition::of(release, calendar).ok_or_else(calendar_changed)?;
     let (stage, digest, execution) = (offer.stage, offer.digest, release.execution());
     let wait = (release.waiting() != Some(offer.wait)).then_some(offer.wait.message.as_str());
-    let own = ApprovalSummary { release, members: &[], execution, definition, calendar, stage, digest, wait };
+    let own = ApprovedStage { release, members: &[], execution, definition, calendar, stage, digest, wait };
     let is_for_its_group = release.phase().is_finished() || is_shared(release, Some(definition), stage);
     let Some(name) = release.group_name().filter(|_| is_for_its_group) else {
-        let difference = difference_from_deployed(hub, (release, calendar), stage).await;
-        let unknown =
-            |error: Error| format!("\n{}\n", escape_controls(&format!("What is deployed now is unknown: {error}")));
-        return Ok(format!("{}{}\n", own.to_text(), difference.unwrap_or_else(unknown)));
+        return Ok(own.summary());
     };
     let group = lookup::require::<ReleaseGroup>(&hub.client, &hub.namespace, name).await?;
     let status = group.status.clone().unwrap_or_default();
@@ -63,8 +88,8 @@ pub async fn approval_summary(
     let definition = group_definition(&group, &members, calendar).ok_or_else(calendar_changed)?;
     let stage = status.stage.as_deref().unwrap_or(stage);
     let shared =
-        ApprovalSummary { release: leader, members: &members, execution: group.execution(), definition, stage, ..own };
-    Ok(shared.to_text() + "\n")
+        ApprovedStage { release: leader, members: &members, execution: group.execution(), definition, stage, ..own };
+    Ok(shared.summary())
 }
 
 /// A group's status has no copy of its sealed stages, but a member that is sealed with the same revision may have one.
@@ -80,8 +105,8 @@ fn group_definition<'a>(
         .or_else(|| VisibleDefinition::of_revision(sealed, calendar?))
 }
 
-impl ApprovalSummary<'_> {
-    fn to_text(&self) -> String {
+impl ApprovedStage<'_> {
+    fn summary(&self) -> ApprovalSummary {
         let Self { release, members, execution, stage, digest, .. } = *self;
         let names = members.iter().map(|member| member.name_any()).collect::<Vec<_>>().join(", ");
         let so_far =
@@ -95,7 +120,7 @@ impl ApprovalSummary<'_> {
             (if members.is_empty() { "Release" } else { "Leader" }, Some(release.key().to_string().into())),
             ("Version", release.status.as_ref().and_then(|status| status.version.as_ref()).map(Cell::from)),
         ];
-        let head = labelled_values(identity.into_iter().chain(origin_values(release)).chain([
+        let facts = Vec::from_iter(identity.into_iter().chain(origin_values(release)).chain([
             ("For all of", (!members.is_empty()).then(|| names.into())),
             creator,
             authors,
@@ -111,21 +136,34 @@ impl ApprovalSummary<'_> {
             ("Note", release.spec.note.as_ref().map(Cell::from)),
             ("Digest", Some(digest.into())),
         ]));
-        format!("{head}{}{}{}", self.covered_section(&gate), self.params_section(), results_section(release))
+        let covered = self.covered_after(&gate);
+        let with_runs = defined.into_iter().chain(covered.iter().copied()).filter(|stage| stage.verify.is_none());
+        let tables = vec![self.stages_table(&covered), self.params_table(), results_table(release)];
+        ApprovalSummary {
+            gate: gate_title(if Environment::of_gate(&gate).is_some() { &gate } else { stage }),
+            workers: BTreeSet::from_iter(with_runs.map(|stage| self.workers(&stage.name))).into_iter().collect(),
+            approvers: so_far.map(|approval| approval.by.clone()).unwrap_or_default(),
+            is_shared: !members.is_empty(),
+            details: Summary { facts, tables },
+        }
     }
 
-    fn covered_section(&self, gate: &str) -> String {
+    fn covered_after(&self, gate: &str) -> Vec<&Stage> {
         let mut covered = self.definition.covered_after(self.stage, gate, (self.calendar, self.execution));
         // A release and its group each approve their own stages.
         covered.retain(|it| is_shared(self.release, Some(self.definition), &it.name) != self.members.is_empty());
         // A stage on another branch may be done already.
         covered.retain(|stage| !self.execution.is_done(stage));
-        let row = |stage: &Stage| {
+        covered
+    }
+
+    fn stages_table(&self, covered: &[&Stage]) -> Table {
+        let row = |stage: &&Stage| {
             let [environment, when] = [&stage.environment, &stage.when].map(|it| it.clone().unwrap_or_default());
             [stage.name.clone(), environment, self.workers(&stage.name), self.run_source(stage), when]
         };
-        let heading = ["ALSO COVERS", "ENVIRONMENT", "ON", "RUNS", "WHEN"];
-        section_with_optional_columns(&heading, &["ENVIRONMENT", "WHEN"], covered.into_iter().map(row))
+        let table = Table::new(&["ALSO COVERS", "ENVIRONMENT", "ON", "RUNS", "WHEN"], covered.iter().map(row));
+        Table { optional: &["ENVIRONMENT", "WHEN"], ..table }
     }
 
     fn workers(&self, stage: &str) -> String {
@@ -150,7 +188,7 @@ impl ApprovalSummary<'_> {
         }
     }
 
-    fn params_section(&self) -> String {
+    fn params_table(&self) -> Table {
         let own = self.release.params().into_iter().map(|param| (param, "release".to_owned()));
         let inherited = inherited_params(self.release, Some(self.definition));
         let inherited = inherited.iter().map(|param| (param, "calendar".to_owned()));
@@ -159,6 +197,6 @@ impl ApprovalSummary<'_> {
             .flat_map(|it| it.params().into_iter().map(|param| (param, format!("member {}", it.name_any()))));
         let params =
             own.chain(inherited).chain(theirs).map(|(param, from)| [param.name.clone(), param.value.clone(), from]);
-        section(&["PARAM", "VALUE", "FROM"], params)
+        Table::new(&["PARAM", "VALUE", "FROM"], params)
     }
 }
