@@ -48,6 +48,42 @@ admissionPolicy:
 restorers: []
 # - {kind: ServiceAccount, namespace: velero, name: velero}
 
+# The pages, for people who sign in with OpenID Connect. See docs/console.md.
+console:
+  enabled: false
+  replicas: 2
+  # The console's config file; config/console.yaml explains every key. The hub links to its `url`. The chart itself sets
+  # kubeconfig, namespace, listen and secretsFolder.
+  config:
+    log:
+      format: json
+    # url: https://yardmaster.example.com
+    # oidc: {issuerUrl: https://login.example.com, clientId: yardmaster, usernameClaim: email, groupsClaim: groups}
+  # A Secret that you create, with the keys cookie-key, client-secret and, for a private CA, ca.crt.
+  secretName: yardmaster-console
+  # Both take their host from `url`.
+  ingress:
+    enabled: false
+    className: ""
+    # Default: the ingress controller's own certificate.
+    tlsSecretName: ""
+    annotations:
+      # The cookies of a person in many groups exceed nginx's default of 4k for a response's headers.
+      nginx.ingress.kubernetes.io/proxy-buffer-size: 16k
+  httpRoute:
+    enabled: false
+    parentRefs: []
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+    limits:
+      memory: 1Gi
+  podLabels: {}
+  podAnnotations: {}
+  # Such as HTTPS_PROXY, to reach the provider.
+  extraEnv: []
+
 tenantRoles:
   # Create the ClusterRoles for people. The chart binds them to nobody. See docs/security.md.
   enabled: true

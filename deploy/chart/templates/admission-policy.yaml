@@ -23,13 +23,23 @@ spec:
     - name: action
       expression: object.spec.action.lowerAscii()
     - name: verb
-      expression: "variables.action == 'reject' ? 'approve' : variables.action"
+      expression: >-
+        variables.action == 'reject' ? 'approve' : variables.action in ['pause', 'resume'] ? 'patch' : variables.action
+    - name: isConsole
+      expression: request.userInfo.username == {{ include "yardmaster.consoleUser" . | squote }}
   validations:
-    - expression: object.spec.by == request.userInfo.username
+    - expression: has(object.spec.via) == variables.isConsole
+      message: "the console, and nobody else, sets spec.via"
+      reason: Forbidden
+    - expression: "!variables.isConsole || !object.spec.by.startsWith('system:')"
+      message: "the console acts only for people"
+      reason: Forbidden
+    - expression: object.spec.by == request.userInfo.username || variables.isConsole
       messageExpression: "'spec.by must be your own user name: set it to ' + request.userInfo.username"
       reason: Forbidden
+    # A policy cannot ask about another user, so the console has asked this about the person itself.
     - expression: >-
-        authorizer.group('yardmaster.dev').resource('releaseevents')
+        variables.isConsole || authorizer.group('yardmaster.dev').resource('releaseevents')
         .namespace(request.namespace).name(object.spec.release).check(variables.verb).allowed()
       messageExpression: >-
         'you may not ' + variables.action + ' release ' + object.spec.release +
@@ -64,6 +74,8 @@ spec:
   variables:
     - name: user
       expression: request.userInfo.username
+    - name: isConsole
+      expression: request.userInfo.username == {{ include "yardmaster.consoleUser" . | squote }}
     - name: isRelease
       expression: request.resource.resource == 'releaseevents'
     - name: isNew
@@ -94,8 +106,18 @@ spec:
   validations:
     - expression: >-
         !variables.isRelease || !variables.isNew || object.spec.?requestedBy.orValue(variables.user) == variables.user ||
-        has(object.spec.goBack) || variables.isRestored
+        variables.isConsole || has(object.spec.goBack) || variables.isRestored
       messageExpression: "'spec.requestedBy must be your own user name: set it to ' + variables.user"
+      reason: Forbidden
+    - expression: >-
+        !variables.isRelease || !variables.isNew || !has(object.spec.via) || variables.isConsole || variables.isRestored
+      message: "only the console sets spec.via: remove it"
+      reason: Forbidden
+    - expression: >-
+        !variables.isConsole ||
+        (variables.isNew ? has(object.spec.via) && !object.spec.?requestedBy.orValue('system:').startsWith('system:')
+        : variables.changedFields.all(field, field == 'paused'))
+      message: "the console creates releases only for people and with spec.via, and changes only spec.paused"
       reason: Forbidden
     # The hub creates such a release in the name of whoever went back.
     - expression: >-

@@ -29,22 +29,11 @@ spec:
       # A Service called yardmaster would otherwise set YARDMASTER_* variables.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 15
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "initContainers" }}
+      {{- include "yardmaster.podPlacement" (list . (include "yardmaster.selector" $shard)) | nindent 6 }}
+      {{- range $key := list "affinity" "initContainers" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
-      {{- end }}
-      {{- with .Values.spreadOver }}
-      topologySpreadConstraints:
-        {{- range . }}
-        - topologyKey: {{ . | quote }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels: {{- include "yardmaster.selector" $shard | nindent 14 }}
-        {{- end }}
       {{- end }}
       containers:
         - name: yardmaster
