@@ -43,12 +43,9 @@ impl Caller {
             edit
         };
         until("the policy is in force", probe, Result::is_err).await.unwrap_err();
-        let kubeconfig = hub.kubeconfig().replace(hub.admin_token(), &token_for(hub, namespace, account).await);
-        let kubeconfig = serde_saphyr::from_str(&kubeconfig).unwrap();
-        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        config.proxy_url = None;
+        let client = client_with_token(hub, &token_for(hub, namespace, account).await).await;
         let name = format!("system:serviceaccount:{namespace}:{account}");
-        Self { name, client: config.try_into().unwrap(), namespace: env.namespace.clone() }
+        Self { name, client, namespace: env.namespace.clone() }
     }
 
     async fn create(&self, kind: &str, object: Value) -> Result<Value, String> {
@@ -117,6 +114,10 @@ async fn a_new_release_that_names_any_user_must_name_its_creator_unless_it_is_al
     for (metadata, spec) in refused {
         assert_contains(&ann.create_release(metadata, spec).await.unwrap_err(), &format!(" to {}", ann.name));
     }
+
+    let through_the_console =
+        ann.create_release(named("cart"), json!({"requestedBy": ann.name, "via": "Console"})).await;
+    assert_contains(&through_the_console.unwrap_err(), "only the console sets spec.via");
 
     ann.create_release(marked("restored"), json!({"requestedBy": "bob"})).await.unwrap();
     let unmark = json!({"metadata": {"annotations": null}});

@@ -65,3 +65,10 @@ async fn a_benchmark_says_which_of_its_files_is_wrong() {
         .assert_exit(1, &["lacks the peer's CRDs"]);
     bench(&["fleet", "--config", "Cargo.toml"]).await.assert_exit(1, &["the config file Cargo.toml is not valid"]);
 }
+
+/// The benchmark ends only once its page has shown the last change.
+#[tokio::test]
+async fn the_console_benchmark_gives_every_figure() {
+    let output = bench(&["console", "--size", "1"]).await.assert_exit(0, &["20 RELEASES, 1 PAGES"]);
+    assert_eq!(figure_count(&output), 5, "{output:?}");
+}

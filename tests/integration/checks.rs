@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::support::board::{ask_board, serve_board};
+use crate::support::board::Board;
 use crate::support::prometheus::Prometheus;
 use crate::support::versions::*;
 use crate::support::*;
@@ -114,9 +114,9 @@ async fn a_canary_passes_only_on_good_values_and_is_otherwise_rolled_back() {
     // It goes on to the logs of `deploy`, whose run has no pods here.
     env.cli("release logs cart-2").await.assert_exit(1, &["reached 0.05 (max 0.01)", "cart-2-deploy-"]);
     env.cli("release describe cart-2").await.assert_exit(0, &["max 0.01 0.05 0.05 1"]);
-    let ((_board, address), request) = (serve_board(&env).await, format!("GET /releases/{}/cart-2", env.namespace));
-    let page = async || ask_board(&address, &request, "localhost").await;
-    until("the board shows the check", page, |page| page.contains("Out of bounds")).await;
+    let (board, path) = (Board::serve(&env).await, format!("releases/{}/cart-2", env.namespace));
+    let shows_it = |page: &String| page.contains("Out of bounds") && page.contains("Samples 0.05, against max 0.01");
+    until("the board shows the check", async || board.get(&path).await.body, shows_it).await;
 }
 
 #[tokio::test]

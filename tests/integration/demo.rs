@@ -52,7 +52,11 @@ async fn the_demo_releases_stays_up_for_kubectl_and_leaves_nothing_behind_on_ctr
     let board = lines_printed.iter().find_map(|line| line.strip_prefix("The release board is at ")).unwrap();
     let browser = browser::Browser::start().await;
     browser.open(board).await;
-    browser.until_text("#releases", "the release completed").await;
+    browser.until_text("#finished", "the release completed").await;
+    browser.open(lines_printed.iter().find_map(|line| line.strip_prefix("To approve as ann: ")).unwrap()).await;
+    browser.click("main a", "payments").await;
+    browser.click("#buttons a", "Approve").await;
+    browser.until_text("#submit", "Approve").await;
 
     let printed = lines_printed.iter().skip_while(|line| !line.contains("export KUBECONFIG")).cloned();
     let ours = [

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::board::serve_board;
+use crate::support::board::Board;
 use crate::support::browser::Browser;
 use crate::support::cli::RunningCommand;
 use crate::support::sink::Sink;
@@ -66,18 +66,17 @@ async fn the_commands_and_the_board_follow_releases_through_a_graph_with_environ
         ["Gate: environment production", "On: us", "check production us template check", "!has(params.quick)"];
     cli("approve v1 --stage deploy").await.assert_exit(1, &summary);
 
-    let ((_board, address), browser) = (serve_board(&env).await, Browser::start().await);
-    browser.open(&format!("http://{address}/")).await;
-    browser.until_text("tbody .environment", "staging").await;
-    browser.open(&format!("http://{address}/timeline")).await;
+    let (board, browser) = (Board::serve(&env).await, Browser::start().await);
+    browser.open(&board.url).await;
+    browser.until_text(".release .environment", "staging").await;
+    browser.open(&format!("{}timeline", board.url)).await;
     browser.until_text(".lanes", "production window").await;
-    browser.open(&format!("http://{address}/releases/{}/v1", env.namespace)).await;
+    browser.open(&format!("{}releases/{}/v1", board.url, env.namespace)).await;
     browser.until_text("#finally", "teardown").await;
     let steps = "[...document.querySelectorAll('#graph > ol > li > ul')]\
                  .map(step => [...step.children].map(it => it.querySelector('h3').textContent).join('|')).join(' ')";
     browser.until(steps, "✓buildCompleted ✓unitCompleted|✓scanCompleted|…docsWaiting staging production").await;
-    let phone = json!({"width": 375, "height": 800, "deviceScaleFactor": 1, "mobile": false});
-    browser.call("Emulation.setDeviceMetricsOverride", phone).await;
+    browser.set_width(375).await;
     let fits =
         "[document.documentElement, document.getElementById('graph')].every(it => it.scrollWidth <= it.clientWidth)";
     browser.until(fits, "true").await;

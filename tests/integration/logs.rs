@@ -1,14 +1,12 @@
 //! `release logs` and `RunLog`s, through a real API server and a stand-in for the kubelet behind it.
 
-mod node;
-
 use serde_json::{Value, json};
 use yardmaster::sandbox::{ApiCall, RelayFault};
 
-use self::node::{Node, SECRET};
 use crate::support::bucket::Bucket;
 use crate::support::cli::{CliOutput, RunningCommand};
 use crate::support::credentials::tekton_only_token;
+use crate::support::node::{Node, SECRET};
 use crate::support::process::run;
 use crate::support::rbac::{may, until_may};
 use crate::support::*;

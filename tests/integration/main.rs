@@ -23,6 +23,7 @@ mod checks;
 mod cluster_commands;
 mod collector;
 mod connections;
+mod console;
 mod crashes;
 mod credentials;
 mod deleting;

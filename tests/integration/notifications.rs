@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::board::serve_board;
+use crate::support::board::Board;
 use crate::support::*;
 
 #[derive(Default)]
@@ -202,8 +202,8 @@ async fn an_expired_notification_is_counted_and_shown_and_does_not_block_pruning
     hub.until_metric("notifications_lost_total{sink=\"events\"}", |lost| lost == 2.0).await;
     let lost = "sink events never got the notification Completed: it expired after 1s: the sink answered 410 Gone";
     env.cli("release describe cart-2").await.assert_exit(0, &[lost]);
-    let (_board, address) = serve_board(&env).await;
-    let page = async || http_get(&address, &format!("/releases/{}/cart-2", env.namespace)).await.1;
+    let board = Board::serve(&env).await;
+    let page = async || board.get(&format!("releases/{}/cart-2", env.namespace)).await.body;
     until("the board shows it", page, |page| page.contains(lost)).await;
     assert_contains(&env.cli("check").await.stdout, "notifications that sink events never got: 1");
 }

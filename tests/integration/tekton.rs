@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::board::serve_board;
+use crate::support::board::Board;
 use crate::support::kueue::KueueWebhook;
 use crate::support::tekton_workers::{PipelineTask, TektonWorker, pipeline_run};
 use crate::support::*;
@@ -330,8 +330,8 @@ async fn a_failure_names_its_task_step_exit_code_and_reason_everywhere() {
         "task deploy: step push exited with code 3 (Error)",
         "task scan: step main exited with code 137 (OOMKilled: out of memory)",
     ];
-    let (_board, address) = serve_board(&env).await;
-    let page = async || http_get(&address, &format!("/releases/{}/cart", env.namespace)).await.1;
+    let board = Board::serve(&env).await;
+    let page = async || board.get(&format!("releases/{}/cart", env.namespace)).await.body;
     for cause in causes {
         assert_contains(message(&release), cause);
         assert_contains(text(&release["status"]["notifications"][0]["message"]), cause);

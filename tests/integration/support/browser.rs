@@ -19,6 +19,9 @@ exec "$1" --headless --no-sandbox --disable-gpu --disable-dev-shm-usage --disabl
   --user-data-dir="$2" 3<&0 4>&1 </dev/null >/dev/null 2>&1
 "#;
 
+pub const PHONE: u32 = 390;
+pub const DESKTOP: u32 = 1280;
+
 pub struct Browser {
     pipe: Mutex<(Child, BufReader<ChildStdout>, u64)>,
     session: Option<String>,
@@ -90,6 +93,37 @@ impl Browser {
 
     pub async fn until_text(&self, selector: &str, part: &str) {
         self.until(&format!("document.querySelector({selector:?})?.textContent"), part).await;
+    }
+
+    /// Clicks the first element that `selector` finds and whose text contains `caption`, and waits for the next page.
+    pub async fn click(&self, selector: &str, caption: &str) {
+        let find =
+            format!("[...document.querySelectorAll({selector:?})].find(it => it.textContent.includes({caption:?}))");
+        self.until(&format!("{find} ? '<found>' : document.body?.innerText"), "<found>").await;
+        self.evaluate(&format!("window.wasLeft = true; {find}.click()")).await;
+        self.until("!window.wasLeft && document.readyState", "complete").await;
+    }
+
+    pub async fn fill(&self, field: &str, value: &str) {
+        let selector = format!("[name={field:?}]");
+        self.until(&format!("document.querySelector({selector:?}).value = {value:?}"), value).await;
+    }
+
+    /// Gives the reason in the open dialog, and sends it.
+    pub async fn submit(&self, reason: &str) {
+        self.fill("reason", reason).await;
+        self.click("#submit", "").await;
+    }
+
+    pub async fn set_width(&self, width: u32) {
+        let metrics = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", metrics).await;
+    }
+
+    /// Asserts that nothing is pushed out of the window or out of its card.
+    pub async fn assert_fits(&self) {
+        let too_wide = "[...document.querySelectorAll('html, .card')].filter(it => it.scrollWidth > it.clientWidth)";
+        assert_eq!(self.evaluate(&format!("{too_wide}.map(it => it.innerText)")).await, json!([]));
     }
 
     pub async fn press(&self, key: &str) {

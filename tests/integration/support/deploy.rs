@@ -28,9 +28,13 @@ pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
 
 /// The chart's objects for these values, or helm's error message.
 pub async fn render_chart(values: Value) -> Result<Vec<Value>, String> {
+    render_chart_in("system", values).await
+}
+
+pub async fn render_chart_in(namespace: &str, values: Value) -> Result<Vec<Value>, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, values.to_string()).unwrap();
     let mut helm = command(ensure_tool(Tool::HELM).await);
-    helm.args(["template", "hub", "--namespace=system", "--kube-version=1.30.0"]).arg(path("chart"));
+    helm.args(["template", "hub", "--namespace", namespace, "--kube-version=1.30.0"]).arg(path("chart"));
     Ok(documents(&try_run(helm.arg("--values").arg(file.path())).await?))
 }

@@ -8,16 +8,20 @@ pub mod browser;
 pub mod bucket;
 pub mod cli;
 mod clusters;
+pub mod console;
 pub mod credentials;
 pub mod deploy;
+pub mod forwarder;
 pub mod golden;
 mod hub;
 mod json;
 pub mod kueue;
+pub mod node;
 mod objects;
 mod placement;
 pub mod process;
 pub mod prometheus;
+pub mod provider;
 pub mod rbac;
 pub mod sink;
 pub mod tekton_workers;
@@ -32,6 +36,6 @@ pub use hub::{Hub, http_get, yardmaster};
 pub use json::{
     assert_contains, attempts, condition, finalizers, items, params, records, run_params, text, waiting_message,
 };
-pub use objects::{Objects, token_for, user_name};
+pub use objects::{Objects, client_with_token, token_for, user_name};
 pub use test_env::{FOREVER, TestEnv, Worker, stage_template};
 pub use wait::{until, with_timeout};

@@ -120,3 +120,10 @@ pub async fn user_name(cluster: &Cluster) -> String {
         Api::<SelfSubjectReview>::all(cluster.client().unwrap()).create(&Default::default(), &Default::default()).await;
     text(&json!(review.unwrap())["status"]["userInfo"]["username"]).to_owned()
 }
+
+pub async fn client_with_token(cluster: &Cluster, token: &str) -> Client {
+    let kubeconfig = serde_saphyr::from_str(&cluster.kubeconfig().replace(cluster.admin_token(), token)).unwrap();
+    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+    config.proxy_url = None;
+    config.try_into().unwrap()
+}

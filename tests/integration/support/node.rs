@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::*;
+use super::{Objects, TestEnv, items, text, tls};
 
 /// What the step `leak` prints.
 pub const SECRET: &str = "password=hunter2";
