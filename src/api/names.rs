@@ -107,6 +107,8 @@ pub fn nearest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) ->
     let name = name.to_lowercase();
     let distance = |other: &str| match other.to_lowercase() {
         other if other.starts_with(&format!("{name}-")) => 2,
+        // The comparison takes memory for the product of the lengths, and could not find these close.
+        other if other.len().abs_diff(name.len()) > 16 || name.len() > 512 => usize::MAX,
         other => strsim::damerau_levenshtein(&name, &other),
     };
     let near = known.into_iter().filter(|other| distance(other.as_ref()) <= (name.len() / 3).clamp(2, 4));

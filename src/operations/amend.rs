@@ -8,8 +8,8 @@ use kube::ResourceExt;
 
 use super::client::NamespacedClient;
 use super::error::{Error, refused};
-use super::lookup;
 use super::observed::ObservedRelease;
+use super::{lookup, params};
 use crate::api::{Difference, Environment, Param, ReleaseActionSpec, ReleaseEvent, Verb, amended};
 use crate::release::overview::{calendar_change, gate_title, latest_revision, summary};
 use crate::runtime::conditions::{self, READY};
@@ -70,6 +70,7 @@ impl AmendRequest {
         // If a name is repeated, the last value wins.
         let (set, unset): (BTreeMap<_, _>, BTreeSet<_>) =
             (self.set.iter().cloned().collect(), self.unset.iter().collect());
+        params::check_count(set.len().max(unset.len()))?;
         let names: Vec<_> = release.params().into_iter().map(|param| &param.name).collect();
         // Unsetting a param that an earlier amendment removed is allowed, so that the command can be repeated.
         let was_unset = |name: &String| release.amendments().iter().any(|earlier| earlier.unset.contains(name));
@@ -128,5 +129,23 @@ pub fn voided_approvals(release: &ReleaseEvent) -> String {
     match Vec::from_iter(titles).join("; ") {
         none if none.is_empty() => "This voids any approval that it has.".to_owned(),
         some => format!("This voids its approvals: {some}."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::release::overview::examples::release;
+
+    #[test]
+    fn more_params_than_a_release_can_have_are_refused_before_they_are_compared() {
+        let request = |count| AmendRequest {
+            set: (0..count).map(|number| (format!("p{number}"), String::new())).collect(),
+            unset: Vec::new(),
+            latest_calendar: false,
+        };
+        assert!(request(256).params_to_set_and_unset(&release("a")).is_ok());
+        let refusal = request(257).params_to_set_and_unset(&release("a")).unwrap_err();
+        assert!(refusal.to_string().contains("at most 256 params"));
     }
 }

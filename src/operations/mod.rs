@@ -13,6 +13,7 @@ pub mod go_back;
 pub mod halt;
 pub mod lookup;
 pub mod observed;
+pub mod params;
 pub mod pause;
 pub mod preflight;
 pub mod run_log;

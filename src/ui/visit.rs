@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum_extra::extract::CookieJar;
+use futures::TryFutureExt;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -82,12 +83,28 @@ impl Visit {
 
     /// A view of what `narrow` leaves. For a refresh, this waits until that differs from what the browser has.
     pub async fn view_of(&self, narrow: impl Fn(&mut Visible)) -> Result<View, Problem> {
+        let read = || {
+            self.access.visible().map_ok(|mut visible| {
+                narrow(&mut visible);
+                visible
+            })
+        };
+        self.view_from(read).await
+    }
+
+    pub async fn view_of_freezes(&self) -> Result<View, Problem> {
+        self.view_from(|| self.access.visible_freezes()).await
+    }
+
+    async fn view_from<F>(&self, read: impl Fn() -> F) -> Result<View, Problem>
+    where
+        F: Future<Output = Result<Visible, Problem>>,
+    {
         let mut changes = self.access.changes();
         loop {
             let next_check = Instant::now() + CHECK_INTERVAL;
             changes.mark_unchanged();
-            let mut visible = self.access.visible().await?;
-            narrow(&mut visible);
+            let visible = read().await?;
             let now = Timestamp::now().to_zoned(self.zone.clone());
             let version = self.version(&visible, &now);
             if self.shown.as_ref() != Some(&version) {

@@ -14,7 +14,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -32,6 +32,9 @@ use crate::operations::client::NamespacedClient;
 use crate::operations::lookup::StaticKind;
 use crate::runtime::client::{ApiError, Client, RequestCheck};
 use crate::runtime::object::Key;
+
+/// For one page. A person with hundreds of namespaces to check would otherwise fill the queue for everyone else.
+const REVIEWS_AT_ONCE: usize = 8;
 
 /// How a request shows who sends it.
 pub enum Login {
@@ -154,7 +157,8 @@ impl Access {
     }
 
     async fn allowed(&self, rights: Vec<Right>) -> Result<impl Iterator<Item = Right> + use<>, Problem> {
-        let answers = try_join_all(Vec::from_iter(rights.iter().map(|right| self.may(right)))).await?;
+        let questions = futures::stream::iter(Vec::from_iter(rights.iter().map(|right| self.may(right))));
+        let answers: Vec<_> = questions.buffered(REVIEWS_AT_ONCE).try_collect().await?;
         Ok(rights.into_iter().zip(answers).filter_map(|(right, is_allowed)| is_allowed.then_some(right)))
     }
 
@@ -176,6 +180,16 @@ impl Access {
             freezes: self.may(&Right::to::<ReleaseFreeze>("list", "")).await?,
         };
         Ok(Visible::of(&self.control.shared.board.read(), &readable, Timestamp::now()))
+    }
+
+    /// Only the freezes. This takes one review, however many namespaces there are.
+    pub async fn visible_freezes(&self) -> Result<Visible, Problem> {
+        let freezes = self.may(&Right::to::<ReleaseFreeze>("list", "")).await?;
+        Ok(Visible::of(
+            &self.control.shared.board.read(),
+            &Readable { freezes, ..Readable::default() },
+            Timestamp::now(),
+        ))
     }
 
     /// Says when [`Self::visible`] may have changed.

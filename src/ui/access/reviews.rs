@@ -18,7 +18,7 @@ use crate::ui::person::Person;
 /// An open page asks again every 10 s, so a revoked right ends within the sum of the two.
 const MAX_AGE: Duration = Duration::from_secs(30);
 
-/// Reviews have a limit of their own, so that a person with many namespaces to check delays nobody's action.
+/// Reviews for pages and reviews for writes each have this limit, so that open pages delay nobody's action.
 const CONCURRENCY: usize = 16;
 
 /// Whose rights are reviewed.
@@ -40,20 +40,22 @@ impl Subject {
 type Answers = HashMap<(String, Right), (Instant, Arc<OnceCell<bool>>)>;
 
 pub struct Reviews {
-    client: Client,
+    for_pages: Client,
+    for_writes: Client,
     /// With the time at which the old ones were last dropped.
     answers: Mutex<(Answers, Instant)>,
 }
 
 impl Reviews {
     pub fn new(client: &Client) -> Self {
-        Self { client: client.with_own_limit(CONCURRENCY), answers: Mutex::new((HashMap::new(), Instant::now())) }
+        let [for_pages, for_writes] = [(); 2].map(|()| client.with_own_limit(CONCURRENCY));
+        Self { for_pages, for_writes, answers: Mutex::new((HashMap::new(), Instant::now())) }
     }
 
     /// An answer that is at most [`MAX_AGE`] old. Callers with the same question share one request.
     pub async fn recent(&self, subject: &Subject, right: &Right) -> Result<bool, ApiError> {
         let answer = self.answer_to(subject, right);
-        answer.get_or_try_init(|| self.current(subject, right)).await.copied()
+        answer.get_or_try_init(|| Self::ask(&self.for_pages, subject, right)).await.copied()
     }
 
     fn answer_to(&self, subject: &Subject, right: &Right) -> Arc<OnceCell<bool>> {
@@ -72,10 +74,14 @@ impl Reviews {
     }
 
     pub async fn current(&self, subject: &Subject, right: &Right) -> Result<bool, ApiError> {
+        Self::ask(&self.for_writes, subject, right).await
+    }
+
+    async fn ask(client: &Client, subject: &Subject, right: &Right) -> Result<bool, ApiError> {
         let status = match subject {
             Subject::Client => {
                 let review = json!({"spec": {"resourceAttributes": right.attributes()}});
-                let reviews = self.client.objects::<SelfSubjectAccessReview>("");
+                let reviews = client.objects::<SelfSubjectAccessReview>("");
                 reviews.create::<SelfSubjectAccessReview>(&review).await?.status.clone()
             }
             Subject::Other(Person { name, groups }, _) => {
@@ -83,7 +89,7 @@ impl Reviews {
                 let groups = Vec::from_iter(groups.iter().map(String::as_str).chain(["system:authenticated"]));
                 let review =
                     json!({"spec": {"resourceAttributes": right.attributes(), "user": name, "groups": groups}});
-                let reviews = self.client.objects::<SubjectAccessReview>("");
+                let reviews = client.objects::<SubjectAccessReview>("");
                 reviews.create::<SubjectAccessReview>(&review).await?.status.clone()
             }
         };

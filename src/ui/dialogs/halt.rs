@@ -10,7 +10,7 @@ use super::frame::{CHANGED, Dialog, checkbox, outcome, reason_field, reason_of};
 use crate::api::{ReleaseFreeze, Via};
 use crate::operations::error::{Error, refused};
 use crate::operations::halt::{FREEZE_NAME, Halt, confirm_halt, end_halt};
-use crate::ui::access::{Right, Visible};
+use crate::ui::access::Right;
 use crate::ui::fields::Fields;
 use crate::ui::links::HOME;
 use crate::ui::problem::Problem;
@@ -28,7 +28,7 @@ pub async fn show(visit: Visit) -> Result<Response, Problem> {
 pub async fn submit(visit: Visit, body: Bytes) -> Result<Response, Problem> {
     let (view, form) = (open(&visit).await?, Fields::parse(&body));
     let done = if is_for_ending(&visit) { end(&visit, &view, &form).await } else { halt(&visit, &view, &form).await };
-    let view = visit.view().await?;
+    let view = visit.view_of_freezes().await.unwrap_or(view);
     Ok(match done {
         Ok((title, class, messages)) => outcome(&view, title, (class, &messages), HOME),
         Err(error) => dialog(&visit, &view, &form).respond(&view, Some(&error)),
@@ -38,7 +38,7 @@ pub async fn submit(visit: Visit, body: Bytes) -> Result<Response, Problem> {
 async fn open(visit: &Visit) -> Result<View, Problem> {
     let verb = if is_for_ending(visit) { "delete" } else { "create" };
     visit.access.require(&Right::to::<ReleaseFreeze>(verb, "").named(FREEZE_NAME)).await?;
-    visit.view_of(Visible::drop_releases).await
+    visit.view_of_freezes().await
 }
 
 /// Ending has an address of its own, so that a second person who halts at the same moment cannot end it by mistake.

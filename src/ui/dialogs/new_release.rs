@@ -15,6 +15,7 @@ use crate::api::{ReleaseCalendar, ReleaseEvent};
 use crate::operations::create::NewRelease;
 use crate::operations::error::Error;
 use crate::operations::lookup::failed_to;
+use crate::operations::params;
 use crate::operations::preflight::why_it_cannot_run;
 use crate::operations::templates::TemplateTexts;
 use crate::release::CalendarRef;
@@ -141,6 +142,7 @@ async fn create(
         note: form.optional("note"),
         id: Some(Digest::of(&all_fields)),
     };
+    params::check_count(new.params.len())?;
     let release = new.manifest(&hub, calendar, visit.access.user().to_owned());
     let (planned, calendar, templates) = (release.clone(), calendar.clone(), TemplateTexts::read(&hub, calendar).await);
     // This runs the hub's planner through every stage, which takes too long for a thread that serves pages.

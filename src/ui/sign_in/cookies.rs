@@ -63,6 +63,12 @@ impl EncryptedCookies {
         (now < expires).then_some(value)
     }
 
+    /// The names of the values in `jar` that begin with `prefix`.
+    pub fn names(&self, jar: &CookieJar, prefix: &str) -> Vec<String> {
+        let name = |cookie: &Cookie| Some(cookie.name().split_once("yardmaster-")?.1.strip_suffix("-0")?.to_owned());
+        jar.iter().filter_map(name).filter(|name| name.starts_with(prefix)).collect()
+    }
+
     pub fn remove(&self, jar: CookieJar, name: &str) -> CookieJar {
         (0..MAX_PARTS).fold(jar, |jar, index| jar.remove(self.cookie(name, index, String::new())))
     }

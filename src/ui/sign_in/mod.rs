@@ -33,13 +33,19 @@ use super::links::{REFRESH_HEADER, with_query};
 use super::person::Person;
 use super::problem::Problem;
 use super::secrets::{is_same_secret, random_token};
-use crate::api::names::abridge;
-use crate::runtime::text;
+use crate::api::names::{Digest, abridge};
+use crate::runtime::{backoff, text};
 
 const SESSION: &str = "session";
+/// While a browser has this cookie, only a click signs it in. The provider may still know the person, and another tab
+/// would otherwise sign them in again without a word.
+const SIGNED_OUT: &str = "signed-out";
+const SIGNED_OUT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// Each attempt has a cookie of its own, since several tabs may begin to sign in at the same moment.
+const ATTEMPT_PREFIX: &str = "attempt-";
 const ATTEMPT_LIFETIME: Duration = Duration::from_secs(600);
-/// Several tabs may be signing in at once. Each attempt takes one of this many cookies.
-const MAX_ATTEMPTS: usize = 4;
+/// Abandoned attempts would otherwise pile up until a proxy refuses the browser's requests.
+const MAX_ATTEMPTS: usize = 8;
 const MAX_RETURN_ADDRESS: usize = 512;
 
 pub struct SignIn {
@@ -91,24 +97,22 @@ impl SignIn {
 
     /// `None` if the person has more groups than fit.
     pub fn with_session(&self, jar: CookieJar, person: &Person) -> Option<CookieJar> {
+        let jar = self.cookies.remove(jar, SIGNED_OUT);
         self.cookies.put(jar, SESSION, person, Timestamp::now().checked_add(self.session_lifetime).ok()?)
     }
 
     /// The answer to a request without a session. Only a person who opens a page is sent on at once.
     pub fn ask_to_sign_in(&self, request: &Request) -> Response {
         let address = with_query(&format!("{}sign-in", self.url), [("return", &*request.uri().to_string())]);
+        if self.cookies.get::<()>(&CookieJar::from_headers(request.headers()), SIGNED_OUT, Timestamp::now()).is_some() {
+            return Problem::forbidden("You have signed out.").with_link("Sign in", address).into_response();
+        }
         let message = match request.method().is_safe() {
             true if !request.headers().contains_key(REFRESH_HEADER) => return Redirect::to(&address).into_response(),
             true => "Your session has ended.",
             false => "Your session has ended, so nothing was done.",
         };
         Problem::new(StatusCode::UNAUTHORIZED, message).with_link("Sign in", address).into_response()
-    }
-
-    /// The attempts that the browser has, by the name of each one's cookie.
-    fn attempts(&self, jar: &CookieJar) -> Vec<(String, Option<Attempt>)> {
-        let names = (0..MAX_ATTEMPTS).map(|number| format!("attempt{number}"));
-        names.map(|name| (name.clone(), self.cookies.get(jar, &name, Timestamp::now()))).collect()
     }
 
     async fn person_for(&self, query: &Fields, attempt: &Attempt) -> Result<Person, Problem> {
@@ -134,17 +138,19 @@ async fn begin(State(it): State<Arc<SignIn>>, jar: CookieJar, RawQuery(query): R
     let unavailable =
         |why: &str| failure(StatusCode::SERVICE_UNAVAILABLE, why).with_link("Try again", attempt.return_to.clone());
     let address = it.provider.authorization_url(&attempt).await.map_err(|why| unavailable(&why))?;
-    let free = it.attempts(&jar).into_iter().min_by_key(|(_, attempt)| attempt.is_some()).map(|(name, _)| name);
+    let surplus = it.cookies.names(&jar, ATTEMPT_PREFIX).into_iter().skip(MAX_ATTEMPTS - 1);
+    let jar = surplus.fold(jar, |jar, name| it.cookies.remove(jar, &name));
     let expires = Timestamp::now().checked_add(ATTEMPT_LIFETIME).ok();
-    let jar = free.zip(expires).and_then(|(name, expires)| it.cookies.put(jar, &name, &attempt, expires));
+    let jar = expires.and_then(|expires| it.cookies.put(jar, &attempt_cookie(&attempt.state), &attempt, expires));
     Ok((jar.ok_or_else(|| unavailable("the console cannot make a cookie"))?, Redirect::to(address.as_str()))
         .into_response())
 }
 
 async fn finish(State(it): State<Arc<SignIn>>, jar: CookieJar, RawQuery(query): RawQuery) -> Result<Response, Problem> {
     let query = Fields::parse(query.unwrap_or_default().as_bytes());
-    let mut attempts = it.attempts(&jar).into_iter().filter_map(|(name, attempt)| Some((name, attempt?)));
-    let (name, attempt) = attempts.find(|(_, it)| is_same_secret(query.get("state"), &it.state)).ok_or_else(|| {
+    let name = attempt_cookie(query.get("state"));
+    let attempt = it.cookies.get::<Attempt>(&jar, &name, Timestamp::now());
+    let attempt = attempt.filter(|it| is_same_secret(query.get("state"), &it.state)).ok_or_else(|| {
         failure(StatusCode::FORBIDDEN, "this attempt is used up or over ten minutes old, or began in another browser")
     })?;
     let jar = it.cookies.remove(jar, &name);
@@ -166,7 +172,13 @@ async fn finish(State(it): State<Arc<SignIn>>, jar: CookieJar, RawQuery(query): 
 
 async fn sign_out(State(it): State<Arc<SignIn>>, jar: CookieJar) -> impl IntoResponse {
     let message = "You have signed out of the console. You may still be signed in at your provider.";
-    (it.cookies.remove(jar, SESSION), Problem::new(StatusCode::OK, message).with_link("Sign in", it.url.to_string()))
+    let (jar, expires) = (it.cookies.remove(jar, SESSION), backoff::after(Timestamp::now(), SIGNED_OUT_LIFETIME));
+    let jar = it.cookies.put(jar.clone(), SIGNED_OUT, &(), expires).unwrap_or(jar);
+    (jar, Problem::new(StatusCode::OK, message).with_link("Sign in", format!("{}sign-in", it.url)))
+}
+
+fn attempt_cookie(state: &str) -> String {
+    ATTEMPT_PREFIX.chars().chain(Digest::of(&[state]).chars().take(8)).collect()
 }
 
 fn failure(status: StatusCode, why: &str) -> Problem {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::console::{ACCOUNT, ACCOUNT_NAMESPACE, chart_values, create_console_account};
+use crate::support::console::{ACCOUNT, ACCOUNT_NAMESPACE, bind_role, chart_values, create_console_account};
 use crate::support::deploy::{find, render_chart};
-use crate::support::rbac::may;
+use crate::support::rbac::{may, until_may};
 use crate::support::*;
 
 fn values_with(console: Value) -> Value {
@@ -75,7 +75,14 @@ async fn the_console_alone_writes_in_a_persons_name_and_always_says_so() {
     };
     let (console, own) = (Some("Console"), env.user.as_str());
 
+    Objects::new(hub, "v1", &env.namespace, "ServiceAccount").apply("ci", json!({})).await;
+    bind_role(&env, &env.namespace, "release", &[json!({"kind": "ServiceAccount", "name": "ci"})]).await;
+    until_may(hub, &format!("{}:ci", env.namespace), &env.namespace, "create releaseevents.yardmaster.dev").await;
+    let tenant = client_with_token(hub, &token_for(hub, &env.namespace, "ci").await).await;
+    let tenants_releases = Objects::with_client(tenant, "yardmaster.dev/v1alpha1", &env.namespace, "ReleaseEvent");
+
     for (writer, object, expected) in [
+        (&tenants_releases, release(None, console), "only the console sets spec.via"),
         (&env.actions, action("ann", console), "nobody else, sets spec.via"),
         (&env.actions, action(own, console), "nobody else, sets spec.via"),
         (&actions, action("ann", None), "sets spec.via"),

@@ -40,14 +40,21 @@ async fn a_session_outlasts_its_provider_and_a_new_one_uses_the_providers_new_ke
     browser.until_text("#status", "the hub has yet to see it").await;
     browser.click("footer button", "Sign out").await;
     browser.until_text("#problem", "You have signed out").await;
-    assert_eq!(console.session_of(&browser).await.get("").await.status, 303);
+    // Another tab is not sent to the provider, which would sign the person in again.
+    let other_tab = console.session_of(&browser).await.get("").await;
+    assert_eq!((other_tab.status, other_tab.body.contains("You have signed out")), (403, true), "{other_tab:?}");
 
     console.start_provider_with_a_new_key("ES256").await;
     // Each replica remembers for a moment that the provider was down.
     let begin = async || request("GET", &format!("{}/sign-in", console.url), &[], "").await.status;
     until("both replicas notice", async || [begin().await, begin().await], |it| *it == [303; 2]).await;
-    console.sign_in(&browser, "vic", "").await;
+    console.sign_in(&browser, "vic", "sign-in").await;
     browser.until_text("main", "cart").await;
+
+    // Tabs that begin at the same moment do not overwrite each other's attempt.
+    let begin_twice = "Promise.all([1, 2].map(() => fetch('/sign-in', {redirect: 'manual'}))).then(() => true)";
+    browser.evaluate(begin_twice).await;
+    assert_eq!(console.session_of(&browser).await.cookies.matches("yardmaster-attempt-").count(), 2);
 }
 
 #[tokio::test]

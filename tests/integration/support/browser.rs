@@ -76,7 +76,8 @@ impl Browser {
     }
 
     pub async fn evaluate(&self, expression: &str) -> Value {
-        self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true})).await["result"]["value"]
+        self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true, "awaitPromise": true}))
+            .await["result"]["value"]
             .take()
     }
 
