@@ -143,6 +143,9 @@ async fn checks_go_on_after_an_outage_and_after_the_hub_is_killed() {
     let after = env.until_phase("cart-1", "Completed").await;
     let [before, after] = [&before, &after].map(|release| &release["status"]["verifications"][0]);
     assert_eq!((&after["startTime"], &after["samples"]), (&before["startTime"], &json!(8)));
-    assert_eq!(after["checks"], json!([{"name": "errors", "bounds": "max 0.01", "last": "0.002", "worst": "0.002"}]));
+    let check = json!({
+        "name": "errors", "bounds": "max 0.01", "max": 0.01, "last": "0.002", "worst": "0.002", "recent": vec!["0.002"; 8],
+    });
+    assert_eq!(after["checks"], json!([check]));
     assert_eq!(started_versions(&env.eu, "cart-1"), ["deploy 1"]);
 }
