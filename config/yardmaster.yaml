@@ -78,6 +78,24 @@ discovery:
   clusterApi:
     namespaces: []
 
+# For workers that dial home; see docs/agents.md. Without `url`, the hub opens neither port.
+tunnels:
+  # The address that agents dial. It must lead to `listen` on any replica.
+  # url: https://agents.example.com
+  # The certificates that agents trust at that address. Default: the public authorities.
+  # ca: |
+  #   -----BEGIN CERTIFICATE-----
+  # The image that `yardmaster cluster invite` gives agents.
+  # agentImage: registry.example.com/yardmaster:0.1.0
+  listen: 0.0.0.0:8443
+  # A folder with tls.crt and tls.key, which the hub reads again when they change. Without it, `listen`
+  # speaks plain HTTP, for an ingress that ends TLS.
+  # tlsFolder: /etc/yardmaster-tunnels
+  # Where this replica relays for the others, with mutual TLS.
+  relayListen: 0.0.0.0:8444
+  # The address at which the others reach it, if relayListen names none. The chart sets it as POD_IP.
+  podIp: 127.0.0.1
+
 collector:
   # How often the hub compares each worker's runs with their reports, and corrects the reports.
   interval: 10s

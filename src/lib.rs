@@ -15,6 +15,7 @@ mod template;
 mod checks;
 mod condition;
 mod delivery;
+mod tunnel;
 
 mod fleet;
 

@@ -21,7 +21,8 @@ use super::workload::{STAGES, YARDMASTER};
 use crate::api::ReleaseEvent;
 use crate::api::names::release_path;
 use crate::runtime::config::parse_file;
-use crate::ui::{Person, REFRESH_HEADER, SignIn, random_token};
+use crate::runtime::secrets::random_token;
+use crate::ui::{Person, REFRESH_HEADER, SignIn};
 
 const RELEASES: usize = 2000;
 const PAGES: usize = 50;

@@ -25,7 +25,11 @@ pub struct HubProcess {
 impl HubProcess {
     /// Starts a hub, and waits until it is ready.
     pub async fn start(setup: &Setup, testbed: &Testbed) -> Result<Self> {
-        let hub = Self::spawn(setup, testbed, &testbed.hub.kubeconfig(), json!({})).await?;
+        Self::start_with(setup, testbed, json!({})).await
+    }
+
+    pub async fn start_with(setup: &Setup, testbed: &Testbed, extra_config: Value) -> Result<Self> {
+        let hub = Self::spawn(setup, testbed, &testbed.hub.kubeconfig(), extra_config).await?;
         let is_ready = async || Ok(hub.get("/readyz").await.ok().filter(|answer| answer.trim() == "ok"));
         hub.process.while_running(poll_until("the hub to be ready", Duration::from_millis(20), is_ready)).await?;
         Ok(hub)
@@ -48,6 +52,10 @@ impl HubProcess {
         let process =
             MeasuredProcess::new(testbed.sandbox.run("the hub", &setup.hub, arguments.into(), &ALLOCATOR_SETTINGS)?);
         Ok(Self { address: process.until_listening().await?, process })
+    }
+
+    pub fn agents_address(&self) -> Option<String> {
+        self.process.logged("agents")
     }
 
     /// Stops the hub with SIGTERM, as Kubernetes does, so that it frees its Lease.

@@ -1,8 +1,10 @@
 //! `yardmaster bench`: the hub as a process of its own on real API servers, measured from outside.
 //!
-//! Start at `run` in [`releases`], [`fleet`], [`history`], [`console`] or [`soak`]. Each starts a [`testbed::Testbed`], runs a
-//! [`hub::HubProcess`] on it and returns a [`Table`]. `docs/performance.md` describes their methods.
+//! Start at `run` in [`releases`], [`fleet`], [`history`], [`console`], [`tunnel`] or [`soak`]. Each starts a
+//! [`testbed::Testbed`], runs a [`hub::HubProcess`] on it and returns a [`Table`]. `docs/performance.md` describes their
+//! methods.
 
+mod agents;
 pub mod console;
 mod error;
 mod figures;
@@ -17,6 +19,7 @@ pub mod releases;
 mod setup;
 pub mod soak;
 mod testbed;
+pub mod tunnel;
 mod wait;
 mod workload;
 

@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::error::Result;
 use super::wait::poll_until;
-use crate::runtime::object::text_at;
 use crate::sandbox::Process;
 
 /// The unit of the times in `/proc`, whatever the kernel's own clock.
@@ -42,12 +41,17 @@ impl MeasuredProcess {
         self.0.lock().log()
     }
 
+    /// The first value of this field in the log.
+    pub fn logged(&self, field: &str) -> Option<String> {
+        let text_in = |line: Value| Some(line.get(field)?.as_str()?.to_owned());
+        self.log().lines().flat_map(serde_json::from_str).find_map(text_in)
+    }
+
     /// The address that the process logs once it listens.
     pub async fn until_listening(&self) -> Result<String> {
         let address = async || {
             self.check_running()?;
-            let lines: Vec<Value> = self.log().lines().flat_map(serde_json::from_str).collect();
-            Ok(lines.iter().map(|line| text_at(line, "/address").to_owned()).find(|address| !address.is_empty()))
+            Ok(self.logged("address"))
         };
         poll_until("the program to listen", Duration::from_millis(5), address).await
     }

@@ -56,6 +56,8 @@ enum Benchmark {
     History,
     /// The console with 2,000 releases and 50 open pages
     Console,
+    /// Time between stages on workers that dial home, and the memory of their agents
+    Tunnel,
     /// 1,000 releases under faults; it fails if a guarantee is broken
     Soak,
     /// One placement decision, over more and more workers
@@ -74,6 +76,7 @@ impl Args {
             Benchmark::Fleet => print_table(&bench::fleet::run(&setup).await?),
             Benchmark::History => print_table(&bench::history::run(&setup).await?),
             Benchmark::Console => print_table(&bench::console::run(&setup).await?),
+            Benchmark::Tunnel => print_table(&bench::tunnel::run(&setup).await?),
             Benchmark::Soak => {
                 let (table, verdict) = bench::soak::run(&setup, self.seed).await?;
                 print_table(&table).and(verdict)

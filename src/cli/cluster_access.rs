@@ -66,19 +66,25 @@ impl ClusterArgs {
 
     /// Reads `file`, or without one, the hub's kubeconfig.
     pub fn read_kubeconfig(&self, file: Option<&Path>) -> Result<Kubeconfig, Error> {
-        let loaded = file.or(self.kubeconfig.as_deref()).map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        loaded.map_err(kubeconfig_error)
+        read_kubeconfig(file.or(self.kubeconfig.as_deref()))
     }
 
     async fn config(&self) -> Result<kube::Config, Error> {
-        match self.read_kubeconfig(None) {
-            Ok(kubeconfig) => select_context(kubeconfig, self.context.as_deref()).await,
-            Err(error) if self.kubeconfig.is_none() && self.context.is_none() => {
-                kube::Config::incluster().or(Err(error))
-            }
-            Err(error) => Err(error),
-        }
+        find_cluster(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
+}
+
+/// With neither a file nor a context, this falls back to the pod's ServiceAccount.
+pub async fn find_cluster(file: Option<&Path>, context: Option<&str>) -> Result<kube::Config, Error> {
+    match read_kubeconfig(file) {
+        Ok(kubeconfig) => select_context(kubeconfig, context).await,
+        Err(error) if file.is_none() && context.is_none() => kube::Config::incluster().or(Err(error)),
+        Err(error) => Err(error),
+    }
+}
+
+fn read_kubeconfig(file: Option<&Path>) -> Result<Kubeconfig, Error> {
+    file.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(kubeconfig_error)
 }
 
 pub async fn select_context(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<kube::Config, Error> {

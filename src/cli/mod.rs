@@ -8,6 +8,7 @@
 //! - [`output`] and [`colour`] format text, and [`terminal`] prints it.
 //! - [`error`] has the exit codes, and [`flag_values`] and [`text_file`] read what the user passes.
 
+mod agent;
 mod archive;
 mod audit;
 mod backup;
@@ -70,6 +71,7 @@ enum Command {
     Report(report::Args),
     Backup(backup::Args),
     Run(run::Args),
+    Agent(agent::Args),
     Crds(crds::Args),
     /// Print a shell completion script.
     #[command(after_help = "Example:\n  source <(yardmaster completion bash)")]
@@ -99,6 +101,7 @@ pub fn main() -> ExitCode {
         Command::Report(args) => block_on(args.run()),
         Command::Backup(args) => block_on(args.run()),
         Command::Run(args) => block_on(args.run()),
+        Command::Agent(args) => block_on(args.run()),
         Command::Crds(args) => args.run(),
         Command::Completion { shell } => print_completion_script(shell),
         #[cfg(feature = "sandbox")]

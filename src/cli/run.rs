@@ -1,5 +1,6 @@
 //! `yardmaster run`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
@@ -41,6 +42,10 @@ pub struct Args {
     #[arg(long, env = "YARDMASTER_SHARD", value_name = "KEY")]
     shard: Option<Name>,
 
+    /// The address at which other replicas reach this one, for workers that dial home [default: 127.0.0.1]
+    #[arg(long, env = "POD_IP", value_name = "IP")]
+    pod_ip: Option<IpAddr>,
+
     /// How to write logs [default: text]
     #[arg(long, env = "YARDMASTER_LOG_FORMAT", value_name = "FORMAT")]
     log_format: Option<LogFormat>,
@@ -70,6 +75,7 @@ impl Args {
         config.listen = self.listen.unwrap_or(config.listen);
         config.leader_elect = self.leader_elect.unwrap_or(config.leader_elect);
         config.shard = self.shard.or(config.shard);
+        config.tunnels.pod_ip = self.pod_ip.unwrap_or(config.tunnels.pod_ip);
         config.log.format = self.log_format.unwrap_or(config.log.format);
         config.log.level = self.log_level.unwrap_or(config.log.level);
         Ok(config)

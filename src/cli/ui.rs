@@ -15,8 +15,9 @@ use crate::api::ReleaseEvent;
 use crate::operations::lookup;
 use crate::runtime::client::Client;
 use crate::runtime::config::{Listen, Name};
+use crate::runtime::secrets::random_token;
 use crate::runtime::shutdown;
-use crate::ui::{Login, Site, random_token, serve};
+use crate::ui::{Login, Site, serve};
 
 /// Open the console's pages in your browser, served from this machine with your own credentials.
 #[derive(clap::Args)]

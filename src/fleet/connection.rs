@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
+use super::access::Access;
 use super::connection_state::ConnectionState;
 use super::credentials::{Credentials, ExpiringLogin};
 use super::health::{MAX_RUN_BYTES, Outage, OutageReason};
@@ -21,13 +22,14 @@ use super::survey::{self, SurveyResult};
 use super::{ClusterChange, ClusterClients, ClusterEvent, Denial, Health, Input, socks};
 use crate::api::ClusterIdentity;
 use crate::runtime::backoff;
-use crate::runtime::client::{ApiError, Client, Limits, Selector};
+use crate::runtime::client::{ApiError, Client, HttpStack, Limits, Selector};
 use crate::runtime::config::Config;
 use crate::runtime::feed::{self, Feed};
 use crate::runtime::metrics::{ClusterMetrics, Metrics, RunOrigin};
 use crate::runtime::object::Version;
 use crate::runtime::watch::{Change, Watch};
 use crate::tekton::{self, Run, RunIdentity};
+use crate::tunnel::{TunnelRoute, Tunnels};
 
 /// Runs in one page of a list. A page may take this many times the largest object, 1.5 MiB.
 const PAGE_SIZE: u32 = 50;
@@ -42,11 +44,14 @@ const COLLECTOR_REQUESTS: usize = 4;
 /// to that key plus a few urgent ones. None may then wait inside the client, or it could be sent after a stop.
 const SPARE_REQUESTS: usize = 20;
 
+/// Makes what lies beneath a client, for each new pool of connections.
+type NewStack = Arc<dyn Fn() -> kube::Result<HttpStack> + Send + Sync>;
+
 /// What a connection is made from.
 #[derive(Clone, PartialEq)]
 pub struct ConnectionSettings {
-    /// The validated credentials, or why there are none.
-    pub credentials: Result<Arc<Credentials>, Outage>,
+    /// The way to the worker, or why there is none.
+    pub access: Result<Arc<Access>, Outage>,
     /// The namespaces in which to watch this hub's runs. The empty name stands for all.
     pub namespaces: Vec<String>,
 }
@@ -57,6 +62,7 @@ pub struct Connector {
     pub hub_id: String,
     pub hub: Client,
     pub claims: ActiveClaims,
+    pub tunnels: Tunnels,
     pub config: Arc<Config>,
     pub clients: ClusterClients,
     pub metrics: Arc<Metrics>,
@@ -123,22 +129,27 @@ impl Connection {
             self.namespaces = settings.namespaces;
             self.record_denials();
         }
-        self.metrics
-            .set_credential_expiry(settings.credentials.as_ref().ok().and_then(|credentials| credentials.expiry()));
-        let credentials = match settings.credentials {
-            Ok(credentials) => credentials,
+        self.metrics.set_credential_expiry(settings.access.as_ref().ok().and_then(|access| access.expiry()));
+        let access = match settings.access {
+            Ok(access) => access,
             Err(outage) => {
                 self.set_health(Health::Down(outage)).await;
                 return std::future::pending().await;
             }
         };
         // Other credentials may lead to another cluster.
-        (self.state.address, self.state.identity) = (Some(credentials.address()), None);
+        (self.state.address, self.state.identity) = (Some(access.address()), None);
         (self.state.resources, self.resources_due) = (SurveyResult::Unknown, Instant::now());
         let (mut failures, mut login) = (0_u32, None);
         loop {
             let began = Instant::now();
-            let Err(outage) = self.run_sessions(&credentials, &mut login).await;
+            let Err(outage) = match &*access {
+                Access::Direct(credentials) => self.run_sessions(&access, credentials, &mut login).await,
+                Access::Tunnel { address, .. } => {
+                    let route = Arc::new(TunnelRoute::new(self.connector.tunnels.clone(), address.clone()));
+                    self.run_session(&access, Arc::new(move || Ok(route.clone().stack()))).await
+                }
+            };
             // Keep the login unless it was at fault, so that an unreachable worker does not run its plugin at each try.
             login.take_if(|_| matches!(outage.reason, OutageReason::Unauthorized | OutageReason::BadCredentials));
             // A worker that fails right after each connect must not be tried at full speed.
@@ -158,6 +169,7 @@ impl Connection {
     /// earlier clients serve until the new ones are ready.
     async fn run_sessions(
         &mut self,
+        access: &Access,
         credentials: &Credentials,
         kept_login: &mut Option<ExpiringLogin>,
     ) -> Result<Infallible, Outage> {
@@ -169,7 +181,7 @@ impl Connection {
         loop {
             let config = credentials.to_config(kept_login.insert(login.clone()));
             let renewed = tokio::select! {
-                Err(outage) = self.run_session(credentials, &config) => return Err(outage),
+                Err(outage) = self.run_session(access, Arc::new(move || socks::stack(&config))) => return Err(outage),
                 renewed = credentials.renew_login(&login, &cluster) => renewed,
             };
             login = renewed.map_err(exec_failed)?;
@@ -178,13 +190,13 @@ impl Connection {
 
     /// Each session has new clients: after an outage, pooled connections are as dead as the one
     /// that failed, and finding that out would cost a deadline each.
-    async fn run_session(&mut self, credentials: &Credentials, config: &kube::Config) -> Result<Infallible, Outage> {
+    async fn run_session(&mut self, access: &Access, new_stack: NewStack) -> Result<Infallible, Outage> {
         // Watching and probing have a client of their own, so that they and dispatch never wait for each other.
-        let observer = self.client(config, 2)?;
+        let observer = self.client(&new_stack, 2)?;
         let requests = usize::from(self.config().workers.max_concurrent_requests.get());
-        let dispatcher = self.client(config, requests + SPARE_REQUESTS)?;
-        let collector = self.client(config, COLLECTOR_REQUESTS)?;
-        let surveyor = self.client(config, 2)?;
+        let dispatcher = self.client(&new_stack, requests + SPARE_REQUESTS)?;
+        let collector = self.client(&new_stack, COLLECTOR_REQUESTS)?;
+        let surveyor = self.client(&new_stack, 2)?;
         // This client needs a permit of its own: while the loop below awaits it, the surveys are not polled, and cannot
         // release theirs.
         let identifier = surveyor.with_own_limit(1);
@@ -192,7 +204,7 @@ impl Connection {
         // A shard has no runs and writes no status, so it has no use for an identity or a survey.
         let (surveys, pause) = (self.config().shard.is_none(), self.config().workers.survey_interval.0);
         if surveys {
-            self.identify(credentials, &observer).await?;
+            self.identify(access, &observer).await?;
         }
         self.record_probe(probe_result);
 
@@ -259,7 +271,7 @@ impl Connection {
 
     /// Fails if `worker` is not the cluster that has this worker's runs under way. Nothing that the worker says is
     /// published until this passes.
-    async fn identify(&mut self, credentials: &Credentials, worker: &Client) -> Result<(), Outage> {
+    async fn identify(&mut self, access: &Access, worker: &Client) -> Result<(), Outage> {
         let uid = match survey::read_uid(worker.clone()).await {
             Ok(uid) => uid,
             Err(error) if self.has_known_uid() && !self.connector.claims.sample(&self.cluster).is_empty() => {
@@ -268,7 +280,7 @@ impl Connection {
             // The UID is optional, and the next survey asks again.
             Err(_) => None,
         };
-        let found = credentials.identity(uid);
+        let found = access.identity(uid);
         let identity_match = IdentityMatch::of(self.identity.as_ref(), &found);
         if identity_match != IdentityMatch::Same {
             // No further run may go to the former cluster while the claims are counted.
@@ -364,10 +376,10 @@ impl Connection {
         NamespaceWatch { client: client.clone(), namespace: namespace.to_owned(), new_watch, pause }.into_stream()
     }
 
-    fn client(&self, config: &kube::Config, concurrency: usize) -> Result<Client, Outage> {
+    fn client(&self, new_stack: &NewStack, concurrency: usize) -> Result<Client, Outage> {
         let limits = Limits { deadline: self.config().workers.request_timeout.0, concurrency, page_size: PAGE_SIZE };
-        let config = config.clone();
-        let client = Client::with_stack(move || socks::stack(&config), limits, self.metrics.request_duration.clone());
+        let new_stack = new_stack.clone();
+        let client = Client::with_stack(move || new_stack(), limits, self.metrics.request_duration.clone());
         // The library's own message may quote a line of the key.
         let message = "the certificates or key cannot be used: give whole PEM, an unencrypted key, and the server's \
                        CA if the hub's image has no root certificates";

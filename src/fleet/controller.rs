@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::{Resource, ResourceExt};
 
+use super::access::Access;
 use super::connection::ConnectionSettings;
 use super::connection_state::ConnectionState;
-use super::credentials::Credentials;
 use super::discovery::{self, SecretSource};
 use super::duplicates::Duplicates;
 use super::health::{Outage, OutageReason};
@@ -25,7 +25,7 @@ use crate::api::{
 use crate::runtime::backoff;
 use crate::runtime::cache::{Cache, Delta};
 use crate::runtime::client::ApiError;
-use crate::runtime::config::{Config, Workers};
+use crate::runtime::config::Config;
 use crate::runtime::controller::Controller;
 use crate::runtime::events::{EventContent, EventType};
 use crate::runtime::index::Index;
@@ -55,7 +55,7 @@ pub struct FleetController {
     namespace: String,
     /// With a key, this instance only connects to that shard's workers, and writes nothing.
     shard: Option<String>,
-    workers_config: Workers,
+    config: Config,
     clusters: Cache<WorkerCluster>,
     duplicates: Duplicates,
     secrets: SecretStore,
@@ -156,7 +156,7 @@ impl FleetController {
         Self {
             namespace: config.namespace.0.clone(),
             shard: config.shard.clone().map(|key| key.0),
-            workers_config: config.workers.clone(),
+            config: config.clone(),
             clusters: Cache::default(),
             duplicates: Duplicates::default(),
             secrets: SecretStore::new(config),
@@ -279,8 +279,7 @@ impl FleetController {
             (None, []) => vec![String::new()],
             (None, namespaces) => namespaces.to_vec(),
         };
-        let settings =
-            ConnectionSettings { credentials: read_credentials(&key, secret, spec, &self.workers_config)?, namespaces };
+        let settings = ConnectionSettings { access: read_access(&key, secret, spec, &self.config)?, namespaces };
         let is_new = worker.settings.replace(settings.clone()).as_ref() != Some(&settings);
         let identity = cluster.status.as_ref().and_then(|status| status.identity.clone());
         is_new.then(|| Job::Connect(name.to_owned(), settings, identity))
@@ -330,12 +329,12 @@ impl FleetController {
 }
 
 /// `None` while the Secret is being read, so that a working connection is left as it is.
-fn read_credentials(
+fn read_access(
     key: &Key,
     secret: &Lookup<Arc<Secret>>,
     spec: &WorkerClusterSpec,
-    workers_config: &Workers,
-) -> Option<Result<Arc<Credentials>, Outage>> {
+    config: &Config,
+) -> Option<Result<Arc<Access>, Outage>> {
     let (reason, message) = match secret {
         Lookup::Loading => return None,
         Lookup::Missing => (
@@ -345,10 +344,7 @@ fn read_credentials(
         Lookup::Unreadable(error) => {
             (OutageReason::BadCredentials, format!("the hub cannot read Secret {key}: {error}"))
         }
-        Lookup::Found(secret) => match Credentials::read(secret, spec, workers_config) {
-            Ok(credentials) => return Some(Ok(Arc::new(credentials))),
-            Err(error) => (OutageReason::BadCredentials, format!("Secret {key}: {error}")),
-        },
+        Lookup::Found(secret) => return Some(Access::read(secret, spec, config).map(Arc::new)),
     };
     Some(Err(Outage::new(reason, message)))
 }

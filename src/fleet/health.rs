@@ -1,5 +1,7 @@
 //! Whether a worker can be used and, if not, why.
 
+use jiff::Timestamp;
+
 use crate::runtime::client::ApiError;
 use crate::runtime::object::Key;
 
@@ -26,6 +28,7 @@ pub struct Outage {
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum OutageReason {
     SecretNotFound,
+    AwaitingAgent,
     BadCredentials,
     ExecFailed,
     Unreachable,
@@ -51,6 +54,14 @@ impl Outage {
             _ => "",
         };
         format!("worker {cluster} is not ready ({}): see `kubectl get workercluster {cluster}`{way_out}", self.reason)
+    }
+
+    pub fn awaiting_agent(expires_at: Timestamp) -> Self {
+        let message = format!(
+            "no agent has used the invitation, which is valid until {expires_at}: apply it on the worker and see the \
+             agent's log there, or run `yardmaster cluster invite` again"
+        );
+        Self::new(OutageReason::AwaitingAgent, message)
     }
 
     pub fn identity_changed(missing: &Key) -> Self {

@@ -1,11 +1,13 @@
 //! Registering workers, and staying connected to them.
 //!
 //! Start at [`controller`]. [`registration`] turns labelled Secrets, and those from [`discovery`], into
-//! `WorkerCluster`s, and [`credentials`] validates what the Secrets contain. Each worker then gets one [`connection`].
+//! `WorkerCluster`s, and [`access`] reads the [`credentials`] or the tunnel that each Secret gives. Each worker then
+//! gets one [`connection`].
 //!
 //! Other controllers receive a connection's [`ClusterEvent`]s and keep them in a [`WorkerStore`]. Their executors send
 //! requests through [`ClusterClients`].
 
+mod access;
 mod capacity;
 mod clients;
 mod connection;

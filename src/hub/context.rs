@@ -13,6 +13,7 @@ use crate::runtime::http::Readiness;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::object_watch::Watcher;
 use crate::runtime::supervisor::Supervisor;
+use crate::tunnel::Tunnels;
 
 /// Each part of the hub has a client of its own with these limits, so that a flood of reports or Events never queues
 /// ahead of a release's writes or the Lease.
@@ -24,6 +25,7 @@ pub struct Context {
     pub readiness: watch::Sender<Readiness>,
     pub failing_watches: FailingWatches,
     pub supervisor: Supervisor,
+    pub tunnels: Tunnels,
     cluster: kube::Config,
     pools: PoolGroup,
 }
@@ -36,6 +38,7 @@ impl Context {
             readiness: watch::Sender::new(Readiness::Starting),
             failing_watches: FailingWatches::default(),
             supervisor: Supervisor::default(),
+            tunnels: Tunnels::default(),
             cluster,
             pools: PoolGroup::default(),
         })

@@ -53,6 +53,7 @@ pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Res
         hub_id: hub_id.clone(),
         hub: hub.client()?,
         claims: Default::default(),
+        tunnels: hub.tunnels.clone(),
         config: config.clone(),
         clients: clients.clone(),
         metrics: metrics.clone(),

@@ -14,6 +14,8 @@ pub enum Error {
     Client(ApiError),
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, std::io::Error),
+    #[error(transparent)]
+    Tunnels(#[from] crate::tunnel::StartError),
     #[error("cannot set up metrics: {0}")]
     Metrics(#[from] prometheus::Error),
     #[error(transparent)]

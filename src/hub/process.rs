@@ -8,6 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::field::display;
 use tracing::{info, warn};
 
 use super::context::Context;
@@ -18,6 +19,7 @@ use crate::runtime::http::{self, Readiness};
 use crate::runtime::lease::LeaseCandidate;
 use crate::runtime::object_watch::Watcher;
 use crate::runtime::{hub_id, open_files};
+use crate::tunnel::Listeners;
 
 /// How long writes under way may take to finish at shutdown. Abandoning one is safe, only slower. Together with a
 /// standby's polling interval, this must stay well under the 3 s that a hand-over may take.
@@ -26,6 +28,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(1500);
 pub struct Hub {
     context: Context,
     address: SocketAddr,
+    tunnel_listeners: Option<Listeners>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
@@ -37,14 +40,20 @@ impl Hub {
         let cannot_listen = |error| Error::Listen(config.listen.0, error);
         let listener = TcpListener::bind(config.listen.0).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
+        let tunnel_listeners = Listeners::bind(&config).await?;
         let context = Context::new(config, cluster)?;
         let Context { metrics, readiness, failing_watches, .. } = &context;
         let server = http::serve(listener, metrics.clone(), readiness.subscribe(), failing_watches.clone());
-        Ok(Self { context, address, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
+        Ok(Self { context, address, tunnel_listeners, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Where the hub listens for agents, if it does.
+    pub fn agents_address(&self) -> Option<SocketAddr> {
+        self.tunnel_listeners.as_ref().map(|listeners| listeners.agents_address)
     }
 
     #[cfg(feature = "sandbox")]
@@ -58,13 +67,15 @@ impl Hub {
     }
 
     /// Checks the management cluster, waits to become the leader, and runs the controllers until `stop`.
-    pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
+    pub async fn run(mut self, stop: CancellationToken) -> Result<(), Error> {
+        let (agents, tunnel_listeners) = (self.agents_address().map(display), self.tunnel_listeners.take());
         let (client, namespace) = (self.context.client()?, &self.context.config.namespace.0);
-        info!(version = env!("CARGO_PKG_VERSION"), address = %self.address(), namespace, "starting");
+        info!(version = env!("CARGO_PKG_VERSION"), address = %self.address(), agents, namespace, "starting");
         let Some(hub_id) = stop.run_until_cancelled(preflight::wait_until_passed(&client, namespace)).await else {
             return Ok(());
         };
         let (hub_id, watcher) = (hub_id?, self.watcher()?);
+        let _tunnels = tunnel_listeners.map(|listeners| self.serve_tunnels(listeners)).transpose()?;
         let (work, restore_begun) =
             (self.elect_and_lead(hub_id.clone(), &stop), hub_id::wait_until_replaced(&watcher, namespace, &hub_id));
         tokio::pin!(work);
@@ -75,6 +86,14 @@ impl Hub {
         };
         stop.cancel();
         work.await.and(Err(reason))
+    }
+
+    /// Standbys and shards accept agents too, so that it does not matter which pod a Service picks.
+    fn serve_tunnels(&self, listeners: Listeners) -> Result<AbortOnDropHandle<()>, Error> {
+        let Context { config, tunnels, metrics, supervisor, .. } = &self.context;
+        let (config, tunnels, watcher, metrics) = (config.clone(), tunnels.clone(), self.watcher()?, metrics.clone());
+        Ok(supervisor
+            .spawn("agents".to_owned(), async move { listeners.serve(&config, tunnels, watcher, metrics).await }))
     }
 
     async fn elect_and_lead(&self, hub_id: String, stop: &CancellationToken) -> Result<(), Error> {

@@ -1,13 +1,14 @@
 //! The hub's config file. `config/yardmaster.yaml` explains each key.
 
-mod console_url;
 mod endpoint;
 mod exec_plugin;
 mod grace_period;
 mod metric_providers;
 mod notifications;
+mod origin;
 mod paste_errors;
 mod section;
+mod tunnels;
 mod values;
 
 use std::net::Ipv4Addr;
@@ -19,14 +20,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::console_url::ConsoleUrl;
 pub use self::endpoint::Endpoint;
 pub use self::exec_plugin::{ExecPlugin, Pattern};
 pub use self::grace_period::GracePeriod;
 pub use self::metric_providers::MetricProviders;
 pub use self::notifications::{Notifications, Sink, SinkFormat};
+pub use self::origin::ConsoleUrl;
 pub use self::paste_errors::paste_error_hint;
 use self::section::section;
+pub use self::tunnels::{TunnelUrl, Tunnels};
 pub use self::values::{Interval, Listen, Name};
 
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +68,8 @@ pub struct Config {
     pub metric_providers: MetricProviders,
     #[serde(deserialize_with = "section")]
     pub run_logs: RunLogs,
+    #[serde(deserialize_with = "section")]
+    pub tunnels: Tunnels,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
@@ -193,6 +197,7 @@ impl Default for Config {
             notifications: Notifications::default(),
             metric_providers: MetricProviders::default(),
             run_logs: RunLogs::default(),
+            tunnels: Tunnels::default(),
         }
     }
 }
@@ -281,6 +286,9 @@ mod tests {
             ("\ncollector: {interval: 10}", "write it like 10s", "line 2"),
             ("watchPeriod: 0s", "from 1s to 4m", "line 1"),
             ("consoleUrl: https://example.com/console", "may not have a path", "line 1"),
+            ("tunnels: {url: 'http://agents.example.com'}", "not an https address", "line 1"),
+            ("tunnels: {ca: /etc/ca.crt}", "not a PEM certificate", "line 1"),
+            ("tunnels: {ca: '-----BEGIN PRIVATE KEY-----'}", "has a private key", "line 1"),
             ("listen: 8080", "not an address", "line 1"),
             ("defaultCluster: Prod_EU", "not a name", "line 1"),
             ("log: {format: xml}", "xml", "line 1"),

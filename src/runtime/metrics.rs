@@ -2,6 +2,7 @@
 
 mod background;
 mod delivery;
+mod tunnels;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use prometheus::{
 use self::background::BackgroundMetrics;
 pub use self::background::set_or_remove;
 use self::delivery::DeliveryMetrics;
+use self::tunnels::TunnelMetrics;
 use super::object::Key;
 use crate::api::RunPhase;
 
@@ -44,6 +46,7 @@ pub struct Metrics {
     pub webhook_requests: HistogramVec,
     pub background: BackgroundMetrics,
     pub delivery: DeliveryMetrics,
+    pub tunnels: TunnelMetrics,
 }
 
 pub struct ControllerMetrics {
@@ -87,6 +90,7 @@ impl Metrics {
         let metrics = Self {
             background: BackgroundMetrics::new(&registry)?,
             delivery: DeliveryMetrics::new(&registry)?,
+            tunnels: TunnelMetrics::new(&registry)?,
             registry,
             clusters: DashMap::new(),
             reconcile_duration: HistogramVec::new(

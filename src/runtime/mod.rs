@@ -31,6 +31,7 @@ pub mod object;
 pub mod object_watch;
 pub mod open_files;
 pub mod pages;
+pub mod secrets;
 pub mod shutdown;
 pub mod supervisor;
 pub mod text;

@@ -3,6 +3,7 @@
 //! Start with [`Programs::ensure`] and [`Sandbox::start`], then add a [`Cluster`] for the hub and
 //! one for each worker. A [`Relay`] in front of a cluster breaks its network on demand.
 
+mod agent_address;
 mod cluster;
 mod endpoint;
 mod error;
@@ -20,11 +21,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::agent_address::AgentAddress;
 pub use self::cluster::Cluster;
 pub use self::error::Error;
 pub(crate) use self::guard::Process;
 pub use self::programs::{Programs, Tool};
-pub use self::relay::{ApiCall, RefusalGuard, Relay, RelayFault, Trap};
+pub use self::relay::{ApiCall, Balancer, RefusalGuard, Relay, RelayFault, Trap};
 pub use self::s3::S3Server;
 use self::servers::Servers;
 pub use self::simulator::RunStart;

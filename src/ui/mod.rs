@@ -18,7 +18,6 @@ mod pages;
 mod person;
 mod problem;
 mod routes;
-mod secrets;
 mod security;
 mod sign_in;
 mod times;
@@ -26,7 +25,6 @@ mod visit;
 
 pub use self::access::Login;
 pub use self::routes::{Site, serve};
-pub use self::secrets::random_token;
 pub use self::sign_in::{ConsoleConfig, SignIn};
 #[cfg(feature = "sandbox")]
 pub use self::{links::REFRESH_HEADER, person::Person};

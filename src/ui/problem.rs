@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
-use super::secrets::NoRandomness;
+use crate::runtime::secrets::NoRandomness;
 
 /// [`super::layout::problem_page`] shows it.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -72,3 +72,10 @@ async fn the_console_benchmark_gives_every_figure() {
     let output = bench(&["console", "--size", "1"]).await.assert_exit(0, &["20 RELEASES, 1 PAGES"]);
     assert_eq!(figure_count(&output), 5, "{output:?}");
 }
+
+/// The benchmark ends only once releases have completed on each of the three routes.
+#[tokio::test]
+async fn the_tunnel_benchmark_gives_every_figure_for_each_route() {
+    let output = bench(&["tunnel", "--size", "1"]).await.assert_exit(0, &["FIGURE TUNNEL RELAYED DIRECT TARGET"]);
+    assert_eq!(figure_count(&output), 3, "{output:?}");
+}

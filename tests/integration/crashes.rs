@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 use yardmaster::sandbox::{ApiCall, RelayFault, Trap};
 
+use crate::support::agents::{Route, test_on_each_route};
 use crate::support::*;
+
+test_on_each_route!(the_reply_to_any_write_may_be_lost, two_hubs_that_both_believe_they_lead_repeat_no_run,);
 
 /// Each kind of write that a release needs. Those about a run are for the second stage, whose claim also carries the
 /// first stage's outcome.
@@ -68,15 +71,14 @@ async fn assert_ran_once_and_lost_nothing(env: &TestEnv, name: &str) {
     assert_eq!(env.started_stages(name), ["build@eu", "deploy@us"], "{name}");
 }
 
-async fn env_with_two_stages() -> TestEnv {
-    let env = TestEnv::new().await;
+async fn env_with_two_stages(route: Route) -> TestEnv {
+    let env = TestEnv::reached_by(route).await;
     env.apply_calendar(&["build", "deploy"]).await;
     env
 }
 
-#[tokio::test]
-async fn the_reply_to_any_write_may_be_lost() {
-    let env = env_with_two_stages().await;
+async fn the_reply_to_any_write_may_be_lost(route: Route) {
+    let env = env_with_two_stages(route).await;
     let _hub = env.start_hub().await;
     for write in WRITES {
         let (release, _trap) = write.release_with_fault(&env, RelayFault::DropReply).await;
@@ -85,8 +87,25 @@ async fn the_reply_to_any_write_may_be_lost() {
 }
 
 #[tokio::test]
+async fn a_tunnel_may_break_while_a_write_or_its_reply_is_on_the_way() {
+    let env = env_with_two_stages(Route::Tunnel).await;
+    let _hub = env.start_hub().await;
+    for (write, fault) in [
+        (Write::Create, RelayFault::PauseRequest),
+        (Write::Start, RelayFault::PauseReply),
+        (Write::RemoveFinalizer, RelayFault::PauseReply),
+    ] {
+        let (release, trap) = write.release_with_fault(&env, fault).await;
+        env.agent_service().close_connections();
+        assert_ran_once_and_lost_nothing(&env, &release).await;
+        trap.release().await;
+        assert_ran_once_and_lost_nothing(&env, &release).await;
+    }
+}
+
+#[tokio::test]
 async fn the_hub_may_be_killed_just_after_any_write() {
-    let env = env_with_two_stages().await;
+    let env = env_with_two_stages(Route::Direct).await;
     let mut hub = env.start_hub().await;
     for write in WRITES {
         let (release, _trap) = write.release_with_fault(&env, RelayFault::PauseReply).await;
@@ -98,7 +117,7 @@ async fn the_hub_may_be_killed_just_after_any_write() {
 
 #[tokio::test]
 async fn the_hub_may_be_killed_just_before_any_write_which_then_lands_long_after() {
-    let env = env_with_two_stages().await;
+    let env = env_with_two_stages(Route::Direct).await;
     let mut hub = env.start_hub().await;
     for write in WRITES {
         let (release, late_write) = write.release_with_fault(&env, RelayFault::PauseRequest).await;
@@ -119,7 +138,7 @@ async fn the_hub_may_be_killed_just_before_any_write_which_then_lands_long_after
 
 #[tokio::test]
 async fn a_run_that_ends_and_is_pruned_while_the_hub_is_down_keeps_its_outcome() {
-    let env = env_with_two_stages().await;
+    let env = env_with_two_stages(Route::Direct).await;
     let hub = env.start_hub().await;
     env.apply_release(
         "checkout",
@@ -137,9 +156,8 @@ async fn a_run_that_ends_and_is_pruned_while_the_hub_is_down_keeps_its_outcome()
     assert!(env.eu.runs.get(&build).await.is_null());
 }
 
-#[tokio::test]
-async fn two_hubs_that_both_believe_they_lead_repeat_no_run() {
-    let env = env_with_two_stages().await;
+async fn two_hubs_that_both_believe_they_lead_repeat_no_run(route: Route) {
+    let env = env_with_two_stages(route).await;
     let _hubs = (env.start_hub().await, env.start_hub().await);
     let names: Vec<_> = (0..12).map(|number| format!("service-{number}")).collect();
     for name in &names {

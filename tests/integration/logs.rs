@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use yardmaster::sandbox::{ApiCall, RelayFault};
 
+use crate::support::agents::{Route, test_on_each_route};
 use crate::support::bucket::Bucket;
 use crate::support::cli::{CliOutput, RunningCommand};
 use crate::support::credentials::tekton_only_token;
@@ -10,6 +11,8 @@ use crate::support::node::{Node, SECRET};
 use crate::support::process::run;
 use crate::support::rbac::{may, until_may};
 use crate::support::*;
+
+test_on_each_route!(a_person_without_a_context_reads_and_follows_a_running_attempt_through_the_hub,);
 
 fn run_logs(env: &TestEnv) -> Objects {
     Objects::yardmaster(env.hub_cluster(), &env.namespace, "RunLog")
@@ -142,9 +145,8 @@ async fn a_failed_steps_log_is_kept_before_a_pruner_can_take_it_and_is_nowhere_e
     assert!(!format!("{others:?}{record}{}{}", hub.log(), hub.metrics().await).contains(SECRET));
 }
 
-#[tokio::test]
-async fn a_person_without_a_context_reads_and_follows_a_running_attempt_through_the_hub() {
-    let env = TestEnv::new().await;
+async fn a_person_without_a_context_reads_and_follows_a_running_attempt_through_the_hub(route: Route) {
+    let env = TestEnv::reached_by(route).await;
     let (_hub, node) = (env.start_hub().await, Node::start(&env).await);
     env.apply_calendar(&["build"]).await;
     env.apply_release("cart", &[("duration", FOREVER)]).await;

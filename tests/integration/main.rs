@@ -7,6 +7,7 @@ mod support;
 
 mod actions;
 mod admission;
+mod agents;
 mod amending;
 mod approval_scope;
 mod approvals;

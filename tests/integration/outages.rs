@@ -3,12 +3,24 @@
 use serde_json::{Value, json};
 use yardmaster::sandbox::Relay;
 
+use crate::support::agents::{Route, test_on_each_route};
 use crate::support::*;
+
+test_on_each_route!(
+    a_worker_that_is_dead_at_start_up_delays_only_its_own_releases,
+    a_worker_that_hangs_at_start_up_delays_only_its_own_releases,
+    a_worker_that_dies_later_delays_only_its_own_releases,
+    a_worker_that_hangs_later_delays_only_its_own_releases,
+    an_outcome_is_stored_while_the_next_stages_worker_hangs,
+    a_hang_is_noticed_fails_nothing_and_ends_with_the_outcome_delivered,
+    a_watch_that_goes_silent_on_an_open_connection_recovers_by_itself,
+    a_worker_whose_watches_all_break_is_not_taken_for_healthy,
+);
 
 /// An environment in which no request times out before the test gives up. A release that completes therefore did not
 /// wait for a worker that hangs, and no test has to measure time to show it.
-async fn env_without_deadlines() -> TestEnv {
-    let mut env = TestEnv::new().await;
+async fn env_without_deadlines(route: Route) -> TestEnv {
+    let mut env = TestEnv::reached_by(route).await;
     env.config["watchPeriod"] = json!("4m");
     env.config["workers"] = json!({"requestTimeout": "4m", "probeInterval": "4m"});
     env.apply_calendar(&["build", "deploy"]).await;
@@ -27,8 +39,8 @@ async fn assert_eu_works_without_us(env: &TestEnv, hub: &Hub) {
     assert!(env.us.runs.list().await.is_empty());
 }
 
-async fn assert_isolated_at_start_up(fault: fn(&Relay)) -> (TestEnv, Hub) {
-    let env = env_without_deadlines().await;
+async fn assert_isolated_at_start_up(route: Route, fault: fn(&Relay)) -> (TestEnv, Hub) {
+    let env = env_without_deadlines(route).await;
     fault(&env.us.relay);
     let hub = env.spawn_hub().await;
     assert_eu_works_without_us(&env, &hub).await;
@@ -36,16 +48,15 @@ async fn assert_isolated_at_start_up(fault: fn(&Relay)) -> (TestEnv, Hub) {
     (env, hub)
 }
 
-async fn assert_isolated_after_start_up(fault: fn(&Relay)) {
-    let env = env_without_deadlines().await;
+async fn assert_isolated_after_start_up(route: Route, fault: fn(&Relay)) {
+    let env = env_without_deadlines(route).await;
     let hub = env.start_hub().await;
     fault(&env.us.relay);
     assert_eu_works_without_us(&env, &hub).await;
 }
 
-#[tokio::test]
-async fn a_worker_that_is_dead_at_start_up_delays_only_its_own_releases() {
-    let (env, _hub) = assert_isolated_at_start_up(Relay::cut).await;
+async fn a_worker_that_is_dead_at_start_up_delays_only_its_own_releases(route: Route) {
+    let (env, _hub) = assert_isolated_at_start_up(route, Relay::cut).await;
     env.until_cluster("us", "Unreachable").await;
 
     env.us.relay.restore();
@@ -54,24 +65,20 @@ async fn a_worker_that_is_dead_at_start_up_delays_only_its_own_releases() {
     assert_eq!(env.us.runs.list().await.len(), 80);
 }
 
-#[tokio::test]
-async fn a_worker_that_hangs_at_start_up_delays_only_its_own_releases() {
-    assert_isolated_at_start_up(Relay::silence).await;
+async fn a_worker_that_hangs_at_start_up_delays_only_its_own_releases(route: Route) {
+    assert_isolated_at_start_up(route, Relay::silence).await;
 }
 
-#[tokio::test]
-async fn a_worker_that_dies_later_delays_only_its_own_releases() {
-    assert_isolated_after_start_up(Relay::cut).await;
+async fn a_worker_that_dies_later_delays_only_its_own_releases(route: Route) {
+    assert_isolated_after_start_up(route, Relay::cut).await;
 }
 
-#[tokio::test]
-async fn a_worker_that_hangs_later_delays_only_its_own_releases() {
-    assert_isolated_after_start_up(Relay::silence).await;
+async fn a_worker_that_hangs_later_delays_only_its_own_releases(route: Route) {
+    assert_isolated_after_start_up(route, Relay::silence).await;
 }
 
-#[tokio::test]
-async fn an_outcome_is_stored_while_the_next_stages_worker_hangs() {
-    let env = env_without_deadlines().await;
+async fn an_outcome_is_stored_while_the_next_stages_worker_hangs(route: Route) {
+    let env = env_without_deadlines(route).await;
     let _hub = env.start_hub().await;
     env.us.relay.silence();
 
@@ -83,9 +90,8 @@ async fn an_outcome_is_stored_while_the_next_stages_worker_hangs() {
     env.eu.until_cleaned_up().await;
 }
 
-#[tokio::test]
-async fn a_hang_is_noticed_fails_nothing_and_ends_with_the_outcome_delivered() {
-    let mut env = TestEnv::new().await;
+async fn a_hang_is_noticed_fails_nothing_and_ends_with_the_outcome_delivered(route: Route) {
+    let mut env = TestEnv::reached_by(route).await;
     env.config["workers"] = json!({"requestTimeout": "3s", "probeInterval": "1s"});
     let hub = env.start_hub().await;
     env.apply_calendar(&["deploy"]).await;
@@ -109,9 +115,8 @@ async fn a_hang_is_noticed_fails_nothing_and_ends_with_the_outcome_delivered() {
     assert_eq!(env.started_stages("checkout"), ["deploy@eu"]);
 }
 
-#[tokio::test]
-async fn a_watch_that_goes_silent_on_an_open_connection_recovers_by_itself() {
-    let mut env = TestEnv::new().await;
+async fn a_watch_that_goes_silent_on_an_open_connection_recovers_by_itself(route: Route) {
+    let mut env = TestEnv::reached_by(route).await;
     env.config["watchPeriod"] = json!("6s");
     let hub = env.start_hub().await;
     env.apply_calendar(&["deploy"]).await;
@@ -150,9 +155,8 @@ async fn the_hub_waits_for_its_own_cluster_and_says_that_it_is_not_ready() {
     hub.until_readyz("ok").await;
 }
 
-#[tokio::test]
-async fn a_worker_whose_watches_all_break_is_not_taken_for_healthy() {
-    let env = TestEnv::new().await;
+async fn a_worker_whose_watches_all_break_is_not_taken_for_healthy(route: Route) {
+    let env = TestEnv::reached_by(route).await;
     env.eu.relay.break_watches();
     let _hub = env.spawn_hub().await;
 

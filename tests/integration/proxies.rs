@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Result};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::support::agents::Agent;
 use crate::support::credentials::{assert_not_leaked, edited_kubeconfig, server_of};
 use crate::support::*;
 
@@ -150,4 +151,26 @@ async fn workers_that_differ_only_in_their_path_prefix_stay_distinct() {
         identities.push(cluster["status"]["identity"].clone());
     }
     assert!(["address", "uid"].iter().all(|field| identities[0][field] != identities[1][field]));
+}
+
+#[tokio::test]
+async fn an_agent_dials_through_a_proxy_and_the_hub_shows_it_a_renewed_certificate() {
+    let mut env = TestEnv::new().await;
+    env.accept_agents().await;
+    let renewed = rcgen::generate_simple_self_signed(["hub.test".to_owned()]).unwrap();
+    env.config["tunnels"]["url"] = json!("https://hub.test");
+    env.config["tunnels"]["ca"] = json!(renewed.cert.pem());
+    let (_hub, proxy) = (env.start_hub().await, Proxy::start(&env.agent_service().address.to_string(), true).await);
+    let manifests = env.invite(&format!("us --replace --https-proxy http://{LOGIN}{}", proxy.address)).await;
+    env.install_agent(&env.us, &manifests).await;
+    let variable = &manifests.last().unwrap()["spec"]["template"]["spec"]["containers"][0]["env"][0];
+    let agent = Agent::spawn(env.agent_command(&env.us, "us").env(text(&variable["name"]), text(&variable["value"])));
+    agent.until_logged("invalid peer certificate").await;
+
+    std::fs::write(env.folder.path().join("tls.crt"), renewed.cert.pem()).unwrap();
+    std::fs::write(env.folder.path().join("tls.key"), renewed.signing_key.serialize_pem()).unwrap();
+
+    env.run_a_release_on("us").await;
+    assert_eq!(proxy.asked_for.lock().last().unwrap(), "https://hub.test:443");
+    assert!(!agent.log().contains("s3cret"));
 }

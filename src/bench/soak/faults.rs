@@ -22,7 +22,9 @@ use super::replicas::{Replica, until_leader};
 use super::retry::retry_request;
 use super::script::TEAM_NAMESPACES;
 use crate::api::ReleaseFreeze;
+use crate::bench::agents::Agents;
 use crate::bench::error::Result;
+use crate::bench::process::MeasuredProcess;
 use crate::bench::testbed::{NAMESPACE, RelayedCluster, Testbed, with_type_meta};
 use crate::bench::wait::poll_until;
 use crate::bench::workload;
@@ -48,6 +50,10 @@ pub enum Fault {
     /// A write arrives after its sender has given up on it.
     LandLate,
     RotateCredentials,
+    /// Kills the agent and starts another, which rotates its credential.
+    RestartAgent,
+    CutTunnel,
+    SilenceTunnel,
     /// Deletes every run that has ended, whether or not the hub has seen its end.
     PruneRuns,
     /// A hard freeze, while slow workers have a backlog.
@@ -66,11 +72,15 @@ use Fault::*;
 pub const HUB_FAULTS: [Fault; 4] = [KillLeader, FreezeLeader, RestartHubServer, BreakHubLink];
 pub const LINK_FAULTS: [Fault; 6] = [CutLink, SilenceLink, SilenceWatches, DelayLink, DropReply, LandLate];
 pub const WORKER_FAULTS: [Fault; 3] = [RestartWorkerServer, RotateCredentials, PruneRuns];
+pub const TUNNEL_FAULTS: [Fault; 3] = [RestartAgent, CutTunnel, SilenceTunnel];
 pub const WINDOW_FAULTS: [Fault; 2] = [DeclareHoliday, SpoilHolidays];
 
 /// No fault of a hub, a link or a worker overlaps one of these,
 /// so that no request is in flight for longer than `IN_FLIGHT_GRACE`.
 pub const HALT_FAULTS: [Fault; 2] = [HaltABacklog, HaltUnseen];
+
+/// The worker that has an agent. The hub dials the other.
+const DIALS_HOME: usize = 1;
 
 const SLOW_WRITE: Duration = Duration::from_secs(2);
 
@@ -90,6 +100,8 @@ const WATCH_RECOVERY: SignedDuration = SignedDuration::from_secs(60);
 pub struct FaultInjector<'a> {
     testbed: &'a Testbed,
     replicas: &'a [Replica],
+    agents: &'a Agents<'a>,
+    agent: Mutex<Option<MeasuredProcess>>,
     next_account: AtomicUsize,
     next_unrelated_run: AtomicUsize,
     /// A halt locks this for writing, and every other fault for reading.
@@ -104,12 +116,14 @@ pub struct FaultInjector<'a> {
 }
 
 impl<'a> FaultInjector<'a> {
-    pub fn new(testbed: &'a Testbed, replicas: &'a [Replica]) -> Self {
+    pub fn new(testbed: &'a Testbed, replicas: &'a [Replica], agents: &'a Agents<'a>) -> Self {
         let (next_account, next_unrelated_run, halt_lock, halts, closed_windows, counts) = Default::default();
         let watches_disturbed_until = Mutex::new(Timestamp::MIN);
         Self {
             testbed,
             replicas,
+            agents,
+            agent: Mutex::default(),
             next_account,
             next_unrelated_run,
             halt_lock,
@@ -189,7 +203,16 @@ impl<'a> FaultInjector<'a> {
                 break_link(until_leader(self.replicas).await?.relay, fault, time).await;
             }
             RestartWorkerServer => self.testbed.sandbox.restart(&worker.cluster).await?,
-            RotateCredentials => self.rotate_credentials(worker).await?,
+            RotateCredentials => self.rotate_credentials(self.testbed.worker(0)).await?,
+            RestartAgent => {
+                self.agent.lock().take().ok_or("no agent runs")?.check_running()?;
+                *self.agent.lock() = Some(self.agents.start(self.testbed.worker(DIALS_HOME))?);
+            }
+            CutTunnel => self.agents.service.close_connections(),
+            SilenceTunnel => {
+                self.agents.service.silence_connections();
+                sleep(PAST_DEADLINES).await;
+            }
             PruneRuns => self.prune_runs().await?,
             _ => break_link(&worker.relay, fault, time).await,
         }
@@ -232,8 +255,21 @@ impl<'a> FaultInjector<'a> {
         Ok(())
     }
 
+    pub async fn register_workers(&self) -> Result<()> {
+        let agent = self.agents.invite(self.testbed.worker(DIALS_HOME)).await?;
+        *self.agent.lock() = Some(agent);
+        self.rotate_credentials(self.testbed.worker(0)).await
+    }
+
+    /// A leader that has the tunnel has other tasks and sockets than one that uses a relay.
+    pub async fn move_tunnel_to_leader(&self) -> Result<()> {
+        let leader = until_leader(self.replicas).await?.hub;
+        self.agents.move_tunnel(self.testbed.worker(DIALS_HOME), &leader).await?;
+        leader.until_workers_are_up(self.testbed.workers.len()).await
+    }
+
     /// Registers the worker with the token of a new ServiceAccount, and deletes the earlier ServiceAccounts.
-    pub async fn rotate_credentials(&self, worker: &RelayedCluster) -> Result<()> {
+    async fn rotate_credentials(&self, worker: &RelayedCluster) -> Result<()> {
         let name = format!("hub-{}", self.next_account.fetch_add(1, Ordering::Relaxed));
         let (metadata, accounts) = (json!({"name": name}), worker.client.objects::<ServiceAccount>(NAMESPACE));
         let earlier =

@@ -11,7 +11,7 @@ use crate::bench::hub::HubProcess;
 use crate::bench::setup::Setup;
 use crate::bench::testbed::Testbed;
 use crate::bench::wait::poll_until;
-use crate::sandbox::Relay;
+use crate::sandbox::{Balancer, Relay};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -26,16 +26,22 @@ impl Replica {
         Ok(Self { relay: testbed.hub.cluster.relay().await?, current: Mutex::default() })
     }
 
+    pub fn agents_address(&self) -> Option<String> {
+        self.current.lock().as_ref()?.0.agents_address()
+    }
+
     /// Runs a hub, and another whenever that one exits. Returns only if one panics or cannot start.
     pub async fn keep_running(
         &self,
         setup: &Setup,
         testbed: &Testbed,
         config: &Value,
+        agent_service: &Balancer,
     ) -> Result<std::convert::Infallible> {
         let kubeconfig = self.relay.kubeconfig(testbed.hub.cluster.admin_token());
         loop {
             let hub = Arc::new(HubProcess::spawn(setup, testbed, &kubeconfig, config.clone()).await?);
+            hub.agents_address().into_iter().for_each(|address| agent_service.add(address));
             *self.current.lock() = Some((hub.clone(), Instant::now()));
             while hub.process.check_running().is_ok() {
                 tokio::time::sleep(POLL_INTERVAL).await;

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::check::RunHistory;
 use super::check::merges::MergeHistory;
-use super::faults::{FaultInjector, HALT_FAULTS, HUB_FAULTS, LINK_FAULTS, WINDOW_FAULTS, WORKER_FAULTS};
+use super::faults::{FaultInjector, HALT_FAULTS, HUB_FAULTS, LINK_FAULTS, TUNNEL_FAULTS, WINDOW_FAULTS, WORKER_FAULTS};
 use super::holidays::{self, Holidays};
 use super::hub_records;
 use super::leaks::{ResourceUsage, check_for_leaks};
@@ -25,6 +25,7 @@ use super::retry::{poll_until_settled, retry_request};
 use super::script::{self, PLATFORM_NAMESPACE, ScriptedRelease, TEAM_NAMESPACES};
 use super::users::Users;
 use crate::api::{BackupBucket, PipelineRunReport, ReleaseFreeze, ReleaseSchedule};
+use crate::bench::agents::Agents;
 use crate::bench::error::Result;
 use crate::bench::figures::{Table, Target};
 use crate::bench::setup::Setup;
@@ -52,8 +53,9 @@ pub async fn run(setup: &Setup, seed: u64) -> Result<(Table, Result<()>)> {
     sandbox.compact_every(COMPACTION_INTERVAL);
     let testbed = Testbed::in_sandbox(sandbox).await?;
     let replicas = [Replica::new(&testbed).await?, Replica::new(&testbed).await?];
-    let soak =
-        Soak { setup, testbed: &testbed, replicas: &replicas, faults: FaultInjector::new(&testbed, &replicas), seed };
+    let agents = Agents::new(setup, &testbed).await?;
+    let faults = FaultInjector::new(&testbed, &replicas, &agents);
+    let soak = Soak { setup, testbed: &testbed, replicas: &replicas, agents: &agents, faults, seed };
     soak.create_objects().await?;
 
     let (sink, notifications) = (tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Arc::default());
@@ -63,10 +65,12 @@ pub async fn run(setup: &Setup, seed: u64) -> Result<(Table, Result<()>)> {
         "notifications": {"sinks": sinks},
         "backup": {"revisionGracePeriod": "10s"},
         "workers": {"maxConcurrentRequests": REQUESTS_PER_WORKER},
+        "tunnels": agents.config,
     });
     let count: Arc<AtomicUsize> = Arc::clone(&notifications);
     let count_post = move || std::future::ready(_ = count.fetch_add(1, Ordering::Relaxed));
-    let [first, second] = replicas.each_ref().map(|replica| replica.keep_running(setup, &testbed, &config));
+    let [first, second] =
+        replicas.each_ref().map(|replica| replica.keep_running(setup, &testbed, &config, &agents.service));
     tokio::select! {
         result = soak.run_and_check(&notifications) => result,
         Err(error) = futures::future::try_join(first, second) => Err(error),
@@ -78,6 +82,7 @@ struct Soak<'a> {
     setup: &'a Setup,
     testbed: &'a Testbed,
     replicas: &'a [Replica],
+    agents: &'a Agents<'a>,
     faults: FaultInjector<'a>,
     seed: u64,
 }
@@ -89,8 +94,8 @@ impl Soak<'_> {
         let spec = json!({"provider": {"type": "filesystem", "path": folder}});
         hub.create::<BackupBucket>("", json!({"metadata": {"name": "folder"}, "spec": spec})).await?;
         hub.cluster.apply(include_str!("objects.yaml")).await?;
+        self.faults.register_workers().await?;
         for worker in &self.testbed.workers {
-            self.faults.rotate_credentials(worker).await?;
             let metadata = json!({"name": "nightly", "namespace": NAMESPACE});
             let pipeline = json!({"apiVersion": "tekton.dev/v1", "kind": "Pipeline", "metadata": metadata, "spec": {}});
             worker.cluster.apply(&pipeline.to_string()).await?;
@@ -120,8 +125,11 @@ impl Soak<'_> {
     async fn run_and_check(&self, notifications: &AtomicUsize) -> Result<(Table, Result<()>)> {
         let (began, users) = (Instant::now(), Users::new(&self.testbed.hub, self.testbed.worker(1))?);
         users.editor.edit().await?;
+        self.faults.move_tunnel_to_leader().await?;
         warm_up(&users).await?;
         let baseline = ResourceUsage::of(&until_leader(self.replicas).await?.hub).await?;
+
+        self.replicas.iter().flat_map(Replica::agents_address).for_each(|address| self.agents.service.add(address));
 
         let (freeze_start, freeze_end) = (Timestamp::now(), whole_seconds(Timestamp::now() + FIRST_FREEZE).0);
         let freeze = json!({"metadata": {"name": "first"}, "spec": {"to": freeze_end, "hard": true}});
@@ -161,6 +169,7 @@ impl Soak<'_> {
             table.add(name, [Some(found.len() as f64)], Some(Target::AtMost(0.0)));
             violations.extend(found.into_iter().take(5));
         }
+        self.faults.move_tunnel_to_leader().await?;
         violations.extend(check_for_leaks(self.replicas, baseline, &mut table).await?);
         self.add_counts(&releases, history.runs(), notifications.load(Ordering::Relaxed), &mut table).await?;
         table.add("Minutes", [Some(began.elapsed().as_secs_f64() / 60.0)], None);
@@ -205,6 +214,7 @@ impl Soak<'_> {
             inject(&HUB_FAULTS, hubs_pause, 2),
             inject(&LINK_FAULTS, hubs_pause / 3, 3),
             inject(&WORKER_FAULTS, 6, 3),
+            inject(&TUNNEL_FAULTS, hubs_pause * 2, 3),
             inject(&HALT_FAULTS, hubs_pause * 5, 2),
         ];
         let window_faults = inject(&WINDOW_FAULTS, hubs_pause, 3);

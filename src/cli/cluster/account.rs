@@ -17,7 +17,7 @@ use crate::runtime::client::Client;
 use crate::runtime::object::text_at;
 use crate::tekton;
 
-const NAMESPACE: &str = "yardmaster-worker";
+pub const NAMESPACE: &str = "yardmaster-worker";
 
 const MANIFESTS: &str = include_str!("../../../deploy/worker-rbac.yaml");
 
@@ -29,7 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const DEFAULT_TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 
 pub struct Account {
-    name: String,
+    pub name: String,
     /// The namespaces that the account is confined to. Empty for all.
     namespaces: Vec<String>,
     pub manifests: Vec<Value>,

@@ -8,13 +8,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use futures::TryStreamExt;
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Secret;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use super::account::{self, Account, apply};
+use super::registration::{Existing, confined_worker, find_existing};
 use crate::api::names::{MAX_LABEL, slug};
-use crate::api::{WorkerCluster, WorkerClusterSpec, labels};
+use crate::api::{WorkerCluster, labels};
 use crate::cli::cluster_access::{ClusterArgs, connect, select_context};
 use crate::cli::error::{Error, ExitError, ExitStatus};
 use crate::cli::flag_values;
@@ -186,20 +186,9 @@ impl Args {
         hub_namespace: &str,
     ) -> Result<ExistingRegistration, Error> {
         let NewWorker { name, cluster_entry, .. } = worker;
-        let registered = lookup::get::<WorkerCluster>(client, "", name).await?;
-        if let Some(WorkerClusterSpec { secret_ref, namespaces, .. }) = registered.as_ref().map(|it| &it.spec) {
-            if secret_ref.name != *name || secret_ref.namespace.as_ref().is_some_and(|it| it != hub_namespace) {
-                let other = &secret_ref.name;
-                return Err(format!("worker {name} exists, with the Secret {other}: pass --name, or remove it").into());
-            } else if !namespaces.is_empty() && self.namespaces.is_empty() {
-                let namespaces = namespaces.join(",");
-                return Err(format!(
-                    "worker {name} is confined to some namespaces: pass --namespaces {namespaces}, or remove it"
-                )
-                .into());
-            }
-        }
-        let Some(secret) = lookup::get::<Secret>(client, hub_namespace, name).await? else {
+        let Existing { worker: registered, secret } =
+            find_existing(client, name, hub_namespace, &self.namespaces).await?;
+        let Some(secret) = secret else {
             return Ok(ExistingRegistration { registered, ..ExistingRegistration::default() });
         };
         let stored =
@@ -207,17 +196,13 @@ impl Args {
         let has_another_address =
             stored.is_none_or(|stored| stored.pointer("/clusters/0/cluster/server") != cluster_entry.get("server"));
         let labels = secret.metadata.labels.clone().unwrap_or_default();
-        if labels.get(labels::CLUSTER) != Some(name) {
-            Err(format!("Secret {hub_namespace}/{name} exists, and is not this worker's: pass --name").into())
-        } else if has_another_address && !self.replace {
+        if has_another_address && !self.replace {
             Err(format!("worker {name} exists, at another address: pass --name or --replace").into())
         } else {
             Ok(ExistingRegistration { registered, labels, has_another_address })
         }
     }
 
-    /// The worker's Secret. The hub creates the `WorkerCluster` from it, so that is included only if the worker must be
-    /// confined from the start.
     fn hub_manifests(
         &self,
         NewWorker { name, cluster_entry, .. }: &NewWorker,
@@ -238,13 +223,7 @@ impl Args {
         let metadata = json!({"name": name, "namespace": hub_namespace, "labels": secret_labels});
         let secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": text}});
-        let confined = json!({
-            "apiVersion": "yardmaster.dev/v1alpha1",
-            "kind": "WorkerCluster",
-            "metadata": {"name": name, "annotations": {labels::REGISTERED_BY: name}},
-            "spec": {"secretRef": {"name": name}, "namespaces": Vec::from_iter(self.namespaces.iter().map(|it| &it.0))},
-        });
-        Ok((!self.namespaces.is_empty()).then_some(confined).into_iter().chain([secret]).collect())
+        Ok(confined_worker(name, &self.namespaces).into_iter().chain([secret]).collect())
     }
 
     /// A status that still has the `former` address is about the replaced worker, and does not count.

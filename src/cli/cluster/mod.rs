@@ -1,7 +1,10 @@
-//! `yardmaster cluster`. Start at [`Args::run`]. Registering a worker is in [`add`].
+//! `yardmaster cluster`. Start at [`Args::run`]. Registering a worker is in [`add`] and [`invite`].
 
 mod account;
 mod add;
+mod agent_manifests;
+mod invite;
+mod registration;
 mod remove;
 mod tables;
 
@@ -29,6 +32,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     Add(add::Args),
+    Invite(invite::Args),
     /// List the workers, and their health.
     #[command(aliases = ["ls", "get"], after_help = "Example:\n  yardmaster cluster list -l tier=prod")]
     List {
@@ -78,6 +82,7 @@ impl Args {
         let client = self.hub.client();
         match &self.command {
             Command::Add(add) => add.run(&self.hub).await,
+            Command::Invite(invite) => invite.run(&self.hub).await,
             Command::List { selector, format } => list(&client.await?, selector.clone(), format.output).await,
             Command::Describe { name, format } => describe(&client.await?, name, format.output).await,
             Command::Pause { name, reason } => pause(&client.await?, name, reason.as_deref()).await,

@@ -3,12 +3,13 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
-use super::account;
+use super::{account, agent_manifests};
 use crate::api::{ReleaseEvent, WorkerCluster, labels};
 use crate::cli::error::Error;
 use crate::cli::terminal::print;
 use crate::operations::lookup::{self, failed_to};
 use crate::runtime::client::{Client, Selector};
+use crate::tunnel::AgentRecord;
 
 pub async fn run(client: &Client, name: &str, force: bool, hub_namespace: &str) -> Result<(), Error> {
     let worker = lookup::require::<WorkerCluster>(client, "", name).await?;
@@ -38,7 +39,9 @@ async fn require_no_active_runs(client: &Client, worker: &WorkerCluster) -> Resu
 async fn remove(client: &Client, worker: &WorkerCluster, hub_namespace: &str) -> Result<(), Error> {
     let (name, reference) = (worker.name_any(), &worker.spec.secret_ref);
     let namespace = reference.namespace.as_deref().unwrap_or(hub_namespace);
-    if let Some(secret) = lookup::get::<Secret>(client, namespace, &reference.name).await? {
+    let secret = lookup::get::<Secret>(client, namespace, &reference.name).await?;
+    let has_agent = secret.as_deref().and_then(AgentRecord::read).is_some();
+    if let Some(secret) = secret {
         if namespace == hub_namespace && secret.labels().get(labels::CLUSTER) == Some(&name) {
             client.collection_of(&*secret).delete(&*secret).await.map_err(failed_to("delete the worker's Secret"))?;
         } else if worker.annotations().contains_key(labels::REGISTERED_BY) {
@@ -58,6 +61,9 @@ async fn remove(client: &Client, worker: &WorkerCluster, hub_namespace: &str) ->
             break;
         }
     }
-    let revoke = account::how_to_revoke(&name, &worker.spec.namespaces);
+    let mut revoke = account::how_to_revoke(&name, &worker.spec.namespaces);
+    if has_agent {
+        revoke = format!("{}\n{revoke}", agent_manifests::how_to_remove(&name));
+    }
     Ok(print(&format!("worker {name} removed, but the hub's account is still on it.\n{revoke}\n"))?)
 }

@@ -21,9 +21,13 @@ use crate::runtime::client::{Client, Selector};
 use crate::runtime::config::{Collector, Config, Interval, Listen, Name};
 use crate::runtime::object::{Object, text_at};
 use crate::runtime::object_watch::Watcher;
-use crate::sandbox::{Cluster, Programs, Sandbox};
+use crate::sandbox::{AgentAddress, Cluster, Programs, Sandbox};
+use crate::tunnel::{Agent, HubAddress, Invitation};
 
 pub const WORKERS: [&str; 3] = ["build-eu", "staging-eu", "prod-eu"];
+
+/// The worker that the hub has no credentials for.
+pub const DIALS_HOME: &str = "prod-eu";
 
 /// The users who may approve the teams' releases. Each has a context of that name in the demo's kubeconfig.
 pub const APPROVERS: [&str; 2] = ["ann", "bob"];
@@ -42,6 +46,7 @@ const INSTALLATION: &str = include_str!("../../../deploy/install.yaml");
 pub struct DemoFleet {
     hub: Cluster,
     workers: Vec<Cluster>,
+    pub agent_address: AgentAddress,
     kubectl: PathBuf,
     /// Holds a kubeconfig for each cluster.
     folder: PathBuf,
@@ -51,7 +56,8 @@ impl DemoFleet {
     pub async fn start(programs: &Programs, sandbox: &Sandbox) -> Result<Self, Error> {
         let (hub, workers) =
             tokio::try_join!(start_hub(sandbox), try_join_all(WORKERS.map(|name| start_worker(sandbox, name))))?;
-        let fleet = Self { hub, workers, kubectl: programs.kubectl(), folder: sandbox.dir().to_owned() };
+        let agent_address = AgentAddress::new(sandbox.dir()).await?;
+        let fleet = Self { hub, workers, agent_address, kubectl: programs.kubectl(), folder: sandbox.dir().to_owned() };
         let mut contexts = Kubeconfig::from_yaml(&fleet.hub.kubeconfig())?;
         for worker in &fleet.workers {
             std::fs::write(fleet.kubeconfig_path(worker.name()), worker.kubeconfig())?;
@@ -64,8 +70,9 @@ impl DemoFleet {
         Ok(fleet)
     }
 
-    pub fn hub_config(&self) -> Config {
-        Config {
+    pub fn hub_config(&self) -> Result<Config, Error> {
+        Ok(Config {
+            tunnels: serde_json::from_value(self.agent_address.config.clone())?,
             kubeconfig: Some(self.kubeconfig_path(self.hub.name())),
             default_cluster: WORKERS.first().map(|name| Name((*name).to_owned())),
             listen: Listen((Ipv4Addr::LOCALHOST, 0).into()),
@@ -74,18 +81,28 @@ impl DemoFleet {
             // Short enough that the collector makes a few passes during the release.
             collector: Collector { interval: Interval(Duration::from_secs(2)) },
             ..Config::default()
-        }
+        })
     }
 
-    /// Creates the workers' Secrets, and shows the workers once all are ready.
+    /// Gives the worker [`DIALS_HOME`] its invitation, and returns its agent.
+    pub async fn invite_worker(&self, user: &Watcher) -> Result<Agent, Error> {
+        let (worker, config) = (self.workers.iter().find(|it| it.name() == DIALS_HOME), &self.agent_address.config);
+        let worker = worker.ok_or("no worker dials home")?.config()?;
+        let [url, authority] = ["/url", "/ca"].map(|key| text_at(config, key).to_owned());
+        let invitation = Invitation::new(DIALS_HOME, jiff::Timestamp::now() + Duration::from_secs(3600))?;
+        let for_hub = invitation.hub_secret(serde_json::from_value(json!({"metadata": metadata_of(DIALS_HOME)}))?)?;
+        let for_agent = invitation.agent_secret("default", &HubAddress { url, authority });
+        user.client.objects::<Secret>(&Config::default().namespace.0).create::<Secret>(&for_hub).await?;
+        connect(worker.clone())?.collection_of(&for_agent).create::<Secret>(&for_agent).await?;
+        Ok(Agent::new(worker, for_agent.key())?)
+    }
+
+    /// Creates the other workers' Secrets, and shows the workers once all are ready.
     pub async fn register_workers(&self, user: &Watcher) -> Result<String, Error> {
         let secrets = user.client.objects::<Secret>(&Config::default().namespace.0);
-        for worker in &self.workers {
-            let tier = worker.name().split('-').next();
-            let metadata = json!({"name": worker.name(), "labels": {labels::CLUSTER: worker.name(), "tier": tier}});
-            secrets
-                .create::<Secret>(&json!({"metadata": metadata, "stringData": {"kubeconfig": worker.kubeconfig()}}))
-                .await?;
+        for worker in self.workers.iter().filter(|worker| worker.name() != DIALS_HOME) {
+            let data = json!({"kubeconfig": worker.kubeconfig()});
+            secrets.create::<Secret>(&json!({"metadata": metadata_of(worker.name()), "stringData": data})).await?;
         }
         wait_for_count(user, WORKERS.len(), WorkerCluster::is_ready).await?;
         self.kubectl(&["get", "workerclusters"]).await
@@ -150,6 +167,10 @@ impl DemoFleet {
         }
         Ok(format!("\n$ kubectl {}\n{}", arguments.join(" "), String::from_utf8_lossy(&output.stdout)))
     }
+}
+
+fn metadata_of(worker: &str) -> Value {
+    json!({"name": worker, "labels": {labels::CLUSTER: worker, "tier": worker.split('-').next()}})
 }
 
 async fn start_hub(sandbox: &Sandbox) -> Result<Cluster, Error> {

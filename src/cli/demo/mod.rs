@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use futures::future::try_join_all;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::fleet::{APPROVERS, DemoFleet, WORKERS};
+use self::fleet::{APPROVERS, DIALS_HOME, DemoFleet};
 use self::merges::{CANDIDATE_NAMESPACE, Merges, things_to_try};
 use self::progress::run_step;
 use super::error::Error;
@@ -65,16 +65,16 @@ impl Args {
         phase: &mut Option<Phase>,
     ) -> Result<(), Error> {
         let fleet = run_step("Starting a hub and three workers", DemoFleet::start(programs, sandbox)).await?;
-        let hub = Hub::listen(fleet.hub_config()).await?;
+        let hub = Hub::listen(fleet.hub_config()?).await?;
+        fleet.agent_address.balancer.forward_to(hub.agents_address().map(|address| address.to_string()));
         let (address, metrics, user) = (hub.address(), hub.metrics(), hub.watcher()?);
         // The hub's shutdown token is never cancelled: its cluster is deleted too, so it has nothing to finish.
         let hub = AbortOnDropHandle::new(tokio::spawn(hub.run(Default::default())));
 
         let steps = async {
-            print(
-                &run_step(&format!("Registering {} by Secret", WORKERS.join(", ")), fleet.register_workers(&user))
-                    .await?,
-            )?;
+            let _agent = AbortOnDropHandle::new(tokio::spawn(fleet.invite_worker(&user).await?.run()));
+            let step = format!("Registering two workers by Secret, and {DIALS_HOME} by an agent that dials home");
+            print(&run_step(&step, fleet.register_workers(&user)).await?)?;
             let release = Merges::new(&fleet, &user).run(self.fail).await?;
             print(&format!("{}\n", fleet.kubectl(&["get", "releases", "-A"]).await?))?;
             print(&format!("$ yardmaster status -A\n{}\n", status_table(&user.client).await?))?;
@@ -102,7 +102,7 @@ async fn serve_boards(fleet: &DemoFleet, administrator: &Client) -> Result<(), E
             (Ipv4Addr::LOCALHOST, 0).into(),
             client,
             namespace.to_owned(),
-            fleet.hub_config().namespace.0,
+            fleet.hub_config()?.namespace.0,
         )
         .await
     };

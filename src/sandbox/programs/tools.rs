@@ -65,6 +65,13 @@ impl Tool {
         advice: "`brew install node`, or `apt-get install npm`",
     };
 
+    pub const NGINX: Self = Self {
+        program: "nginx",
+        conda: Some("nginx"),
+        debian: &[],
+        advice: "`brew install nginx`, or `apt-get install nginx-light`",
+    };
+
     /// The oldest version that the chart's `kubeVersion` allows.
     pub(super) const OLDEST_API_SERVER: Self = Self {
         program: "kube-apiserver",

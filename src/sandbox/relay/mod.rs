@@ -4,6 +4,7 @@
 //! bytes, and [`forward`] passes each request on. A [`trap`] applies a fault to one chosen request, and a [`refusal`]
 //! answers in the server's place.
 
+mod balancer;
 mod call;
 mod connectivity;
 mod forward;
@@ -26,6 +27,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::balancer::Balancer;
 pub use self::call::ApiCall;
 use self::connectivity::{Connectivity, ConnectivityMode};
 use self::forward::Forwarder;

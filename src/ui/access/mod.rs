@@ -24,7 +24,6 @@ use self::visible::Readable;
 pub use self::visible::Visible;
 use super::board::SharedBoard;
 use super::problem::Problem;
-use super::secrets::is_same_secret;
 use super::sign_in::SignIn;
 use crate::api::names::is_safe_in_a_path;
 use crate::api::{DeploymentRecord, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, Verb, WorkerCluster};
@@ -32,6 +31,7 @@ use crate::operations::client::NamespacedClient;
 use crate::operations::lookup::StaticKind;
 use crate::runtime::client::{ApiError, Client, RequestCheck};
 use crate::runtime::object::Key;
+use crate::runtime::secrets::is_same_secret;
 
 /// For one page. A person with hundreds of namespaces to check would otherwise fill the queue for everyone else.
 const REVIEWS_AT_ONCE: usize = 8;

@@ -20,12 +20,12 @@ use crate::operations::preflight::why_it_cannot_run;
 use crate::operations::templates::TemplateTexts;
 use crate::release::CalendarRef;
 use crate::runtime::object::Key;
+use crate::runtime::secrets::random_token;
 use crate::ui::access::Right;
 use crate::ui::fields::Fields;
 use crate::ui::layout::{Page, Updates};
 use crate::ui::links::{HOME, with_query};
 use crate::ui::problem::Problem;
-use crate::ui::secrets::random_token;
 use crate::ui::visit::{View, Visit};
 
 const TITLE: &str = "New release";

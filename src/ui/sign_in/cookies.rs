@@ -18,7 +18,7 @@ use ring::hkdf::{HKDF_SHA256, Salt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::ui::secrets::random_bytes;
+use crate::runtime::secrets::random_bytes;
 
 const MIN_SECRET_BYTES: usize = 32;
 const PART_BYTES: usize = 3600;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::config::Oidc;
 use super::identity::Claims;
 use super::signatures::install_provider;
-use crate::ui::secrets::is_same_secret;
+use crate::runtime::secrets::is_same_secret;
 
 /// `keys` are the provider's. One of a kind that is unknown here is left out, and spoils no other.
 pub fn verified_claims(token: &str, keys: &[Value], oidc: &Oidc, nonce: &str) -> Result<Claims, String> {

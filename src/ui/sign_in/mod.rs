@@ -32,8 +32,8 @@ use super::fields::Fields;
 use super::links::{REFRESH_HEADER, with_query};
 use super::person::Person;
 use super::problem::Problem;
-use super::secrets::{is_same_secret, random_token};
 use crate::api::names::{Digest, abridge};
+use crate::runtime::secrets::{is_same_secret, random_token};
 use crate::runtime::{backoff, text};
 
 const SESSION: &str = "session";

@@ -36,6 +36,8 @@ pub async fn http_get(address: &str, path: &str) -> (u16, String) {
 pub struct Hub {
     process: Child,
     address: String,
+    /// Where it listens for agents, if it does.
+    pub agents_address: Option<String>,
     log: Arc<Mutex<Vec<String>>>,
     _counted_by: Arc<()>,
 }
@@ -47,7 +49,8 @@ impl Hub {
         let mut process = yardmaster().arg("run").arg("--config").arg(config).stderr(Stdio::piped()).spawn().unwrap();
         let (mut lines, log) =
             (BufReader::new(process.stderr.take().unwrap()).lines(), Arc::<Mutex<Vec<_>>>::default());
-        let mut hub = Self { process, address: String::new(), log: log.clone(), _counted_by: counted_by };
+        let mut hub =
+            Self { process, address: String::new(), agents_address: None, log: log.clone(), _counted_by: counted_by };
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 // The test runner shows this if the test fails.
@@ -56,7 +59,9 @@ impl Hub {
             }
         });
         let first = until("the hub logs its address", async || hub.log.lock().first().cloned(), Option::is_some).await;
-        hub.address = text(&serde_json::from_str::<Value>(&first.unwrap()).unwrap()["address"]).to_owned();
+        let first: Value = serde_json::from_str(&first.unwrap()).unwrap();
+        hub.address = text(&first["address"]).to_owned();
+        hub.agents_address = first["agents"].as_str().map(str::to_owned);
         hub
     }
 

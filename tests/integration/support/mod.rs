@@ -2,6 +2,7 @@
 //!
 //! Most tests need only `use crate::support::*`. Each public module serves the tests of one feature.
 
+pub mod agents;
 pub mod backup_jobs;
 pub mod board;
 pub mod browser;
@@ -16,6 +17,7 @@ pub mod golden;
 mod hub;
 mod json;
 pub mod kueue;
+pub mod nginx;
 pub mod node;
 mod objects;
 mod placement;

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use yardmaster::sandbox::{Cluster, Relay};
+use yardmaster::sandbox::{Balancer, Cluster, Relay};
 
+use super::agents::Agent;
 use super::clusters::{PooledHubCluster, shared_clusters};
 use super::{Hub, Objects, condition, deploy, items, params, rbac, records, text, token_for, user_name};
 
@@ -36,6 +37,8 @@ pub struct TestEnv {
     pub folder: TempDir,
     /// The Kubernetes user as whom the test acts.
     pub user: String,
+    pub(super) agents: Vec<Agent>,
+    pub(super) agent_service: Option<Balancer>,
     pooled_cluster: PooledHubCluster,
     /// Set by [`Self::switch_hub_cluster`].
     replacement_cluster: Option<Cluster>,
@@ -103,6 +106,8 @@ impl TestEnv {
             relay,
             folder,
             pooled_cluster,
+            agents: Vec::new(),
+            agent_service: None,
             replacement_cluster: None,
             running_hubs: Arc::default(),
         };
@@ -157,7 +162,11 @@ impl TestEnv {
         }
         let path = self.folder.path().join("config.yaml");
         std::fs::write(&path, self.config.to_string()).unwrap();
-        Hub::spawn(&path, self.running_hubs.clone()).await
+        let hub = Hub::spawn(&path, self.running_hubs.clone()).await;
+        if let Some((service, address)) = self.agent_service.as_ref().zip(hub.agents_address.clone()) {
+            service.add(address);
+        }
+        hub
     }
 
     /// Starts a hub and waits until it is connected to both workers.

@@ -1,8 +1,8 @@
-//! The address that links to the console begin with.
+//! Addresses that have only a scheme, a host and a port.
 
 use serde::Deserialize;
 
-/// A scheme, a host and any port, with no `/` at the end.
+/// The address that links to the console begin with. It has no `/` at the end.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "String")]
 pub struct ConsoleUrl(pub String);
@@ -10,22 +10,26 @@ pub struct ConsoleUrl(pub String);
 impl TryFrom<String> for ConsoleUrl {
     type Error = String;
 
-    /// The error does not quote the text, which may have a password.
     fn try_from(text: String) -> Result<Self, String> {
-        let url = reqwest::Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url =
-            url.ok_or("the console's URL is not an http or https address: write it like https://console.example.com")?;
-        let extras = [
-            (!url.username().is_empty() || url.password().is_some(), "a user name or a password"),
-            (url.path() != "/", "a path"),
-            (url.query().is_some(), "a query"),
-            (url.fragment().is_some(), "a fragment"),
-        ];
-        let origin = url.origin().ascii_serialization();
-        match extras.into_iter().find(|(is_present, _)| *is_present) {
-            Some((_, extra)) => Err(format!("the console's URL may not have {extra}: write just {origin}")),
-            None => Ok(Self(origin)),
-        }
+        parse_origin(&text, "the console's URL", &["http", "https"], "https://console.example.com").map(Self)
+    }
+}
+
+/// The error does not quote the text, which may have a password.
+pub fn parse_origin(text: &str, what: &str, schemes: &[&str], example: &str) -> Result<String, String> {
+    let url = reqwest::Url::parse(text.trim()).ok().filter(|url| schemes.contains(&url.scheme()));
+    let url =
+        url.ok_or_else(|| format!("{what} is not an {} address: write it like {example}", schemes.join(" or ")))?;
+    let extras = [
+        (!url.username().is_empty() || url.password().is_some(), "a user name or a password"),
+        (url.path() != "/", "a path"),
+        (url.query().is_some(), "a query"),
+        (url.fragment().is_some(), "a fragment"),
+    ];
+    let origin = url.origin().ascii_serialization();
+    match extras.into_iter().find(|(is_present, _)| *is_present) {
+        Some((_, extra)) => Err(format!("{what} may not have {extra}: write just {origin}")),
+        None => Ok(origin),
     }
 }
 
