@@ -20,6 +20,6 @@ COPY LICENSE /usr/share/doc/yardmaster/LICENSE
 # Left to itself, glibc keeps the buffers of each list and snapshot, once for every thread.
 ENV MALLOC_ARENA_MAX=2 MALLOC_MMAP_THRESHOLD_=131072
 USER 65532:65532
-EXPOSE 8080
+EXPOSE 8080 8443 8444
 ENTRYPOINT ["/usr/local/bin/yardmaster"]
 CMD ["run"]

@@ -9,6 +9,24 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
 
 ---
+# Source: yardmaster/templates/network-policies.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: yardmaster
+  namespace: "yardmaster-system"
+  labels:
+    app.kubernetes.io/name: yardmaster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: yardmaster
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8080 }]
+
+---
 # Source: yardmaster/templates/deployments.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget

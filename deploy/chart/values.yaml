@@ -14,7 +14,7 @@ imagePullSecrets: []
 replicas: 2
 
 # The hub's config file; config/yardmaster.yaml explains every key. A change rolls the pods. The chart
-# itself sets kubeconfig, namespace, listen, leaderElect and shard.
+# itself sets kubeconfig, namespace, listen, leaderElect, shard and tunnels.
 config:
   log:
     format: json
@@ -84,12 +84,55 @@ console:
   # Such as HTTPS_PROXY, to reach the provider.
   extraEnv: []
 
+# For workers that the hub cannot dial, whose agents dial the hub. See docs/install.md.
+tunnels:
+  enabled: false
+  # Where agents dial, such as https://agents.example.com. It must lead to the Service yardmaster-tunnels.
+  url: ""
+  # The PEM certificates that agents trust at `url`. Default: the public authorities.
+  ca: ""
+  # The image that workers pull. Default: the hub's.
+  agentImage: ""
+  # A Secret with tls.crt and tls.key, with which the hub itself serves TLS. Without it, the hub serves plain HTTP, and
+  # an Ingress or a Gateway must end TLS.
+  tlsSecretName: ""
+  # Its port is 443 with tlsSecretName, and otherwise 80.
+  service:
+    # LoadBalancer and NodePort need tlsSecretName.
+    type: ClusterIP
+    annotations: {}
+  # Both take their host from `url`.
+  ingress:
+    enabled: false
+    className: ""
+    # Default: the ingress controller's own certificate.
+    tlsSecretName: ""
+    annotations: {}
+  httpRoute:
+    enabled: false
+    parentRefs: []
+
+networkPolicy:
+  # Close every port of the pods but those below. The port that relays tunnels is open only to the hub and its shards.
+  enabled: true
+  # Who may connect, each as the `from` of a NetworkPolicy's rule. An empty list admits anyone.
+  metricsFrom: []
+  # - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  consoleFrom: []
+  tunnelsFrom: []
+  # Further ingress rules for all pods, such as for the ports of a service mesh.
+  extraIngress: []
+  # Egress rules. With none, the pods may connect to anything. With any, they may connect only to what the rules allow,
+  # to DNS and to the relay, so list the management cluster's API server too.
+  hubEgress: []
+  consoleEgress: []
+
 tenantRoles:
   # Create the ClusterRoles for people. The chart binds them to nobody. See docs/security.md.
   enabled: true
 
 serviceAccount:
-  # For example, to give the hub a cloud identity for exec plugins.
+  # For example, to give the hub a cloud identity. See docs/clouds.md.
   annotations: {}
 
 # serviceMonitor and prometheusRule need the Prometheus Operator. Set `labels` to those that your Prometheus selects.
@@ -116,11 +159,13 @@ resources:
   limits:
     memory: 1Gi
 
+# OpenShift assigns each pod's user and groups, and refuses a pod that asks for others. With `auto`, the chart asks the
+# cluster whether it is OpenShift. `helm template` cannot ask, so give it `true`.
+openShift: auto
+
+# Except on OpenShift, runAsUser, runAsGroup and fsGroup are 65532 unless you set them here.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 securityContext:

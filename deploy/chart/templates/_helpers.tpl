@@ -54,10 +54,23 @@ labels:
 {{- toYaml (merge (dict "namespace" .Release.Namespace) $config) }}
 {{- end }}
 
+{{/* Elsewhere than on OpenShift, the ids are spelled out, since init containers and volumes need them too. */}}
+{{- define "yardmaster.podSecurityContext" -}}
+{{- $context := deepCopy (.Values.podSecurityContext | default dict) }}
+{{- $isOpenShift := .Values.openShift }}
+{{- if not (kindIs "bool" $isOpenShift) }}
+{{- $isOpenShift = .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+{{- end }}
+{{- range list "runAsUser" "runAsGroup" "fsGroup" }}
+{{- if not (or $isOpenShift (hasKey $context .)) }}{{ $_ := set $context . 65532 }}{{ end }}
+{{- end }}
+{{- toYaml $context }}
+{{- end }}
+
 {{/* Takes the root and a pod's selector. */}}
 {{- define "yardmaster.podPlacement" -}}
 {{- $values := (first .).Values -}}
-securityContext: {{- toYaml $values.podSecurityContext | nindent 2 }}
+securityContext: {{- include "yardmaster.podSecurityContext" (first .) | nindent 2 }}
 {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
 {{- with get $values $key }}
 {{ dict $key . | toYaml }}
@@ -89,7 +102,42 @@ topologySpreadConstraints:
 {{- fail (printf "config.%s is set by the chart: remove it from your values" .) }}
 {{- end }}
 {{- end }}
-{{- $links := dict }}
-{{- if .Values.console.enabled }}{{ $links = dict "consoleUrl" (.Values.console.config).url }}{{ end }}
-{{- toYaml (merge (dict "namespace" .Release.Namespace "listen" "0.0.0.0:8080" "leaderElect" true) $config $links) }}
+{{- if hasKey $config "tunnels" }}
+{{- fail "config.tunnels is set by the chart: move its keys to tunnels, and set tunnels.enabled" }}
+{{- end }}
+{{- $derived := dict }}
+{{- if .Values.console.enabled }}{{ $_ := set $derived "consoleUrl" (.Values.console.config).url }}{{ end }}
+{{- if .Values.tunnels.enabled }}{{ $_ := set $derived "tunnels" (include "yardmaster.tunnelsConfig" . | fromYaml) }}{{ end }}
+{{- toYaml (merge (dict "namespace" .Release.Namespace "listen" "0.0.0.0:8080" "leaderElect" true) $config $derived) }}
+{{- end }}
+
+{{- define "yardmaster.tunnelsConfig" -}}
+{{- $tunnels := .Values.tunnels }}
+{{- if not (regexMatch "^https://[^/?#@\\s]+/?$" ($tunnels.url | default "")) }}
+{{- fail "set tunnels.url to the address that agents dial, with https:// and no path, such as https://agents.example.com" }}
+{{- end }}
+{{- if and (ne $tunnels.service.type "ClusterIP") (not $tunnels.tlsSecretName) }}
+{{- fail (printf "a %s would expose the tunnels without TLS: set tunnels.tlsSecretName, or use a ClusterIP behind tunnels.ingress or tunnels.httpRoute" $tunnels.service.type) }}
+{{- end }}
+url: {{ trimSuffix "/" $tunnels.url | quote }}
+agentImage: {{ $tunnels.agentImage | default (include "yardmaster.image" .) | quote }}
+listen: 0.0.0.0:8443
+relayListen: 0.0.0.0:8444
+{{- with $tunnels.ca }}
+{{- if or (contains "PRIVATE KEY" .) (not (contains "-----BEGIN CERTIFICATE-----" .)) }}
+{{- fail "tunnels.ca must hold PEM certificates and no key: pass it as --set-file tunnels.ca=ca.crt" }}
+{{- end }}
+ca: {{ toJson . }}
+{{- end }}
+{{- if $tunnels.tlsSecretName }}
+tlsFolder: /etc/yardmaster-tunnels
+{{- end }}
+{{- end }}
+
+{{/* The ServiceMonitor would scrape a Service that is labelled with the name yardmaster. */}}
+{{- define "yardmaster.tunnelsMetadata" -}}
+name: yardmaster-tunnels
+labels:
+  app.kubernetes.io/name: yardmaster-tunnels
+  app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}

@@ -1,7 +1,6 @@
 {{- if .Values.console.enabled }}
 {{- $config := include "yardmaster.consoleConfig" . }}
 {{- $selector := include "yardmaster.consoleSelector" . }}
-{{- $host := (urlParse .Values.console.config.url).hostname }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -80,49 +79,9 @@ spec:
   selector: {{- $selector | nindent 4 }}
   ports:
     - {name: http, port: 80, targetPort: http}
-{{- if .Values.console.ingress.enabled }}
----
-apiVersion: networking.k8s.io/v1
-kind: Ingress
-metadata:
-  {{- include "yardmaster.consoleMetadata" . | nindent 2 }}
-  namespace: {{ .Release.Namespace | quote }}
-  annotations: {{- toYaml (.Values.console.ingress.annotations | default dict) | nindent 4 }}
-spec:
-  {{- with .Values.console.ingress.className }}
-  ingressClassName: {{ . | quote }}
-  {{- end }}
-  tls:
-    - hosts: [{{ $host | quote }}]
-      {{- with .Values.console.ingress.tlsSecretName }}
-      secretName: {{ . | quote }}
-      {{- end }}
-  rules:
-    - host: {{ $host | quote }}
-      http:
-        paths:
-          - path: /
-            pathType: Prefix
-            backend:
-              service: {name: yardmaster-console, port: {name: http}}
-{{- end }}
-{{- if .Values.console.httpRoute.enabled }}
-{{- if not .Values.console.httpRoute.parentRefs }}
-{{- fail "console.httpRoute needs parentRefs: name a Gateway's HTTPS listener" }}
-{{- end }}
----
-apiVersion: gateway.networking.k8s.io/v1
-kind: HTTPRoute
-metadata:
-  {{- include "yardmaster.consoleMetadata" . | nindent 2 }}
-  namespace: {{ .Release.Namespace | quote }}
-spec:
-  parentRefs: {{- toYaml .Values.console.httpRoute.parentRefs | nindent 4 }}
-  hostnames: [{{ $host | quote }}]
-  rules:
-    - backendRefs:
-        - {name: yardmaster-console, port: 80}
-      # A halt waits up to 20 s for the hub, and some gateways give up after 15.
-      timeouts: {request: 60s}
-{{- end }}
+{{- /* A halt waits up to 20 s for the hub, and some gateways give up after 15. */}}
+{{- include "yardmaster.routes" (dict
+  "root" . "key" "console" "metadata" (include "yardmaster.consoleMetadata" .)
+  "url" .Values.console.config.url "path" "/" "timeout" "60s"
+) }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- $tlsSecret := and .Values.tunnels.enabled .Values.tunnels.tlsSecretName }}
 {{- range $shard := prepend (.Values.shards | default list) "" }}
 {{- with $ }}
 ---
@@ -45,11 +46,23 @@ spec:
             {{- with $shard }}
             - --shard={{ . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
-          env: {{- toYaml . | nindent 12 }}
+          {{- if or .Values.tunnels.enabled .Values.extraEnv }}
+          env:
+            {{- if .Values.tunnels.enabled }}
+            # Where the other replicas reach the tunnels that this one holds.
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            {{- if .Values.tunnels.enabled }}
+            - {name: tunnels, containerPort: 8443}
+            - {name: relay, containerPort: 8444}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -63,12 +76,19 @@ spec:
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/yardmaster, readOnly: true}
+            {{- if $tlsSecret }}
+            - {name: tunnels-tls, mountPath: /etc/yardmaster-tunnels, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: config
           configMap: {name: yardmaster-config}
+        {{- with $tlsSecret }}
+        - name: tunnels-tls
+          secret: {secretName: {{ . | quote }} }
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -109,6 +109,12 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, patch, delete]
+  {{- if .Values.tunnels.enabled }}
+  # The digests of the agents' credentials.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, update]
+  {{- end }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]

@@ -32,9 +32,13 @@ pub async fn render_chart(values: Value) -> Result<Vec<Value>, String> {
 }
 
 pub async fn render_chart_in(namespace: &str, values: Value) -> Result<Vec<Value>, String> {
+    render_chart_with_flags(namespace, values, &[]).await
+}
+
+pub async fn render_chart_with_flags(namespace: &str, values: Value, flags: &[&str]) -> Result<Vec<Value>, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, values.to_string()).unwrap();
     let mut helm = command(ensure_tool(Tool::HELM).await);
     helm.args(["template", "hub", "--namespace", namespace, "--kube-version=1.30.0"]).arg(path("chart"));
-    Ok(documents(&try_run(helm.arg("--values").arg(file.path())).await?))
+    Ok(documents(&try_run(helm.args(flags).arg("--values").arg(file.path())).await?))
 }

@@ -20,6 +20,7 @@ pub mod kueue;
 pub mod nginx;
 pub mod node;
 mod objects;
+pub mod openshift;
 mod placement;
 pub mod process;
 pub mod prometheus;
