@@ -17,6 +17,7 @@ use super::health::{MAX_RUN_BYTES, Outage, OutageReason};
 use super::identity::{self, ActiveClaims, IdentityMatch};
 use super::namespace_watch::{self, NamespaceEvent, NamespaceWatch};
 use super::probe::{ProbeResult, probe};
+use super::renewable_token::RenewableToken;
 use super::run_counts::RunCounts;
 use super::survey::{self, SurveyResult};
 use super::{ClusterChange, ClusterClients, ClusterEvent, Denial, Health, Input, socks};
@@ -165,8 +166,8 @@ impl Connection {
         }
     }
 
-    /// Runs one session for each login, until one fails. The worker stays ready from one session to the next, and the
-    /// earlier clients serve until the new ones are ready.
+    /// Runs sessions until one fails. A renewed token goes into the session under way, and only a renewed certificate
+    /// needs another. The worker stays ready meanwhile, and the earlier clients serve until the new ones are ready.
     async fn run_sessions(
         &mut self,
         access: &Access,
@@ -179,12 +180,24 @@ impl Connection {
             None => credentials.obtain_login().await.map_err(exec_failed)?,
         };
         loop {
-            let config = credentials.to_config(kept_login.insert(login.clone()));
-            let renewed = tokio::select! {
-                Err(outage) = self.run_session(access, Arc::new(move || socks::stack(&config))) => return Err(outage),
-                renewed = credentials.renew_login(&login, &cluster) => renewed,
+            let (mut without_token, token) = (kept_login.insert(login.clone()).clone(), RenewableToken::default());
+            token.set(without_token.login.take_token());
+            let (config, in_use) = (credentials.to_config(&without_token), token.clone());
+            let new_stack = Arc::new(move || Ok(in_use.add_to(socks::stack(&config)?)));
+            let until_another_certificate = async {
+                loop {
+                    login = credentials.renew_login(&login, &cluster).await?;
+                    let mut renewed = kept_login.insert(login.clone()).login.clone();
+                    token.set(renewed.take_token());
+                    if renewed != without_token.login {
+                        return Ok(());
+                    }
+                }
             };
-            login = renewed.map_err(exec_failed)?;
+            tokio::select! {
+                Err(outage) = self.run_session(access, new_stack) => return Err(outage),
+                renewal = until_another_certificate => renewal.map_err(exec_failed)?,
+            }
         }
     }
 

@@ -24,6 +24,7 @@ mod input;
 mod namespace_watch;
 mod probe;
 mod registration;
+mod renewable_token;
 mod run_counts;
 mod secrets;
 mod socks;

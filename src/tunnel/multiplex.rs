@@ -146,13 +146,15 @@ mod tests {
     /// `/endless` floods, and any other path fails with its own name.
     async fn connect() -> (Sender, JoinHandle<hyper::Result<()>>, JoinHandle<hyper::Result<()>>) {
         let (near, far) = tokio::io::duplex(4096);
-        let server = tokio::spawn(serve(far, |request: Request<Incoming>| Box::pin(async move {
-            let chunks = stream::repeat_with(|| Ok::<_, Infallible>(Frame::data(Bytes::from_static(&[0; 8192]))));
-            match request.uri().path() {
-                "/endless" => Ok(Response::new(boxed(StreamBody::new(chunks)))),
-                other => Err(format!("größer\n{other}")),
-            }
-        })));
+        let server = tokio::spawn(serve(far, |request: Request<Incoming>| {
+            Box::pin(async move {
+                let chunks = stream::repeat_with(|| Ok::<_, Infallible>(Frame::data(Bytes::from_static(&[0; 8192]))));
+                match request.uri().path() {
+                    "/endless" => Ok(Response::new(boxed(StreamBody::new(chunks)))),
+                    other => Err(format!("größer\n{other}")),
+                }
+            })
+        }));
         let (sender, connection) = Sender::open(near).await.unwrap();
         (sender, tokio::spawn(connection), server)
     }

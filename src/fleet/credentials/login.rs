@@ -41,6 +41,10 @@ impl Login {
         Ok(Self { token, certificate, key })
     }
 
+    pub fn take_token(&mut self) -> Option<String> {
+        self.token.take()
+    }
+
     /// The earlier of the token's expiry and the certificate's, of those that have one.
     pub fn expiry(&self) -> Option<Timestamp> {
         let token = self.token.as_deref().and_then(token_expiry);

@@ -166,7 +166,7 @@ async fn the_agent_serves_the_hub_from_its_pod_after_its_token_is_rotated_and_fr
     }
     Objects::new(&edge, "v1", "", "Namespace").apply(&env.namespace, json!({})).await;
     let (namespace, reaches) = ("yardmaster-worker", &[url.as_str()]);
-    let spec = pod_spec(&edge, namespace, "yardmaster-agent").await;
+    let spec = pod_spec(&edge, namespace, "yardmaster-agent-edge").await;
     let assigned = openshift::admit(&spec).unwrap();
     let first = PodRequest { cluster: &edge, namespace, name: "agent-plain", spec, reaches }.start().await;
     env.until_cluster("edge", "Connected").await;
