@@ -47,7 +47,9 @@ pub struct Agent {
 
 impl Agent {
     /// `secret` is the Secret that came with the invitation.
-    pub fn new(cluster: kube::Config, secret: Key) -> Result<Self, String> {
+    pub fn new(mut cluster: kube::Config, secret: Key) -> Result<Self, String> {
+        // `HTTPS_PROXY` is the way to the hub.
+        cluster.proxy_url = None;
         let unusable = |error: &dyn std::error::Error| format!("cannot make a client for this cluster: {error}");
         let client = Client::unmeasured(cluster.clone(), LIMITS).map_err(|error| unusable(&error))?;
         Ok(Self {

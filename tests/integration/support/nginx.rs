@@ -36,10 +36,11 @@ impl Nginx {
     }
 }
 
+/// nginx ignores `user` unless it runs as root, and then needs one that exists.
 fn config(address: SocketAddr, upstream: SocketAddr) -> String {
     let folders = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path {kind};"));
     format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
+        "user root; daemon off; master_process off; pid nginx.pid; events {{}}
         http {{
           access_log off; {}
           server {{
