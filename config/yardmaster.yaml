@@ -56,17 +56,34 @@ workers:
   surveyInterval: 1m
   # Accept kubeconfigs with insecure-skip-tls-verify. Anyone on the network path can then steal their tokens.
   allowInsecureTls: false
-  # The programs that the hub may run when a kubeconfig asks for an exec plugin; see docs/registering.md.
-  # Whoever can register a worker can have these programs' tokens sent to a server of their choice.
+  # The workers that may get a token from the cloud identity of the hub's pod; see docs/clouds.md.
+  # A cloud with no servers is off. The status of a worker that is not listed gives the line to add.
+  eks:
+    servers:
+    # - url: https://0A1B2C.gr7.eu-west-1.eks.amazonaws.com
+    #   ca: "9f86d0…" # the SHA-256 of the kubeconfig's CA, or `any`; default: the public authorities
+    #   proxy: http://proxy.example.com:3128 # if the kubeconfig has a proxy-url
+    #   tlsServerName: eu.example.com # if it has a tls-server-name
+    # The roles that a kubeconfig may have the hub assume. An ARN may end in `*`.
+    roles:
+    # - arn:aws:iam::123456789012:role/yardmaster-*
+  gke:
+    servers:
+    # The service accounts that a kubeconfig may have the hub impersonate.
+    serviceAccounts:
+    # - deploy@shop.iam.gserviceaccount.com
+  aks:
+    servers:
+  # The programs that the hub may run when a kubeconfig asks for an exec plugin; see docs/clouds.md.
   execPlugins:
-  # - command: aws
-  #   args: [eks, get-token] # required, in this order
+  # - command: corp-login
+  #   servers: [] # the workers that may get its token, as for eks
+  #   args: [get-token] # required, in this order
   #   flags: # allowed, each with a regular expression for its value, or ~ for any plain word
-  #     --cluster-name: ~
-  #     --region: ~
+  #     --cluster: ~
   #     --output: json
   #   switches: [] # allowed flags that take no value
-  #   env: {AWS_PROFILE: ~} # allowed variables, with values as for flags
+  #   env: {CORP_PROFILE: ~} # allowed variables, with values as for flags
   # The hub kills an exec plugin that takes longer than this.
   execTimeout: 20s
 
@@ -106,6 +123,9 @@ backup:
   # How long the hub keeps a ReleaseRevision that is no longer used, up to 720h. Keep it longer than
   # a snapshot takes.
   revisionGracePeriod: 1h
+  # The buckets for which a BackupBucket without a secretRef may use the AWS identity of the hub's pod.
+  awsIdentityBuckets:
+  # - https://s3.eu-west-1.amazonaws.com/backups
 
 runLogs:
   # How long the hub keeps the logs of a failed attempt, up to 720h; see docs/reference/runlog.md.

@@ -44,6 +44,17 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              namespaces:
+                description: |-
+                  The namespaces whose calendars may archive to this bucket. For a shared calendar, its own namespace counts.
+                  Default: all.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: set
               provider:
                 description: An S3 bucket, or a folder on a volume.
                 properties:
@@ -88,7 +99,9 @@ spec:
                     self.type != 'filesystem' || (has(self.path) && self.path.startsWith('/') &&
                     !has(self.bucket) && !has(self.endpoint) && !has(self.region))
               secretRef:
-                description: The credentials, for type `s3`.
+                description: |-
+                  For type `s3`: the Secret with the access key. Without it, the hub uses its pod's AWS identity, if its config
+                  lists the bucket in `backup.awsIdentityBuckets`.
                 nullable: true
                 properties:
                   name:
@@ -103,8 +116,8 @@ spec:
             - provider
             type: object
             x-kubernetes-validations:
-            - message: "type s3, and no other, needs a secretRef: a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-              rule: (self.provider.type == 's3') == has(self.secretRef)
+            - message: "only type s3 takes a secretRef: remove it"
+              rule: self.provider.type == 's3' || !has(self.secretRef)
           status:
             description: Whether the storage works, and what uses it.
             nullable: true

@@ -13,6 +13,7 @@ mod tekton;
 mod template;
 
 mod checks;
+mod cloud;
 mod condition;
 mod delivery;
 mod tunnel;

@@ -24,14 +24,20 @@ use super::labels::SHARD;
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "(self.provider.type == 's3') == has(self.secretRef)",
-    "message": "type s3, and no other, needs a secretRef: a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    "rule": "self.provider.type == 's3' || !has(self.secretRef)",
+    "message": "only type s3 takes a secretRef: remove it"
 }]))]
 pub struct BackupBucketSpec {
     pub provider: Provider,
-    /// The credentials, for type `s3`.
+    /// For type `s3`: the Secret with the access key. Without it, the hub uses its pod's AWS identity, if its config
+    /// lists the bucket in `backup.awsIdentityBuckets`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<BucketSecretRef>,
+    /// The namespaces whose calendars may archive to this bucket. For a shared calendar, its own namespace counts.
+    /// Default: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "super::schemas::namespaces")]
+    pub namespaces: Vec<String>,
     /// With `Delete`, deleting this BackupBucket also deletes the hub's archive and snapshots in it.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -193,6 +199,19 @@ impl BackupBucket {
     /// The bucket's shard key, until an instance with that key has written the status.
     pub fn awaited_shard(&self) -> Option<&str> {
         self.shard().filter(|key| self.status.as_ref().and_then(|status| status.shard.as_deref()) != Some(key))
+    }
+
+    /// Whether the calendars in `namespace` may use the bucket. For the others, it is as if it did not exist.
+    pub fn is_open_to(&self, namespace: &str) -> bool {
+        self.spec.namespaces.is_empty() || self.spec.namespaces.iter().any(|it| it == namespace)
+    }
+
+    /// For a calendar. It does not reveal whether another team has a bucket of that name.
+    pub fn not_open_message(name: &str, namespace: &str) -> String {
+        format!(
+            "BackupBucket {name} does not exist for namespace {namespace}: create it, add the namespace to its \
+             spec.namespaces, or correct the name"
+        )
     }
 
     pub fn not_found_message(name: &str) -> String {

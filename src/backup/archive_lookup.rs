@@ -10,6 +10,7 @@ use super::archive::Record;
 use super::{Error, S3Credentials, Storage, StorageAccess, layout};
 use crate::release::{ArchiveLookup, ArchivedRelease};
 use crate::runtime::client::{Client, Selector};
+use crate::runtime::config::BucketUrl;
 
 /// A person waits for the answer, and `release rollback` gives up after 30 seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -18,9 +19,10 @@ const DEADLINE: Duration = Duration::from_secs(20);
 pub async fn find(
     hub: &Client,
     (hub_id, hub_namespace): (&str, &str),
+    aws_identity_buckets: &[BucketUrl],
     lookup: &ArchiveLookup,
 ) -> Result<Option<ArchivedRelease>, String> {
-    let read = async { read(&open(hub, hub_namespace, lookup).await?, hub_id, lookup).await };
+    let read = async { read(&open(hub, hub_namespace, aws_identity_buckets, lookup).await?, hub_id, lookup).await };
     let cause = match tokio::time::timeout(DEADLINE, read).await {
         Ok(Ok(found)) => {
             return Ok(found.map(|Record { release, revisions, .. }| ArchivedRelease { release, revisions }));
@@ -35,15 +37,21 @@ pub async fn find(
     ))
 }
 
-async fn open(hub: &Client, hub_namespace: &str, lookup: &ArchiveLookup) -> Result<Storage, Error> {
+async fn open(
+    hub: &Client,
+    hub_namespace: &str,
+    aws_identity_buckets: &[BucketUrl],
+    lookup: &ArchiveLookup,
+) -> Result<Storage, Error> {
     let spec = &lookup.bucket.spec;
-    let mut credentials = None;
-    if let Some(name) = spec.secret_ref.as_ref().map(|secret| &secret.name) {
+    let credentials = if let Some(name) = spec.secret_ref.as_ref().map(|secret| &secret.name) {
         let found = hub.objects::<Secret>(hub_namespace).pages::<Secret>(Selector::name(name)).all().await;
         let secret = found.ok().and_then(|mut found| found.pop());
         let secret = secret.ok_or_else(|| Error::Refused(format!("cannot read Secret {name}")))?;
-        credentials = Some(S3Credentials::from_secret(&secret)?);
-    }
+        Some(S3Credentials::from_secret(&secret)?)
+    } else {
+        S3Credentials::without_secret(&spec.provider, aws_identity_buckets)?
+    };
     Ok(Storage::open(&StorageAccess { provider: spec.provider.clone(), credentials })?)
 }
 

@@ -80,6 +80,10 @@ impl BucketArgs {
                 let missing =
                     || format!("there is no Secret {hub_namespace}/{name}: create it, or set --hub-namespace");
                 credentials = Some(S3Credentials::from_secret(&*secret.ok_or_else(missing)?)?);
+            } else if bucket.spec.provider.kind == ProviderKind::S3 {
+                // The hub uses its pod's identity, which this command does not have.
+                let explain = |error| format!("BackupBucket {} has no Secret, and {error}", bucket.name_any());
+                credentials = Some(self.credentials_from_environment().map_err(explain)?);
             }
             storages.push(Storage::open(&StorageAccess { provider: bucket.spec.provider, credentials })?);
         }
@@ -110,8 +114,11 @@ impl BucketArgs {
             prefix: Some(prefix.to_owned()),
             ..Provider::default()
         };
+        Ok(Some(StorageAccess { provider, credentials: Some(self.credentials_from_environment()?) }))
+    }
+
+    fn credentials_from_environment(&self) -> Result<S3Credentials, Error> {
         let ca_bundle = self.ca_bundle.as_deref().map(read_text).transpose()?;
-        let credentials = S3Credentials::new("the environment", |name| std::env::var(name).ok(), ca_bundle)?;
-        Ok(Some(StorageAccess { provider, credentials: Some(credentials) }))
+        Ok(S3Credentials::new("the environment", |name| std::env::var(name).ok(), ca_bundle)?)
     }
 }

@@ -5,15 +5,18 @@
 //! that could be secret.
 
 pub mod argo;
+mod cloud_tool;
 mod decode;
 mod endpoint;
 mod error;
 mod exec;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
+mod issuer;
 mod kubeconfig;
 mod login;
 mod plugin;
+mod renewal;
 
 use std::fmt;
 
@@ -26,10 +29,10 @@ use kube::config::AuthInfo;
 use self::decode::{decode_pem_field, nonempty};
 use self::endpoint::Endpoint;
 use self::error::Error;
+use self::issuer::Issuer;
 use self::kubeconfig::{Cluster, User};
+pub use self::login::ExpiringLogin;
 use self::login::Login;
-pub use self::plugin::ExpiringLogin;
-use self::plugin::Plugin;
 use crate::api::{ClusterIdentity, WorkerClusterSpec};
 use crate::runtime::config::Workers;
 
@@ -41,8 +44,8 @@ const USE_A_TOKEN: &str = "use a ServiceAccount token or a client certificate";
 pub struct Credentials {
     endpoint: Endpoint,
     login: Login,
-    /// A plugin, if there is one, takes the place of `login`.
-    plugin: Option<Plugin>,
+    /// An issuer, if there is one, takes the place of `login`.
+    issuer: Option<Issuer>,
     impersonate: Option<String>,
     impersonate_groups: Option<Vec<String>>,
 }
@@ -65,14 +68,13 @@ impl Credentials {
 
     fn validate((cluster, user): (Cluster, User), workers_config: &Workers) -> Result<Self, Error> {
         refuse_unsafe(&cluster, &user, workers_config)?;
-        let invocation = user.exec.map(|exec| exec.validate(&workers_config.exec_plugins)).transpose();
-        let invocation = invocation.map_err(|refusal| Error::Exec { field: "exec", refusal })?;
         let endpoint = Endpoint::new(cluster)?;
+        let issuer = user.exec.map(|exec| Issuer::choose(&exec, &endpoint, workers_config)).transpose();
+        let issuer = issuer.map_err(|refusal| Error::Exec { field: "exec", refusal })?;
         let certificate = decode_pem_field("client-certificate-data", user.client_certificate_data)?;
         Ok(Self {
             login: Login::new(user.token, certificate, decode_pem_field("client-key-data", user.client_key_data)?)?,
-            plugin: invocation
-                .map(|invocation| Plugin::new(invocation, endpoint.cluster_info(), workers_config.exec_timeout.0)),
+            issuer,
             endpoint,
             impersonate: nonempty(user.impersonate),
             impersonate_groups: user.impersonate_groups,
@@ -87,23 +89,29 @@ impl Credentials {
         ClusterIdentity { address: self.address(), authority: Some(self.endpoint.authority_digest()), uid }
     }
 
-    /// When someone must have renewed the Secret. A plugin's logins renew themselves.
+    /// When someone must have renewed the Secret. An issuer's logins renew themselves.
     pub fn expiry(&self) -> Option<Timestamp> {
-        self.login.expiry().filter(|_| self.plugin.is_none())
+        self.login.expiry().filter(|_| self.issuer.is_none())
     }
 
-    /// The Secret's own login, or one from its plugin. The error is a message for the status.
+    /// Whether the logins come from the cloud identity of the hub's pod.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub fn uses_cloud_identity(&self) -> bool {
+        matches!(self.issuer, Some(Issuer::Cloud(_)))
+    }
+
+    /// The Secret's own login, or one from its issuer. The error is a message for the status.
     pub async fn obtain_login(&self) -> Result<ExpiringLogin, String> {
-        match &self.plugin {
-            Some(plugin) => plugin.run().await.map_err(|failure| plugin.explain(&failure)),
+        match &self.issuer {
+            Some(issuer) => issuer.issue().await,
             None => Ok(ExpiringLogin { login: self.login.clone(), expires_at: None }),
         }
     }
 
-    /// Returns the login that follows `current`. Without a plugin it never returns.
+    /// Returns the login that follows `current`. Without an issuer it never returns.
     pub async fn renew_login(&self, current: &ExpiringLogin, cluster: &str) -> Result<ExpiringLogin, String> {
-        match &self.plugin {
-            Some(plugin) => plugin.renew(current, cluster).await.map_err(|failure| plugin.explain(&failure)),
+        match &self.issuer {
+            Some(issuer) => renewal::renew(issuer, current, cluster).await,
             None => std::future::pending().await,
         }
     }

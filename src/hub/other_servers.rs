@@ -7,13 +7,14 @@ use crate::backup::archive_lookup;
 use crate::checks::{ProviderClients, Reading};
 use crate::release::{ArchiveLookup, ArchivedRelease, OtherServers};
 use crate::runtime::client::Client;
-use crate::runtime::config::Config;
+use crate::runtime::config::{BucketUrl, Config};
 
 pub struct RealServers {
     providers: ProviderClients,
     hub: Client,
     hub_id: String,
     hub_namespace: String,
+    aws_identity_buckets: Vec<BucketUrl>,
 }
 
 impl RealServers {
@@ -23,6 +24,7 @@ impl RealServers {
             hub,
             hub_id,
             hub_namespace: config.namespace.0.clone(),
+            aws_identity_buckets: config.backup.aws_identity_buckets.clone(),
         }
     }
 }
@@ -38,6 +40,6 @@ impl OtherServers for RealServers {
     }
 
     fn read_archive<'a>(&'a self, lookup: &'a ArchiveLookup) -> BoxFuture<'a, Result<Option<ArchivedRelease>, String>> {
-        archive_lookup::find(&self.hub, (&self.hub_id, &self.hub_namespace), lookup).boxed()
+        archive_lookup::find(&self.hub, (&self.hub_id, &self.hub_namespace), &self.aws_identity_buckets, lookup).boxed()
     }
 }

@@ -1,5 +1,6 @@
 //! The hub's config file. `config/yardmaster.yaml` explains each key.
 
+mod cloud_identity;
 mod endpoint;
 mod exec_plugin;
 mod grace_period;
@@ -8,6 +9,7 @@ mod notifications;
 mod origin;
 mod paste_errors;
 mod section;
+mod servers;
 mod tunnels;
 mod values;
 
@@ -20,6 +22,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use self::cloud_identity::{Aks, BucketUrl, Eks, Gke, Role, ServiceAccount};
 pub use self::endpoint::Endpoint;
 pub use self::exec_plugin::{ExecPlugin, Pattern};
 pub use self::grace_period::GracePeriod;
@@ -28,6 +31,7 @@ pub use self::notifications::{Notifications, Sink, SinkFormat};
 pub use self::origin::ConsoleUrl;
 pub use self::paste_errors::paste_error_hint;
 use self::section::section;
+pub use self::servers::Server;
 pub use self::tunnels::{TunnelUrl, Tunnels};
 pub use self::values::{Interval, Listen, Name};
 
@@ -130,6 +134,12 @@ pub struct Workers {
     pub survey_interval: Interval,
     pub allow_insecure_tls: bool,
     #[serde(deserialize_with = "section")]
+    pub eks: Eks,
+    #[serde(deserialize_with = "section")]
+    pub gke: Gke,
+    #[serde(deserialize_with = "section")]
+    pub aks: Aks,
+    #[serde(deserialize_with = "section")]
     pub exec_plugins: Vec<ExecPlugin>,
     pub exec_timeout: Interval,
 }
@@ -161,6 +171,8 @@ pub struct Collector {
 pub struct Backup {
     pub default_bucket: Option<Name>,
     pub revision_grace_period: GracePeriod,
+    #[serde(deserialize_with = "section")]
+    pub aws_identity_buckets: Vec<BucketUrl>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -210,6 +222,9 @@ impl Default for Workers {
             max_concurrent_requests: NonZeroU16::MIN.saturating_add(15),
             survey_interval: Interval(Duration::from_secs(60)),
             allow_insecure_tls: false,
+            eks: Eks::default(),
+            gke: Gke::default(),
+            aks: Aks::default(),
             exec_plugins: Vec::new(),
             exec_timeout: Interval(Duration::from_secs(20)),
         }
@@ -296,6 +311,9 @@ mod tests {
             ("shard:\nnamespace:\n", "has no value", "`namespace`"),
             ("log:\nworkers:\n  probeInterval: # 5s\n", "has no value", "`workers.probeInterval`"),
             ("log: {level: }", "has no value", "`log.level`"),
+            ("workers:\n  eks: {servers: ['https://*.eks.amazonaws.com']}", "other people's servers", "line 2"),
+            ("workers:\n  eks: {roles: ['*']}", "not a role", "line 2"),
+            ("backup: {awsIdentityBuckets: ['s3://backups']}", "not a bucket's URL", "line 1"),
             ("workers: {execPlugins: [{command: aws eks}]}", "under `args`", "line 1"),
             ("workers: {execPlugins: [{command: aws, flags: {region: }}]}", "like --region", "line 1"),
             ("workers: {execPlugins: [{command: aws, env: {A: 'a)|(b'}}]}", "regular expression", "line 1"),

@@ -52,6 +52,14 @@ impl Sandbox {
         self.servers.extra_api_server_flags.push(format!("--etcd-compaction-interval={}s", interval.as_secs()));
     }
 
+    /// Makes each cluster that is added later ask the webhook in this kubeconfig about every unknown token.
+    pub fn authenticate_with_webhook(&mut self, kubeconfig: &Path) {
+        self.servers.extra_api_server_flags.extend([
+            format!("--authentication-token-webhook-config-file={}", kubeconfig.display()),
+            "--authentication-token-webhook-cache-ttl=0s".to_owned(),
+        ]);
+    }
+
     /// Kills the cluster's API server, starts it again and waits until it is ready.
     pub(crate) async fn restart(&self, cluster: &Cluster) -> Result<(), Error> {
         self.servers.restart_api_server(&cluster.endpoint).await

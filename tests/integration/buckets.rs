@@ -117,7 +117,11 @@ async fn a_bucket_that_cannot_work_is_refused_at_apply() {
     let env = TestEnv::new().await;
     let ours = |kind| Objects::yardmaster(env.hub_cluster(), "", kind);
     let cases = [
-        ("BackupBucket", json!({"provider": {"type": "s3", "bucket": "b"}}), "needs a secretRef"),
+        (
+            "BackupBucket",
+            json!({"provider": {"type": "filesystem", "path": "/"}, "secretRef": {"name": "s"}}),
+            "only type s3",
+        ),
         ("BackupBucket", json!({"provider": {"type": "s3"}, "secretRef": {"name": "s"}}), "needs a bucket"),
         ("BackupBucket", json!({"provider": {"type": "filesystem", "path": "here"}}), "absolute path"),
         ("BackupSchedule", json!({"bucket": "b"}), "nothing to do"),

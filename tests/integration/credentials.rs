@@ -12,7 +12,7 @@ use serde_json::json;
 use yardmaster::sandbox::{Programs, Sandbox};
 
 use crate::support::credentials::{
-    add_exec_plugin, assert_not_leaked, edited_kubeconfig, set_plugin_reply, tekton_only_token,
+    add_exec_plugin, assert_not_leaked, edited_kubeconfig, server_entry, set_plugin_reply, tekton_only_token,
 };
 use crate::support::rbac::grant_all_verbs;
 use crate::support::*;
@@ -60,6 +60,7 @@ async fn a_client_certificate_of_any_version_logs_in_from_a_kubeconfig_or_a_plug
     env.register_worker("torn", &with_key(&key.replacen("-----\n", "", 1))).await;
     set_plugin_reply(&env, json!({"clientCertificateData": certificate, "clientKeyData": key}));
     let user = add_exec_plugin(&mut env, "certify", "cat reply");
+    env.config["workers"]["execPlugins"][0]["servers"] = json!([server_entry(&worker.kubeconfig())]);
     env.register_worker("plugged", &with(user)).await;
     let hub = env.start_hub().await;
 
@@ -175,4 +176,25 @@ async fn a_plugin_that_hangs_floods_or_fails_harms_only_its_worker_and_leaks_not
         String::from_utf8(states.unwrap().stdout).unwrap()
     };
     until("its children have ended", states, |states| states.lines().all(|state| state.trim().starts_with('Z'))).await;
+}
+
+#[tokio::test]
+async fn a_plugin_gets_its_clusters_extension_and_never_runs_for_a_server_that_is_not_listed() {
+    let mut env = TestEnv::new().await;
+    set_plugin_reply(&env, json!({"token": env.eu.token}));
+    let mut user = add_exec_plugin(&mut env, "login", "echo \"$KUBERNETES_EXEC_INFO\" >> calls; cat reply");
+    user["exec"]["provideClusterInfo"] = json!(true);
+    env.config["workers"]["execPlugins"][0]["servers"] = json!([server_entry(&env.eu.kubeconfig())]);
+    let extension = json!({"name": "client.authentication.k8s.io/exec", "extension": {"audience": "shop"}});
+    for (name, worker) in [("eu", &env.eu), ("us", &env.us)] {
+        let cluster = json!({"extensions": [extension]});
+        env.register_worker(name, &edited_kubeconfig(&worker.kubeconfig(), cluster, user.clone())).await;
+    }
+    let _hub = env.spawn_hub().await;
+
+    env.until_cluster("eu", "Connected").await;
+    assert_contains(&env.until_cluster("us", "BadCredentials").await, "a server that is not listed");
+    let only_call: serde_json::Value = serde_json::from_str(&read(env.folder.path().join("calls"))).unwrap();
+    assert_eq!(only_call["spec"]["cluster"]["config"], json!({"audience": "shop"}));
+    assert!(env.us.relay.calls().is_empty());
 }

@@ -22,6 +22,7 @@ mod bursts;
 mod capacity;
 mod chart;
 mod checks;
+mod clouds;
 mod cluster_commands;
 mod collector;
 mod connections;

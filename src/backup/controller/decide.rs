@@ -141,6 +141,10 @@ impl BackupController {
         let release =
             stores.releases.get(key).filter(|it| it.is_settled() && !it.execution().is_from_a_later_version())?;
         let bucket = Some(stores.archive_bucket_for(release)).filter(|bucket| stores.is_responsible_for(*bucket))?;
+        // As when the bucket is missing, the release is neither archived nor deleted.
+        if stores.is_closed_to(bucket, &CalendarRef::of(release).key) {
+            return None;
+        }
         let are_actions_decided = stores.actions_on(release).all(|action| action.status.is_some());
         let version = self.expired.get(&CalendarRef::of(release)).and_then(|expired| expired.get(key));
         let is_expired = are_actions_decided && version == Some(&release.version());

@@ -99,8 +99,11 @@ impl BackupController {
     }
 
     fn bucket_changed(&mut self, delta: Delta<BackupBucket>) -> Job {
-        if delta.differs_in(|bucket| (bucket.uid(), bucket.shard().map(str::to_owned))) {
+        let is_new_here = delta.differs_in(|bucket| (bucket.uid(), bucket.shard().map(str::to_owned)));
+        if is_new_here {
             self.bucket_health.remove(&delta.key.name);
+        }
+        if is_new_here || delta.differs_in(|bucket| bucket.spec.namespaces.clone()) {
             for calendar in self.stores.calendars_of_bucket.get(&delta.key.name).cloned().collect::<Vec<_>>() {
                 self.enqueue_releases_of(&calendar);
                 self.recompute_histories_of(&calendar);

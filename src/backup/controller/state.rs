@@ -43,9 +43,10 @@ impl BackupController {
         let (hub_namespace, default_bucket) =
             (config.namespace.0.clone(), config.backup.default_bucket.clone().map(|name| name.0));
         let shard = config.shard.clone().map(|key| key.0);
+        let aws_identity_buckets = config.backup.aws_identity_buckets.clone();
         let revision_use = RevisionUse::new(config.backup.revision_grace_period);
         Self {
-            stores: Stores { hub_namespace, default_bucket, shard, ..Stores::default() },
+            stores: Stores { hub_namespace, default_bucket, aws_identity_buckets, shard, ..Stores::default() },
             revision_use,
             ..Self::default()
         }

@@ -16,6 +16,7 @@ use crate::backup::archive::Record;
 use crate::backup::{S3Credentials, StorageAccess, StorageError};
 use crate::release::CalendarRef;
 use crate::runtime::cache::Cache;
+use crate::runtime::config::BucketUrl;
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
 
@@ -29,6 +30,7 @@ const ACTION_BYTES: usize = 4 << 10;
 pub struct Stores {
     pub hub_namespace: String,
     pub default_bucket: Option<String>,
+    pub aws_identity_buckets: Vec<BucketUrl>,
     /// This instance's shard key, if it has one.
     pub shard: Option<String>,
     pub buckets: Cache<BackupBucket>,
@@ -102,16 +104,22 @@ impl Stores {
     }
 
     pub fn access(&self, bucket: &BackupBucket) -> Result<StorageAccess, StorageError> {
-        let credentials = |name: &String| match self.secrets.get(&Key::new(&self.hub_namespace, name)) {
+        let from_secret = |name: &String| match self.secrets.get(&Key::new(&self.hub_namespace, name)) {
             Some(secret) => S3Credentials::from_secret(secret),
             None => {
                 Err(StorageError::invalid(format!("namespace {} has no Secret {name}: create it", self.hub_namespace)))
             }
         };
-        Ok(StorageAccess {
-            provider: bucket.spec.provider.clone(),
-            credentials: secret_of(bucket).map(credentials).transpose()?,
-        })
+        let credentials = match secret_of(bucket) {
+            Some(name) => Some(from_secret(name)?),
+            None => S3Credentials::without_secret(&bucket.spec.provider, &self.aws_identity_buckets)?,
+        };
+        Ok(StorageAccess { provider: bucket.spec.provider.clone(), credentials })
+    }
+
+    /// Whether the bucket exists, and is only for the calendars of other namespaces.
+    pub fn is_closed_to(&self, bucket: Option<&String>, calendar: &Key) -> bool {
+        self.bucket(bucket).is_some_and(|bucket| !bucket.is_open_to(&calendar.namespace))
     }
 
     /// Whether the bucket belongs to this instance's shard. Work without a bucket is for the instance without a key.
@@ -135,8 +143,11 @@ impl Stores {
     /// The objects that use the bucket, as `status.usedBy` names them.
     pub fn users_of(&self, bucket: &String) -> Vec<String> {
         let schedules = self.backup_schedules.objects().filter(|schedule| self.bucket_of(schedule) == Some(bucket));
-        let calendars = self.calendars_of_bucket.get(bucket).map(|calendar| format!("ReleaseCalendar {calendar}"));
+        let may_use = |calendar: &Key| !self.is_closed_to(Some(bucket), calendar);
+        let calendars = self.calendars_of_bucket.get(bucket).filter(|calendar| may_use(calendar));
+        let calendars = calendars.map(|calendar| format!("ReleaseCalendar {calendar}"));
         let unarchived = self.unarchived_releases_of_bucket.get(bucket).filter_map(|key| self.releases.get(key));
+        let unarchived = unarchived.filter(|release| may_use(&CalendarRef::of(release).key));
         let without_calendar = unarchived.filter(|release| self.calendar(&CalendarRef::of(release)).is_none());
         let schedules = schedules.map(|schedule| format!("BackupSchedule {}", schedule.name_any()));
         schedules

@@ -4,7 +4,9 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::error::StorageError;
-use crate::api::Provider;
+use super::provider;
+use crate::api::{Provider, ProviderKind};
+use crate::runtime::config::BucketUrl;
 use crate::runtime::text;
 
 #[derive(Clone, PartialEq)]
@@ -17,14 +19,41 @@ pub struct StorageAccess {
 /// This type has no `Debug`, so that the keys cannot end up in a log.
 #[derive(Clone, PartialEq)]
 pub struct S3Credentials {
-    pub(super) key_id: String,
-    pub(super) secret_key: String,
-    pub(super) token: Option<String>,
+    pub(super) keys: Keys,
     /// In PEM.
     pub(super) ca_bundle: Option<String>,
 }
 
+#[derive(Clone, PartialEq)]
+pub(super) enum Keys {
+    Stored {
+        key_id: String,
+        secret_key: String,
+        token: Option<String>,
+    },
+    /// Temporary keys from the AWS identity of the hub's pod.
+    OfThePod,
+}
+
 impl S3Credentials {
+    /// The credentials for a `BackupBucket` that names no Secret. A folder needs none.
+    pub fn without_secret(provider: &Provider, listed: &[BucketUrl]) -> Result<Option<Self>, StorageError> {
+        let url = BucketUrl(provider::container(provider));
+        match provider.kind {
+            ProviderKind::Filesystem => Ok(None),
+            ProviderKind::S3 if listed.contains(&url) => Ok(Some(Self { keys: Keys::OfThePod, ca_bundle: None })),
+            ProviderKind::S3 => {
+                // The next message quotes the URL, so it must have no login.
+                provider::validate_s3(provider).map_err(|fix| StorageError::invalid(fix.to_owned()))?;
+                Err(StorageError::invalid(format!(
+                    "it has no secretRef: add one, or to use the hub's AWS identity, add this line to \
+                     backup.awsIdentityBuckets in the hub's config: - {}",
+                    url.0
+                )))
+            }
+        }
+    }
+
     /// Reads Amazon's variable names, or else the names that Gardener gives the two keys.
     pub fn from_secret(secret: &Secret) -> Result<Self, StorageError> {
         let value = |key: &str| text::decode(&secret.data.as_ref()?.get(key)?.0);
@@ -51,12 +80,12 @@ impl S3Credentials {
         };
         let required =
             |key| optional(key)?.ok_or_else(|| StorageError::invalid(format!("{source} has no {key}: set it")));
-        Ok(Self {
+        let keys = Keys::Stored {
             key_id: required("AWS_ACCESS_KEY_ID")?,
             secret_key: required("AWS_SECRET_ACCESS_KEY")?,
             token: optional("AWS_SESSION_TOKEN")?,
-            ca_bundle,
-        })
+        };
+        Ok(Self { keys, ca_bundle })
     }
 }
 
@@ -73,9 +102,27 @@ mod tests {
     }
 
     #[test]
+    fn the_pods_identity_is_only_for_a_listed_bucket_on_its_listed_server() {
+        let listed = [BucketUrl("https://s3.eu-west-1.amazonaws.com/backups".into())];
+        let text = |text: &str| Some(text.to_owned());
+        let good = Provider { bucket: text("backups"), region: text("eu-west-1"), ..Provider::default() };
+        assert!(S3Credentials::without_secret(&good, &listed).unwrap().unwrap().keys == Keys::OfThePod);
+        let cases = [
+            (Provider { bucket: text("backups2"), ..good.clone() }, "- https://s3.eu-west-1.amazonaws.com/backups2"),
+            (Provider { region: text("other.elb"), ..good.clone() }, "- https://s3.other.elb.amazonaws.com/backups"),
+            (Provider { endpoint: text("other.example"), ..good.clone() }, "- https://other.example/backups"),
+            (Provider { endpoint: text("https://ann:hidden@host"), ..good.clone() }, "without a user or a query"),
+        ];
+        for (provider, expected) in cases {
+            let message = S3Credentials::without_secret(&provider, &listed).err().unwrap().to_string();
+            assert!(message.ends_with(expected) && !message.contains("hidden"), "{message}");
+        }
+    }
+
+    #[test]
     fn a_key_is_read_however_its_file_was_saved_and_is_never_quoted() {
         for saved in [&b"id"[..], b"id\n", b"\xef\xbb\xbfid\r\n", b"\xff\xfei\0d\0"] {
-            assert_eq!(credentials(saved).unwrap().key_id, "id");
+            assert!(matches!(credentials(saved).unwrap().keys, Keys::Stored { key_id, .. } if key_id == "id"));
         }
         for saved in [&b""[..], b"hidden key", b"hidden\nkey", "hidden\u{e9}".as_bytes()] {
             let message = credentials(saved).err().unwrap().to_string();

@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use object_store::client::HttpError;
 
 use crate::api::StorageFault;
+use crate::cloud;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -35,7 +36,10 @@ pub(super) fn is_object_missing(error: &object_store::Error) -> bool {
 pub(super) fn classify(error: &(dyn std::error::Error + 'static), step: &str, location: &str) -> StorageError {
     let causes = || std::iter::successors(Some(error), |error| error.source());
     let text = error.to_string();
-    if causes().any(|cause| cause.is::<HttpError>()) {
+    if let Some(error) = causes().find_map(|cause| cause.downcast_ref::<cloud::Error>()) {
+        let fault = if error.is_transient() { StorageFault::Unreachable } else { StorageFault::WrongCredentials };
+        StorageError::new(fault, format!("there are no keys for {location}, as {error}"))
+    } else if causes().any(|cause| cause.is::<HttpError>()) {
         let cause = causes().last().map(ToString::to_string).unwrap_or_default();
         StorageError::new(StorageFault::Unreachable, format!("cannot reach {location}: {cause}; check the endpoint"))
     } else if let Some(error) = causes().find_map(|cause| cause.downcast_ref::<std::io::Error>()) {

@@ -42,6 +42,25 @@ pub fn server(provider: &Provider) -> String {
     }
 }
 
+/// Refuses what cannot go into a URL or a header, on which `object_store` would panic.
+pub fn validate_s3(provider: &Provider) -> Result<(), &'static str> {
+    let is_safe_name = |text: &str| {
+        text.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+    };
+    let server = server(provider);
+    let url = reqwest::Url::parse(&server).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    if !provider.bucket.as_deref().is_some_and(is_safe_name) {
+        Err("the bucket's name may have only letters, digits, dots and dashes: put a folder in prefix")
+    } else if !is_safe_name(region(provider)) {
+        Err("the region is not a name such as eu-west-1")
+    } else if url.is_none() || server.contains(['@', '?', '#']) || server.parse::<http::Uri>().is_err() {
+        Err("the endpoint is not a URL such as https://s3.example.com, without a user or a query")
+    } else {
+        Ok(())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,7 @@
 //! Connects to S3, and creates and removes buckets, which `object_store` cannot do.
 
 mod checksum;
+mod pod_keys;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +9,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use http::Method;
 use http_body_util::{BodyExt, Limited};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential, AwsCredentialProvider};
 use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
-use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 
 use self::checksum::ChecksumClient;
-use super::access::{S3Credentials, StorageAccess};
+use self::pod_keys::PodKeys;
+use super::access::{Keys, StorageAccess};
 use super::error::{self, StorageError};
 use super::provider;
 use crate::api::{Provider, StorageFault};
@@ -25,12 +27,12 @@ pub struct BucketClient {
     http: HttpClient,
     /// Addresses the whole bucket, whatever the provider's prefix.
     objects: AmazonS3,
-    credential: Arc<AwsCredential>,
+    keys: AwsCredentialProvider,
     provider: Provider,
 }
 
 pub fn open(StorageAccess { provider, credentials }: &StorageAccess) -> Result<(AmazonS3, BucketClient), StorageError> {
-    validate(provider).map_err(|fix| StorageError::invalid(fix.to_owned()))?;
+    provider::validate_s3(provider).map_err(|fix| StorageError::invalid(fix.to_owned()))?;
     // Without credentials, `object_store` would ask the machine's metadata service for some.
     let credentials = credentials.clone().ok_or_else(|| StorageError::invalid("S3 needs credentials".to_owned()))?;
     let invalid = |error: object_store::Error| StorageError::invalid(error.to_string());
@@ -42,12 +44,17 @@ pub fn open(StorageAccess { provider, credentials }: &StorageAccess) -> Result<(
         let certificates = certificates.ok_or_else(|| StorageError::invalid("the CA is not in PEM".to_owned()))?;
         options = certificates.into_iter().fold(options, ClientOptions::with_root_certificate);
     }
-    let mut builder = AmazonS3Builder::new()
+    let keys: AwsCredentialProvider = match credentials.keys {
+        Keys::Stored { key_id, secret_key, token } => {
+            Arc::new(StaticCredentialProvider::new(AwsCredential { key_id, secret_key, token }))
+        }
+        Keys::OfThePod => Arc::new(PodKeys),
+    };
+    let builder = AmazonS3Builder::new()
         .with_endpoint(provider::server(provider))
         .with_region(provider::region(provider))
         .with_bucket_name(provider.bucket.clone().unwrap_or_default())
-        .with_access_key_id(&credentials.key_id)
-        .with_secret_access_key(&credentials.secret_key)
+        .with_credentials(keys.clone())
         .with_disable_bulk_delete(true)
         .with_retry(RetryConfig {
             backoff: BackoffConfig::default(),
@@ -55,38 +62,11 @@ pub fn open(StorageAccess { provider, credentials }: &StorageAccess) -> Result<(
             retry_timeout: REQUEST_TIMEOUT / 4,
         })
         .with_client_options(options.clone());
-    if let Some(token) = &credentials.token {
-        builder = builder.with_token(token);
-    }
     let http = ReqwestConnector::default().connect(&options).map_err(invalid)?;
-    let S3Credentials { key_id, secret_key, token, .. } = credentials;
-    let credential = Arc::new(AwsCredential { key_id, secret_key, token });
-    let connector = ChecksumClient {
-        http: http.clone(),
-        credential: credential.clone(),
-        region: provider::region(provider).into(),
-    };
+    let connector =
+        ChecksumClient { http: http.clone(), keys: keys.clone(), region: provider::region(provider).into() };
     let objects = builder.with_http_connector(connector).build().map_err(invalid)?;
-    Ok((objects.clone(), BucketClient { http, objects, credential, provider: provider.clone() }))
-}
-
-/// Refuses what cannot go into a URL or a header, on which `object_store` would panic.
-fn validate(provider: &Provider) -> Result<(), &'static str> {
-    let is_safe_name = |text: &str| {
-        text.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-    };
-    let server = provider::server(provider);
-    let url = reqwest::Url::parse(&server).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    if !provider.bucket.as_deref().is_some_and(is_safe_name) {
-        Err("the bucket's name may have only letters, digits, dots and dashes: put a folder in prefix")
-    } else if !is_safe_name(provider::region(provider)) {
-        Err("the region is not a name such as eu-west-1")
-    } else if url.is_none() || server.contains(['@', '?', '#']) || server.parse::<http::Uri>().is_err() {
-        Err("the endpoint is not a URL such as https://s3.example.com, without a user or a query")
-    } else {
-        Ok(())
-    }
+    Ok((objects.clone(), BucketClient { http, objects, keys, provider: provider.clone() }))
 }
 
 impl BucketClient {
@@ -118,7 +98,8 @@ impl BucketClient {
         let request = http::Request::builder().method(method).uri(provider::container(&self.provider));
         let request = request.header(http::header::CONTENT_LENGTH, body.len());
         let mut request = request.body(body.into()).map_err(|error| request_error(&error))?;
-        let signer = AwsAuthorizer::new(&self.credential, "s3", provider::region(&self.provider));
+        let keys = self.keys.get_credential().await.map_err(|error| error::classify(&error, step, &location))?;
+        let signer = AwsAuthorizer::new(&keys, "s3", provider::region(&self.provider));
         signer.try_authorize(&mut request, None).map_err(|error| request_error(&error))?;
 
         let reply = self.http.execute(request).await.map_err(|error| error::classify(&error, step, &location))?;
@@ -142,6 +123,7 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
+    use crate::backup::storage::access::S3Credentials;
 
     #[tokio::test]
     async fn an_object_and_a_part_each_have_a_signed_md5_and_no_newer_checksum() {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::decode::{nonempty, parse_documents};
 use super::error::{Error, join_names};
-use super::exec::{Exec, Refusal, Variable};
+use super::exec::{Exec, Variable};
 use super::kubeconfig::{Cluster, User};
 use crate::runtime::config::ExecPlugin;
 use crate::runtime::text;
@@ -59,6 +59,7 @@ pub(super) fn read(secret: &Secret, plugins: &[ExecPlugin]) -> Result<(Cluster, 
         insecure_skip_tls_verify: tls.insecure,
         certificate_authority: None,
         certificate_authority_data: tls.ca_data,
+        extensions: None,
     };
     Ok((cluster, user))
 }
@@ -125,8 +126,7 @@ impl Aws {
             args: Some(words.iter().map(|word| (*word).to_owned()).chain(flags.clone()).collect()),
             ..Exec::default()
         };
-        let is_listed =
-            |exec: &Exec| !matches!(exec.validate(plugins), Err(Refusal::NotListed(_) | Refusal::Arguments(_)));
+        let is_listed = |exec: &Exec| !exec.validate(plugins).is_err_and(|refusal| refusal.is_for_lack_of_an_entry());
         let (argo, cli) = (exec("argocd-k8s-auth", &["aws"]), exec("aws", &["eks", "get-token"]));
         if is_listed(&cli) && !is_listed(&argo) { cli } else { argo }
     }

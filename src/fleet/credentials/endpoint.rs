@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::decode::{decode_pem_field, nonempty};
 use super::error::Error;
-use super::kubeconfig::Cluster;
+use super::kubeconfig::{Cluster, Extension};
 use crate::api::names::Digest;
+use crate::runtime::config::Server;
 
 #[derive(PartialEq)]
 pub struct Endpoint {
@@ -20,6 +21,8 @@ pub struct Endpoint {
     authorities: Option<Vec<Vec<u8>>>,
     tls_server_name: Option<String>,
     skip_tls_verify: bool,
+    /// The cluster's settings for an exec plugin.
+    exec_extension: Option<Value>,
 }
 
 impl Endpoint {
@@ -34,7 +37,14 @@ impl Endpoint {
             authorities: parse_authorities(cluster.certificate_authority_data)?,
             tls_server_name,
             skip_tls_verify: cluster.insecure_skip_tls_verify == Some(true),
+            exec_extension: find_exec_extension(cluster.extensions)?,
         })
+    }
+
+    /// Everything that decides who receives a token. `None` if anybody on the path could.
+    pub fn verified_server(&self) -> Option<Server> {
+        let (authorities, name) = (self.authorities.as_deref(), self.tls_server_name.as_deref());
+        (!self.skip_tls_verify).then(|| Server::new(&self.server, authorities, self.proxy.as_ref(), name))
     }
 
     /// The config takes nothing from the hub's environment.
@@ -69,13 +79,30 @@ impl Endpoint {
         let to_pem = |der: &Vec<u8>| pem::encode_config(&Pem::new("CERTIFICATE", der.clone()), format);
         let authorities =
             self.authorities.as_ref().map(|all| BASE64.encode(all.iter().map(to_pem).collect::<String>()));
-        json!({
+        let mut info = json!({
             "server": self.server.to_string().trim_end_matches('/'),
             "tls-server-name": self.tls_server_name,
             "insecure-skip-tls-verify": self.skip_tls_verify,
             "certificate-authority-data": authorities,
             "proxy-url": self.proxy.as_ref().map(Uri::to_string),
-        })
+        });
+        if let Some((info, extension)) = info.as_object_mut().zip(self.exec_extension.clone()) {
+            info.insert("config".to_owned(), extension);
+        }
+        info
+    }
+}
+
+/// A plugin gets the extension in a variable, and Linux limits those to 128 KiB.
+const MAX_EXTENSION: usize = 32 << 10;
+
+fn find_exec_extension(extensions: Option<Vec<Extension>>) -> Result<Option<Value>, Error> {
+    let field = "client.authentication.k8s.io/exec";
+    match extensions.into_iter().flatten().find(|it| it.name == field).map(|it| it.extension) {
+        Some(found) if found.to_string().len() > MAX_EXTENSION => {
+            Err(Error::Invalid { field, expected: "32 KiB at most" })
+        }
+        found => Ok(found),
     }
 }
 

@@ -54,14 +54,37 @@ pub enum Refusal {
     Repeated(String),
     #[error("its apiVersion must be client.authentication.k8s.io/v1 or v1beta1")]
     ApiVersion,
+    #[error("the hub cannot make a token with {0} itself; remove that, or list the program in workers.execPlugins")]
+    NeedsTheProgram(String),
+    #[error("the hub cannot make a token without {0}; correct the arguments")]
+    Needs(&'static str),
+    #[error("it would send the hub's token to a server that it does not verify; give the server's CA certificate")]
+    Unverified,
+    #[error(
+        "it would send the hub's token to a server that is not listed; if the server is yours, add this line to {list} \
+         in the hub's config: - {entry}"
+    )]
+    UnlistedServer { list: &'static str, entry: String },
+    #[error(
+        "it would have the hub act as an identity that is not listed; to allow that, add this line to {list} in the \
+         hub's config: - {entry}"
+    )]
+    UnlistedRole { list: &'static str, entry: String },
+}
+
+impl Refusal {
+    /// Whether no entry of `workers.execPlugins` is meant for the command.
+    pub fn is_for_lack_of_an_entry(&self) -> bool {
+        matches!(self, Self::NotListed(_) | Self::Arguments(_))
+    }
 }
 
 impl Exec {
     /// The invocation from the first of `plugins` that allows this command. Otherwise, the refusal from the one that
     /// comes closest.
-    pub fn validate(&self, plugins: &[ExecPlugin]) -> Result<Invocation, Refusal> {
+    pub fn validate<'a>(&self, plugins: impl IntoIterator<Item = &'a ExecPlugin>) -> Result<Invocation, Refusal> {
         let program = file_name(&self.command);
-        let entries = plugins.iter().filter(|plugin| file_name(&plugin.0.command) == program);
+        let entries = plugins.into_iter().filter(|plugin| file_name(&plugin.0.command) == program);
         let rank = |result: &Result<_, _>| (result.is_err(), matches!(result, Err(Refusal::Arguments(_))));
         let best = entries.map(|plugin| self.validate_against(plugin)).min_by_key(rank);
         best.unwrap_or_else(|| Err(Refusal::NotListed(name_if_safe_to_quote(program, "a program"))))
@@ -136,11 +159,11 @@ fn is_plain_word(value: &str) -> bool {
 }
 
 /// A kubeconfig names the program as it was on the machine that wrote it.
-fn file_name(command: &str) -> &str {
+pub fn file_name(command: &str) -> &str {
     command.trim().rsplit(['/', '\\']).next().unwrap_or_default().trim_end_matches(".exe")
 }
 
-fn name_if_safe_to_quote(name: &str, otherwise: &str) -> String {
+pub fn name_if_safe_to_quote(name: &str, otherwise: &str) -> String {
     let is_name = (1..=48).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     if is_name { name } else { otherwise }.to_owned()
 }
@@ -164,7 +187,7 @@ mod tests {
         ]);
         let words: Vec<_> = line.split(' ').collect();
         let exec: Exec = serde_json::from_value(json!({"command": words[0], "args": words[1..], "env": env})).unwrap();
-        let validated = exec.validate(&serde_json::from_value::<Vec<_>>(plugins).unwrap());
+        let validated = exec.validate(&serde_json::from_value::<Vec<ExecPlugin>>(plugins).unwrap());
         validated.map(|run| format!("{} {}", run.command, run.args.join(" "))).map_err(|refusal| refusal.to_string())
     }
 

@@ -18,8 +18,12 @@ const CERTIFICATE: &[u8] = b"\x30\x48\x30\x3b\x02\x01\x01\x30\x05\x06\x03\x2b\x6
     \x30\x00\x30\x0b\x30\x05\x06\x03\x2b\x65\x70\x03\x02\x00\x00\x30\x05\x06\x03\x2b\x65\x70\x03\x02\x00\x00";
 
 static POLICY: LazyLock<Workers> = LazyLock::new(|| {
-    let plugin = json!({"command": "aws", "args": ["eks", "get-token"], "flags": {"--cluster-name": null}});
-    Workers { exec_plugins: Vec::from_iter(serde_json::from_value(plugin)), ..Workers::default() }
+    let servers = json!(["https://eu.example", {"url": "https://eu.example:6443/k8s", "tlsServerName": "eu.example"}]);
+    let plugin =
+        json!({"command": "aws", "args": ["eks", "get-token"], "flags": {"--cluster-name": null}, "servers": servers});
+    let cloud = json!({"servers": servers});
+    serde_json::from_value(json!({"execPlugins": [plugin], "eks": cloud, "gke": cloud, "aks": cloud}))
+        .unwrap_or_default()
 });
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -35,6 +39,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let texts = [
         kubeconfig("proxy-url: socks5://a:b%40@[::1]:1080", "token: e30.eyJleHAiOjF9.c2ln"),
         kubeconfig("tls-server-name: eu.example", exec),
+        kubeconfig("tls-server-name: eu.example", "exec: {command: kubelogin, args: [get-token, --server-id=a]}"),
         kubeconfig("certificate-authority-data: YQ==", "client-key-data: YQ==\n    as: someone"),
         kubeconfig("insecure-skip-tls-verify: true", "tokenFile: /token"),
         r#"{"bearerToken": "t", "awsAuthConfig": {"clusterName": "eu"}, "tlsClientConfig": {"insecure": false}}"#

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::decode::{nonempty, parse_documents};
 use super::error::{Error, join_names};
@@ -103,6 +104,14 @@ pub struct Cluster {
     pub insecure_skip_tls_verify: Option<bool>,
     pub certificate_authority: Option<String>,
     pub certificate_authority_data: Option<String>,
+    pub extensions: Option<Vec<Extension>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Extension {
+    pub name: String,
+    pub extension: Value,
 }
 
 #[derive(Default, Deserialize)]

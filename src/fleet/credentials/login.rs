@@ -52,6 +52,20 @@ impl Login {
     }
 }
 
+/// A login, and when it must be replaced.
+#[derive(Clone)]
+pub struct ExpiringLogin {
+    pub login: Login,
+    /// `None` if it is used until the worker rejects it.
+    pub expires_at: Option<Timestamp>,
+}
+
+impl ExpiringLogin {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|expires_at| expires_at <= now)
+    }
+}
+
 fn token_expiry(token: &str) -> Option<Timestamp> {
     let [_, claims, _] = token.split('.').collect::<Vec<_>>()[..] else { return None };
     let claims = URL_SAFE_NO_PAD.decode(claims.trim_end_matches('=')).ok()?;

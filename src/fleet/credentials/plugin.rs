@@ -6,29 +6,21 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use tracing::warn;
+use tokio::time::timeout;
 
 use super::decode::nonempty;
 use super::exec::Invocation;
-use super::login::Login;
-use crate::runtime::backoff;
+use super::login::{ExpiringLogin, Login};
 
 /// Many times a certificate chain with its key.
 const MAX_OUTPUT: usize = 256 << 10;
-
-/// A plugin with a cache gives the same token until shortly before its end, and is asked no faster.
-const MIN_PAUSE: Duration = Duration::from_secs(1);
-
-/// A sleep does not advance while the machine is suspended, but a login still expires.
-const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
 /// No message quotes what the plugin wrote.
 #[derive(Debug, thiserror::Error)]
@@ -45,20 +37,6 @@ pub enum Failure {
     Malformed,
     #[error("gave credentials that have expired: check the hub's clock")]
     Expired,
-}
-
-/// A login, and when it must be replaced.
-#[derive(Clone)]
-pub struct ExpiringLogin {
-    pub login: Login,
-    /// `None` if it is used until the worker rejects it.
-    pub expires_at: Option<Timestamp>,
-}
-
-impl ExpiringLogin {
-    pub fn has_expired(&self, now: Timestamp) -> bool {
-        self.expires_at.is_some_and(|expires_at| expires_at <= now)
-    }
 }
 
 /// Plugins that run at once. A cloud's command line takes tens of megabytes, and at start-up every
@@ -103,32 +81,6 @@ impl Plugin {
         let output = timeout(self.deadline, self.output()).await;
         self.has_hung.store(output.is_err(), Ordering::Relaxed);
         parse(&output.map_err(|_| Failure::Deadline(self.deadline))??, Timestamp::now())
-    }
-
-    /// The login that follows `current`. It runs the plugin after a half to two thirds of the remaining time, so that
-    /// workers do not renew in step, and fails only once `current` has expired.
-    pub async fn renew(&self, current: &ExpiringLogin, cluster: &str) -> Result<ExpiringLogin, Failure> {
-        let Some(mut expires_at) = current.expires_at else { return std::future::pending().await };
-        let mut failures = 0_u32;
-        loop {
-            let now = Timestamp::now();
-            let left = now.duration_until(expires_at).max(SignedDuration::ZERO).unsigned_abs();
-            let pause = if failures == 0 {
-                left / 60 * (30 + now.subsec_microsecond().unsigned_abs() % 11)
-            } else {
-                backoff::delay(failures, now)
-            };
-            sleep(pause.clamp(MIN_PAUSE, MAX_PAUSE)).await;
-            match self.run().await {
-                Ok(expiring) if expiring.login != current.login => return Ok(expiring),
-                Ok(same) => (expires_at, failures) = (same.expires_at.unwrap_or(Timestamp::MAX), 0),
-                Err(failure) if expires_at <= Timestamp::now() => return Err(failure),
-                Err(failure) => {
-                    warn!(cluster, error = self.explain(&failure), "cannot renew the credentials; trying again");
-                    failures = failures.saturating_add(1);
-                }
-            }
-        }
     }
 
     async fn output(&self) -> Result<Vec<u8>, Failure> {

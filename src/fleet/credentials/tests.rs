@@ -1,3 +1,5 @@
+mod clouds;
+
 use std::collections::BTreeMap;
 
 use serde_json::json;
@@ -169,7 +171,7 @@ fn a_broken_argo_cd_secret_is_explained_in_its_own_words() {
             json!({"tlsClientConfig": {"insecure": true}}).to_string(),
             "`tlsClientConfig.insecure` is refused",
         ),
-        ("https://eu", json!({"awsAuthConfig": {"clusterName": "a"}}).to_string(), "would run argocd-k8s-auth"),
+        ("https://eu", json!({"awsAuthConfig": {"clusterName": "a"}}).to_string(), "workers.eks.servers"),
         ("https://eu", json!({"tlsClientConfig": TOKEN}).to_string(), "is no Argo CD config, at line 1"),
         ("https://eu", BASE64.encode(json!({"bearerToken": TOKEN}).to_string()), "encoded twice"),
         ("https://kubernetes.default.svc", "{}".to_owned(), "Argo CD's own account"),
@@ -185,7 +187,8 @@ fn a_broken_argo_cd_secret_is_explained_in_its_own_words() {
 fn aws_auth_config_runs_whichever_tool_is_listed() {
     for (command, args) in [("argocd-k8s-auth", "aws"), ("aws", "eks, get-token")] {
         let workers_config = format!(
-            "execPlugins: [{{command: {command}, args: [{args}], flags: {{--cluster-name: ~, --role-arn: ~}}}}]"
+            "execPlugins: [{{command: {command}, args: [{args}], flags: {{--cluster-name: ~, --role-arn: ~}}, \
+             servers: ['https://eu']}}]"
         );
         let workers_config = serde_saphyr::from_str(&workers_config).unwrap();
         let aws = json!({"awsAuthConfig": {"clusterName": "a", "roleARN": "arn:aws:iam::1:role/b"}});

@@ -91,10 +91,11 @@ fn set_archiving_condition(view: &View, calendar: &ReleaseCalendar, conditions: 
     let Some(name) = calendar.spec.history.as_ref().and_then(|history| history.bucket.as_ref()) else {
         return conditions.remove(ARCHIVING);
     };
-    let buckets = view.buckets();
+    let (buckets, namespace) = (view.buckets(), calendar.key().namespace.clone());
     match buckets
         .get(&Key::cluster_scoped(name))
-        .map_or_else(|| Some(BackupBucket::not_found_message(name)), |bucket| bucket.why_unusable())
+        .filter(|bucket| bucket.is_open_to(&namespace))
+        .map_or_else(|| Some(BackupBucket::not_open_message(name, &namespace)), |bucket| bucket.why_unusable())
     {
         _ if !buckets.is_synced() => {}
         Some(why) => conditions.set(

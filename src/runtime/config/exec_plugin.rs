@@ -6,6 +6,7 @@ use regex::Regex;
 use serde::Deserialize;
 
 use super::section::section;
+use super::servers::Servers;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "Fields")]
@@ -27,6 +28,9 @@ pub struct Fields {
     pub switches: Vec<String>,
     #[serde(default, deserialize_with = "section")]
     pub env: Patterns,
+    /// The servers that may receive what the program prints.
+    #[serde(default, deserialize_with = "section")]
+    pub servers: Servers,
 }
 
 /// What the value of each flag or variable must match. Without a pattern, it must be a plain word.

@@ -39,12 +39,23 @@ pub fn server_of(kubeconfig: &str) -> String {
     cluster_field(kubeconfig, "server")
 }
 
-/// Adds a script to the hub's `execPlugins`, and returns a kubeconfig's `user` that calls it.
+/// An entry for a list of `servers` in the hub's config.
+pub fn server_entry(kubeconfig: &str) -> Value {
+    json!({"url": server_of(kubeconfig), "ca": "any"})
+}
+
+/// Adds a script to the hub's `execPlugins` for `eu` and `us`, and returns a kubeconfig's `user` that calls it.
 pub fn add_exec_plugin(env: &mut TestEnv, name: &str, script: &str) -> Value {
     let path = env.folder.path().join(name);
     std::fs::write(&path, format!("#!/bin/sh\ncd \"$(dirname \"$0\")\"\n{script}\n")).unwrap();
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
-    let entry = json!({"command": path, "args": ["aws"], "flags": {"--cluster-name": null}, "env": {"PROFILE": null}});
+    let entry = json!({
+        "command": path,
+        "args": ["aws"],
+        "flags": {"--cluster-name": null},
+        "env": {"PROFILE": null},
+        "servers": [server_entry(&env.eu.kubeconfig()), server_entry(&env.us.kubeconfig())],
+    });
     let plugins = &mut env.config["workers"]["execPlugins"];
     *plugins = items(plugins).iter().cloned().chain([entry]).collect();
     json!({"exec": {

@@ -15,8 +15,8 @@ use super::{text, until, with_timeout};
 /// A command for the `yardmaster` program, without any settings that it would inherit from environment variables.
 pub fn yardmaster() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_yardmaster"));
-    let is_setting =
-        |name: &str| name.starts_with("YARDMASTER_") && name != "YARDMASTER_CACHE" || name.starts_with("AWS_");
+    let prefixes = ["YARDMASTER_", "AWS_", "AZURE_", "GCE_", "CLOUDSDK_"];
+    let is_setting = |name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix)) && name != "YARDMASTER_CACHE";
     for (name, _) in std::env::vars().filter(|(name, _)| is_setting(name) || name.to_lowercase().ends_with("_proxy")) {
         command.env_remove(name);
     }
@@ -46,7 +46,18 @@ impl Hub {
     /// Starts a hub, and waits until it listens. `config` must ask for JSON logs. The hub keeps `counted_by` until it
     /// is dropped, so that its owner can count the hubs that run.
     pub async fn spawn(config: &Path, counted_by: Arc<()>) -> Self {
-        let mut process = yardmaster().arg("run").arg("--config").arg(config).stderr(Stdio::piped()).spawn().unwrap();
+        Self::spawn_with_variables(config, &[], counted_by).await
+    }
+
+    pub async fn spawn_with_variables(config: &Path, variables: &[(&str, String)], counted_by: Arc<()>) -> Self {
+        let mut process = yardmaster()
+            .envs(variables.iter().cloned())
+            .arg("run")
+            .arg("--config")
+            .arg(config)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let (mut lines, log) =
             (BufReader::new(process.stderr.take().unwrap()).lines(), Arc::<Mutex<Vec<_>>>::default());
         let mut hub =

@@ -8,6 +8,7 @@ pub mod board;
 pub mod browser;
 pub mod bucket;
 pub mod cli;
+pub mod cloud;
 mod clusters;
 pub mod console;
 pub mod credentials;

@@ -34,6 +34,8 @@ pub struct TestEnv {
     pub secrets: Objects,
     /// The hub's config file.
     pub config: Value,
+    /// Variables for the hub's environment.
+    pub hub_variables: Vec<(&'static str, String)>,
     pub folder: TempDir,
     /// The Kubernetes user as whom the test acts.
     pub user: String,
@@ -89,6 +91,7 @@ impl TestEnv {
                 "log": {"format": "json", "level": "trace"},
                 "collector": {"interval": "1s"},
             }),
+            hub_variables: Vec::new(),
             eu: Worker::new(eu, &namespace).await,
             us: Worker::new(us, &namespace).await,
             releases: Objects::yardmaster(hub, &namespace, "ReleaseEvent"),
@@ -162,7 +165,7 @@ impl TestEnv {
         }
         let path = self.folder.path().join("config.yaml");
         std::fs::write(&path, self.config.to_string()).unwrap();
-        let hub = Hub::spawn(&path, self.running_hubs.clone()).await;
+        let hub = Hub::spawn_with_variables(&path, &self.hub_variables, self.running_hubs.clone()).await;
         if let Some((service, address)) = self.agent_service.as_ref().zip(hub.agents_address.clone()) {
             service.add(address);
         }

@@ -105,3 +105,24 @@ fn a_predecessor_stays_while_a_release_of_another_namespace_is_bound_to_it() {
         assert_eq!(deleted(controller, 10), expected, "{case}");
     }
 }
+
+#[test]
+fn a_bucket_serves_only_the_calendars_of_its_namespaces() {
+    let disk_for = |namespace: &str| {
+        let (kind, mut bucket) = disk();
+        bucket["spec"]["namespaces"] = json!([namespace]);
+        (kind, bucket)
+    };
+    let mut controller = controller_with(json!({}), &in_namespace("cart", completed("a1 a2")), &[disk_for("cart")]);
+    set_calendar(&mut controller, json!({"keep": 0, "bucket": "disk"}), true, 2);
+    let is_for_a_release = |it: &Operation| matches!(it, Operation::Archive(..) | Operation::DeleteRelease(..));
+    assert!(run_operations(&mut controller, 10, is_for_a_release).is_empty());
+    assert_eq!(controller.stores.users_of(&"disk".to_owned()), [""; 0]);
+
+    let mut opened = disk_for("team").1;
+    opened["metadata"]["resourceVersion"] = json!("1000000000");
+    opened["status"] = json!(controller.stores.buckets.objects().next().unwrap().status);
+    opened["status"]["usedBy"] = json!(["ReleaseCalendar team/shop"]);
+    controller.observe(Input::Buckets(Change::Applied(serde_json::from_value(opened).unwrap())), at(11));
+    assert_eq!(run_operations(&mut controller, 20, is_for_a_release).len(), 2);
+}

@@ -3,8 +3,6 @@
 //! `object_store` offers only the `x-amz-checksum-` headers, which some other servers refuse. `Content-MD5` is as old
 //! as S3 itself, and satisfies Object Lock too.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -13,7 +11,7 @@ use http::{HeaderValue, Method};
 use http_body_util::BodyExt;
 use md5::{Digest, Md5};
 use object_store::ClientOptions;
-use object_store::aws::{AwsAuthorizer, AwsCredential};
+use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
@@ -22,7 +20,7 @@ use object_store::client::{
 #[derive(Clone, Debug)]
 pub struct ChecksumClient {
     pub http: HttpClient,
-    pub credential: Arc<AwsCredential>,
+    pub keys: AwsCredentialProvider,
     pub region: String,
 }
 
@@ -45,9 +43,8 @@ impl HttpService for ChecksumClient {
         // Sign the request again, because the signature must cover the checksum.
         head.headers.remove(AUTHORIZATION);
         let mut request = HttpRequest::from_parts(head, body.into());
-        AwsAuthorizer::new(&self.credential, "s3", &self.region)
-            .try_authorize(&mut request, None)
-            .map_err(http_error)?;
+        let keys = self.keys.get_credential().await.map_err(http_error)?;
+        AwsAuthorizer::new(&keys, "s3", &self.region).try_authorize(&mut request, None).map_err(http_error)?;
         self.http.execute(request).await
     }
 }

@@ -57,8 +57,9 @@ impl OldRelease {
                 calendar.name()
             ))
         })?;
-        let bucket = view.buckets().get(&Key::cluster_scoped(name)).cloned();
-        let bucket = bucket.ok_or_else(|| Refusal::Because(BackupBucket::not_found_message(name)))?;
+        let namespace = &calendar.key.namespace;
+        let bucket = view.buckets().get(&Key::cluster_scoped(name)).filter(|it| it.is_open_to(namespace)).cloned();
+        let bucket = bucket.ok_or_else(|| Refusal::Because(BackupBucket::not_open_message(name, namespace)))?;
         let lookup = ArchiveLookup { bucket, release: key.clone(), run_key: archived.key.clone() };
         let request = Request::ReadArchive(Arc::new(lookup));
         match requester.answer(&request) {

@@ -141,3 +141,13 @@ fn going_back_takes_the_params_that_the_release_had_there_and_not_a_later_amendm
     let back = hub.go_back("v1", json!({})).unwrap();
     assert_eq!(hub.last_run_of(&back, "deploy")["params"]["version"], "v1");
 }
+
+#[test]
+fn a_calendar_cannot_read_an_archive_that_is_for_other_namespaces() {
+    let mut hub = hub_at_v2();
+    archive_v1(&mut hub, calendar(json!({})));
+    let spec = json!({"provider": {"type": "s3", "bucket": "b"}, "namespaces": ["other"]});
+    let bucket = hub.store(json!({"metadata": {"name": "offsite"}, "spec": spec}));
+    hub.observe(Input::Buckets(Change::Applied(bucket)));
+    assert_has(hub.go_back("v1", from_the_archive()).unwrap_err(), "offsite does not exist for namespace team");
+}
