@@ -174,10 +174,15 @@ impl Connection {
         credentials: &Credentials,
         kept_login: &mut Option<ExpiringLogin>,
     ) -> Result<Infallible, Outage> {
-        let (cluster, exec_failed) = (self.cluster.clone(), |message| Outage::new(OutageReason::ExecFailed, message));
+        let reason = if credentials.uses_cloud_identity() {
+            OutageReason::CloudIdentityFailed
+        } else {
+            OutageReason::ExecFailed
+        };
+        let (cluster, no_login) = (self.cluster.clone(), |message| Outage::new(reason, message));
         let mut login = match kept_login.take().filter(|login| !login.has_expired(Timestamp::now())) {
             Some(login) => login,
-            None => credentials.obtain_login().await.map_err(exec_failed)?,
+            None => credentials.obtain_login().await.map_err(no_login)?,
         };
         loop {
             let (mut without_token, token) = (kept_login.insert(login.clone()).clone(), RenewableToken::default());
@@ -196,7 +201,7 @@ impl Connection {
             };
             tokio::select! {
                 Err(outage) = self.run_session(access, new_stack) => return Err(outage),
-                renewal = until_another_certificate => renewal.map_err(exec_failed)?,
+                renewal = until_another_certificate => renewal.map_err(no_login)?,
             }
         }
     }

@@ -95,7 +95,6 @@ impl Credentials {
     }
 
     /// Whether the logins come from the cloud identity of the hub's pod.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn uses_cloud_identity(&self) -> bool {
         matches!(self.issuer, Some(Issuer::Cloud(_)))
     }

@@ -31,6 +31,7 @@ pub enum OutageReason {
     AwaitingAgent,
     BadCredentials,
     ExecFailed,
+    CloudIdentityFailed,
     Unreachable,
     Unauthorized,
     Forbidden,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
-use yardmaster::sandbox::{Programs, S3Server, Sandbox};
+use yardmaster::sandbox::{ApiCall, Programs, S3Server, Sandbox};
 
 use crate::support::bucket::Bucket;
 use crate::support::cli::CliOutput;
@@ -54,7 +54,8 @@ async fn each_clouds_kubeconfig_logs_in_as_the_pod_and_its_token_is_renewed() {
         (Cloud::start(&mut env).await, Sandbox::start(&Programs::ensure().await.unwrap()).await.unwrap());
     sandbox.authenticate_with_webhook(&cloud.webhook_kubeconfig());
     let worker = sandbox.add_worker("asia").await.unwrap();
-    let (kubeconfig, servers) = (worker.kubeconfig(), json!([server_entry(&worker.kubeconfig())]));
+    let relay = worker.relay().await.unwrap();
+    let (kubeconfig, servers) = (relay.kubeconfig(""), json!([server_entry(&relay.kubeconfig(""))]));
     env.config["workers"] = json!({
         "eks": {"servers": servers, "roles": [ROLE]},
         "gke": {"servers": servers, "serviceAccounts": [ACCOUNT]},
@@ -88,9 +89,12 @@ async fn each_clouds_kubeconfig_logs_in_as_the_pod_and_its_token_is_renewed() {
     cloud.state().accepted.clear();
     let hub = env.start_hub().await;
     env.until_cluster("asia", "Connected").await;
+    relay.take_calls();
     cloud.rotate_pod_token();
     let sessions = async || BTreeSet::from_iter(cloud.state().accepted.clone()).len();
     until("the first keys have expired", sessions, |count| *count >= 4).await;
+    let lists_again = |call: &ApiCall| call.query.contains("yardmaster.dev%2Fhub") && !call.is_watch();
+    assert!(!relay.calls().iter().any(lists_again), "a renewal broke the watch");
     env.run_a_release_on("asia").await;
     assert!(cloud.state().requests.iter().any(|path| path == "/v1/credentials"));
     assert_not_leaked(&env, &hub, &[SECRET, "k8s-aws-v1"]).await;
@@ -132,7 +136,7 @@ async fn a_cloud_that_refuses_or_hangs_is_named_and_delays_no_other_worker() {
     env.register_worker("aks", &running(&kubeconfig, &aks_command())).await;
     let hub = env.start_hub().await;
     until_message(&env, "eks", "AWS STS refused (AccessDenied, HTTP 403)").await;
-    until_message(&env, "aks", "AZURE_CLIENT_ID is not set").await;
+    assert_contains(&env.until_cluster("aks", "CloudIdentityFailed").await, "AZURE_CLIENT_ID is not set");
 
     cloud.state().hangs = true;
     let names = Vec::from_iter((0..10).map(|number| format!("gke-{number}")));
