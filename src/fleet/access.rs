@@ -51,6 +51,19 @@ impl Access {
         }
     }
 
+    /// What to do about a 401.
+    pub fn advice_if_rejected(&self) -> &'static str {
+        match self {
+            Self::Direct(credentials) if credentials.uses_cloud_identity() => {
+                "the worker does not know the hub's cloud identity: let it in, and check the kubeconfig's cluster and role"
+            }
+            Self::Direct(_) => "the worker rejects the credentials: renew them in the Secret",
+            Self::Tunnel { .. } => {
+                "the worker rejects its agent's ServiceAccount: check that it exists, and restart the agent"
+            }
+        }
+    }
+
     /// When someone must have renewed the Secret.
     pub fn expiry(&self) -> Option<Timestamp> {
         match self {

@@ -138,19 +138,25 @@ impl Connection {
                 return std::future::pending().await;
             }
         };
-        // Other credentials may lead to another cluster.
-        (self.state.address, self.state.identity) = (Some(access.address()), None);
-        (self.state.resources, self.resources_due) = (SurveyResult::Unknown, Instant::now());
+        // Other credentials may lead to another cluster. An agent that has only dialled again does not.
+        let former_address = self.state.address.replace(access.address());
+        if matches!(*access, Access::Direct(_)) || former_address != self.state.address {
+            (self.state.identity, self.state.resources, self.resources_due) =
+                (None, SurveyResult::Unknown, Instant::now());
+        }
         let (mut failures, mut login) = (0_u32, None);
         loop {
             let began = Instant::now();
-            let Err(outage) = match &*access {
+            let Err(mut outage) = match &*access {
                 Access::Direct(credentials) => self.run_sessions(&access, credentials, &mut login).await,
                 Access::Tunnel { address, .. } => {
                     let route = Arc::new(TunnelRoute::new(self.connector.tunnels.clone(), address.clone()));
                     self.run_session(&access, Arc::new(move || Ok(route.clone().stack()))).await
                 }
             };
+            if outage.reason == OutageReason::Unauthorized {
+                access.advice_if_rejected().clone_into(&mut outage.message);
+            }
             // Keep the login unless it was at fault, so that an unreachable worker does not run its plugin at each try.
             login.take_if(|_| matches!(outage.reason, OutageReason::Unauthorized | OutageReason::BadCredentials));
             // A worker that fails right after each connect must not be tried at full speed.

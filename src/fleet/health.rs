@@ -97,9 +97,7 @@ impl From<ApiError> for Outage {
     fn from(error: ApiError) -> Self {
         match error.code() {
             None if error == ApiError::ListTooLarge => Self::too_many_runs(),
-            Some(401) => {
-                Self::new(OutageReason::Unauthorized, "the worker rejects the credentials: renew them in the Secret")
-            }
+            Some(401) => Self::new(OutageReason::Unauthorized, "the worker rejects the credentials"),
             Some(403) => {
                 Self::new(OutageReason::Forbidden, format!("grant the credentials more on the worker: {error}"))
             }

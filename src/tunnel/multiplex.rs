@@ -31,8 +31,9 @@ const STREAM_WINDOW: u32 = 256 * 1024;
 /// Enough for the watches of 256 namespaces, several times over.
 const MAX_STREAMS: u32 = 4096;
 
-/// Room for every stream's window, so that replies which nobody reads cannot stall the others.
-const CONNECTION_WINDOW: u32 = MAX_STREAMS * STREAM_WINDOW;
+/// The others go on while up to 63 replies are full and unread. A larger window would let one agent take more of the
+/// hub's memory, since it also decides how many tiny frames the library keeps.
+const CONNECTION_WINDOW: u32 = 64 * STREAM_WINDOW;
 
 /// Marks a reply that is not the API server's, and says why there is none. The hub must not take it for a refusal,
 /// since the request may have been carried out.

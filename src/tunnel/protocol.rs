@@ -12,8 +12,8 @@ pub const MAX_CREDENTIALS: usize = 64;
 const CLUSTER_UID: HeaderName = HeaderName::from_static("yardmaster-cluster-uid");
 const AGENT_PROCESS: HeaderName = HeaderName::from_static("yardmaster-agent-process");
 
-/// A request through the tunnel that the agent answers itself.
-pub const PING_PATH: &str = "/yardmaster/ping";
+/// A request through the tunnel that the agent answers itself. It says that another agent has shown its credential.
+pub const RIVAL_PATH: &str = "/yardmaster/rival";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Call {

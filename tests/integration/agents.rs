@@ -125,10 +125,15 @@ async fn a_cloned_agent_is_refused_and_the_hub_has_nothing_that_could_be_cloned(
     env.install_agent(&env.eu, &manifests).await;
     env.eu.objects("v1", "Secret").merge("yardmaster-agent-edge", json!({"data": original["data"]})).await;
     Agent::spawn(&mut env.agent_command(&env.eu, "edge")).until_logged("belongs to another cluster").await;
-    // A copy of the whole cluster would have the same UID too.
-    Agent::spawn(&mut env.agent_command(&env.us, "edge")).until_logged("another agent is connected").await;
+    // A copy of the whole cluster has the same UID too. The original then replaces the credential that they share.
+    env.us.objects("v1", "Secret").apply("yardmaster-agent-copy", json!({"data": original["data"]})).await;
+    let as_administrator = env.folder.path().join("copy");
+    std::fs::write(&as_administrator, env.us.cluster.kubeconfig()).unwrap();
+    let copy = Agent::spawn(env.agent_command(&env.us, "copy").env("KUBECONFIG", as_administrator));
+    copy.until_logged("another agent is connected").await;
+    copy.until_logged("invitation is used").await;
 
-    assert_eq!(record_of(&env, "edge").await, joined);
+    assert_eq!(record_of(&env, "edge").await["tunnel"], joined["tunnel"]);
     assert_eq!(hub.metric("tunnels").await, Some(1.0));
     assert!(hub.metric(r#"tunnel_refusals_total{reason="OtherCluster"}"#).await >= Some(1.0));
     let written = format!("{joined}{}{}{}", env.clusters.get("edge").await, hub.log(), agent.log());
@@ -264,6 +269,7 @@ async fn the_usual_mistakes_are_named() {
     env.cli("cluster invite eu --image ym").await.assert_exit(1, &["registered already"]);
     env.cli("cluster invite yardmaster-tunnels --image ym").await.assert_exit(1, &["is not this worker's"]);
     env.cli("cluster invite edge --image ym --valid-for 0s").await.assert_exit(1, &["more than 0s"]);
+    env.cli("cluster invite edge --https-proxy proxy:3128").await.assert_exit(2, &["write it like http://"]);
     let refused = env.cli("cluster invite edge --image ym --label a=b!").await.assert_exit(1, &["cannot store"]);
     assert_eq!(refused.stdout, "");
 

@@ -11,6 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::agents::Agent;
 use crate::support::credentials::{assert_not_leaked, edited_kubeconfig, server_of};
+use crate::support::deploy::find;
 use crate::support::*;
 
 const PASSWORD: &str = "s3cret@/";
@@ -164,7 +165,10 @@ async fn an_agent_dials_through_a_proxy_and_the_hub_shows_it_a_renewed_certifica
     let manifests = env.invite(&format!("us --replace --https-proxy http://{LOGIN}{}", proxy.address)).await;
     env.install_agent(&env.us, &manifests).await;
     let variable = &manifests.last().unwrap()["spec"]["template"]["spec"]["containers"][0]["env"][0];
-    let agent = Agent::spawn(env.agent_command(&env.us, "us").env(text(&variable["name"]), text(&variable["value"])));
+    let source = &variable["valueFrom"]["secretKeyRef"];
+    let stored = &find(&manifests, "Secret", text(&source["name"]))["data"][text(&source["key"])];
+    let value = String::from_utf8(BASE64.decode(text(stored)).unwrap()).unwrap();
+    let agent = Agent::spawn(env.agent_command(&env.us, "us").env(text(&variable["name"]), value));
     agent.until_logged("invalid peer certificate").await;
 
     std::fs::write(env.folder.path().join("tls.crt"), renewed.cert.pem()).unwrap();

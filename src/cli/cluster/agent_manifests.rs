@@ -1,5 +1,8 @@
 //! What an agent needs on its worker, besides the hub's account.
 
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::account::NAMESPACE;
@@ -7,8 +10,15 @@ use crate::tunnel::agent_name;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-pub fn manifests(worker: &str, account: &str, secret: Value, image: &str, proxy: Option<&reqwest::Url>) -> Vec<Value> {
+/// A proxy's URL may have a password, so it goes into the Secret.
+const PROXY_KEY: &str = "https-proxy";
+
+pub fn manifests(worker: &str, account: &str, mut secret: Secret, image: &str, proxy: Option<&Url>) -> Vec<Value> {
     let name = agent_name(worker);
+    secret
+        .data
+        .get_or_insert_default()
+        .extend(proxy.map(|url| (PROXY_KEY.to_owned(), ByteString(url.as_str().into()))));
     let labels = json!({"app.kubernetes.io/name": "yardmaster-agent", "app.kubernetes.io/instance": worker});
     let cluster_wide = json!({"name": name, "labels": labels});
     let namespaced = json!({"name": name, "namespace": NAMESPACE, "labels": labels});
@@ -32,17 +42,18 @@ pub fn manifests(worker: &str, account: &str, secret: Value, image: &str, proxy:
             "replicas": 1,
             "strategy": {"type": "Recreate"},
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": pod(worker, account, image, proxy)},
+            "template": {"metadata": {"labels": labels}, "spec": pod(worker, account, image, proxy.is_some())},
         },
     });
     // A confined account has no other right to the UID that tells its cluster from a copy.
     let cluster_uid = role("ClusterRole", &cluster_wide, "namespaces", "kube-system", &["get"]);
     let own_secret = role("Role", &namespaced, "secrets", &name, &["get", "update"]);
-    cluster_uid.into_iter().chain(own_secret).chain([secret, deployment]).collect()
+    cluster_uid.into_iter().chain(own_secret).chain([json!(secret), deployment]).collect()
 }
 
 /// It names no user, so that OpenShift can assign one. Elsewhere the image's applies.
-fn pod(worker: &str, account: &str, image: &str, proxy: Option<&reqwest::Url>) -> Value {
+fn pod(worker: &str, account: &str, image: &str, has_proxy: bool) -> Value {
+    let from_secret = json!({"secretKeyRef": {"name": agent_name(worker), "key": PROXY_KEY}});
     json!({
         "serviceAccountName": account,
         "enableServiceLinks": false,
@@ -51,7 +62,7 @@ fn pod(worker: &str, account: &str, image: &str, proxy: Option<&reqwest::Url>) -
             "name": "agent",
             "image": image,
             "args": ["agent", worker, "--log-format=json"],
-            "env": Vec::from_iter(proxy.map(|url| json!({"name": "HTTPS_PROXY", "value": url.as_str()}))),
+            "env": Vec::from_iter(has_proxy.then(|| json!({"name": "HTTPS_PROXY", "valueFrom": from_secret}))),
             "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "256Mi"}},
             "securityContext": {
                 "allowPrivilegeEscalation": false,

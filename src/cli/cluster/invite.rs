@@ -5,7 +5,6 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use serde_json::json;
 
 use super::account::{self, Account, apply};
 use super::{agent_manifests, registration};
@@ -46,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "IMAGE")]
     image: Option<String>,
     /// A proxy through which the agent reaches the hub
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_parser = proxy_url)]
     https_proxy: Option<reqwest::Url>,
     /// Revoke the agent or the kubeconfig that a worker of this name has. It is not Ready until the new agent connects.
     #[arg(long)]
@@ -70,7 +69,7 @@ impl Args {
         let expires_at = whole_seconds(Timestamp::now() + self.valid_for).0;
         let invitation = Invitation::new(name, expires_at)?;
         let account = Account::new(name, self.namespaces.iter().map(|name| name.0.clone()).collect())?;
-        let secret = json!(invitation.agent_secret(account::NAMESPACE, &address));
+        let secret = invitation.agent_secret(account::NAMESPACE, &address);
         let agent = agent_manifests::manifests(name, &account.name, secret, &image, self.https_proxy.as_ref());
         let manifests = Format::Yaml.manifests(account.manifests.iter().chain(&agent))?;
 
@@ -113,4 +112,10 @@ impl Args {
         };
         written.map(drop).map_err(failed_to(format!("store the invitation in Secret {namespace}/{}", self.name.0)))
     }
+}
+
+/// `proxy:3128` is a valid URL too, whose scheme is `proxy`.
+fn proxy_url(text: &str) -> Result<reqwest::Url, &'static str> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or("write it like http://proxy.example.com:3128")
 }

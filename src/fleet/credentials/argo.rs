@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use serde::Deserialize;
 
 use super::decode::{nonempty, parse_documents};
+use super::endpoint::Endpoint;
 use super::error::{Error, join_names};
 use super::exec::{Exec, Variable};
 use super::kubeconfig::{Cluster, User};
@@ -37,6 +38,20 @@ pub(super) fn read(secret: &Secret, plugins: &[ExecPlugin]) -> Result<(Cluster, 
     let text = value(secret, "config").ok_or_else(|| no_key("config"))?;
     let config: Config = parse_documents("Argo CD config", text.as_bytes())?.into_iter().next().unwrap_or_default();
     let tls = config.tls_client_config.unwrap_or_default();
+    let cluster = Cluster {
+        server: server.clone(),
+        proxy_url: config.proxy_url,
+        tls_server_name: tls.server_name,
+        insecure_skip_tls_verify: tls.insecure,
+        certificate_authority: None,
+        certificate_authority_data: tls.ca_data,
+        extensions: None,
+    };
+    let verified = Endpoint::new(cluster.clone()).ok().and_then(|endpoint| endpoint.verified_server());
+    let lists_it = |plugin: &&ExecPlugin| verified.as_ref().is_some_and(|server| plugin.0.servers.allow(server));
+    let for_this_server = Vec::from_iter(plugins.iter().filter(lists_it).cloned());
+    // If none lists the server, the refusal names the entry that would have to.
+    let plugins = if for_this_server.is_empty() { plugins } else { &for_this_server };
     let user = User {
         token: nonempty(config.bearer_token),
         client_certificate_data: nonempty(tls.cert_data),
@@ -52,15 +67,6 @@ pub(super) fn read(secret: &Secret, plugins: &[ExecPlugin]) -> Result<(Cluster, 
     if server.trim_end_matches('/') == IN_CLUSTER && !has_login {
         return Err(Error::InCluster);
     }
-    let cluster = Cluster {
-        server,
-        proxy_url: config.proxy_url,
-        tls_server_name: tls.server_name,
-        insecure_skip_tls_verify: tls.insecure,
-        certificate_authority: None,
-        certificate_authority_data: tls.ca_data,
-        extensions: None,
-    };
     Ok((cluster, user))
 }
 

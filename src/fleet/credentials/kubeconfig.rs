@@ -95,7 +95,7 @@ struct Context {
     user: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Cluster {
     pub server: String,
@@ -107,7 +107,7 @@ pub struct Cluster {
     pub extensions: Option<Vec<Extension>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Extension {
     pub name: String,

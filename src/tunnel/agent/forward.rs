@@ -7,8 +7,7 @@ use http::{HeaderName, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 
-use crate::tunnel::multiplex::{Body, boxed, cause, empty_body};
-use crate::tunnel::protocol::PING_PATH;
+use crate::tunnel::multiplex::{Body, boxed, cause};
 
 /// All other headers are dropped, and with them any way to act as someone else or to open another protocol.
 const PASSED_HEADERS: [HeaderName; 3] = [ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE];
@@ -28,9 +27,6 @@ impl ApiServer {
 
     pub async fn forward(self, request: Request<Incoming>) -> Result<Response<Body>, String> {
         let (head, body) = request.into_parts();
-        if head.uri.path() == PING_PATH {
-            return Ok(Response::new(empty_body()));
-        }
         let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
         let body = body.map_err(|error| format!("its agent cannot read the request: {error}"))?.to_bytes();
         let request = for_api_server(&head, body).ok_or("its agent takes only requests for a path")?;

@@ -10,15 +10,18 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::FutureExt;
+use http::{Request, Response};
+use hyper::body::Incoming;
 use k8s_openapi::api::core::v1::Namespace;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use self::dial::Dialer;
 use self::forward::ApiServer;
 use self::store::{Settings, Store};
-use super::multiplex::{self, cause};
-use super::protocol::Claim;
+use super::multiplex::{self, cause, empty_body};
+use super::protocol::{Claim, RIVAL_PATH};
 use crate::runtime::client::{Client, Limits};
 use crate::runtime::object::Key;
 use crate::runtime::secrets::{random_bytes, random_token};
@@ -27,6 +30,9 @@ const LIMITS: Limits = Limits { deadline: Duration::from_secs(10), concurrency: 
 
 const ROTATION_PERIOD: Duration = Duration::from_secs(24 * 3600);
 const ROTATION_RETRY: Duration = Duration::from_secs(60);
+
+/// A rival that reads the same Secret cannot be locked out, and must not use up the credentials that the agent keeps.
+const RIVAL_PAUSE: Duration = Duration::from_secs(3600);
 
 /// The pause before dialling again is random up to a limit, so that the agents of one replica do not all come back at
 /// once. The limit doubles from the first of these to the second. A hub that returns must be in use within 30 s.
@@ -43,6 +49,7 @@ pub struct Agent {
     process: String,
     /// Each start rotates at once. So of two copies of one agent, the first to connect locks the other out for good.
     rotation_due: Instant,
+    ignores_rivals_until: Instant,
 }
 
 impl Agent {
@@ -58,6 +65,7 @@ impl Agent {
             client,
             process: random_token().map_err(|error| error.to_string())?,
             rotation_due: Instant::now(),
+            ignores_rivals_until: Instant::now(),
         })
     }
 
@@ -82,20 +90,33 @@ impl Agent {
         let stream = dialer.open_tunnel(&claim).await?;
         info!(hub = settings.hub.url, worker = settings.worker, "connected");
         *opened = Some(Instant::now());
-        let api_server = self.api_server.clone();
+        let (api_server, rival) = (self.api_server.clone(), Notify::new());
+        let answer = |request: Request<Incoming>| match request.uri().path() {
+            RIVAL_PATH => {
+                rival.notify_one();
+                std::future::ready(Ok(Response::new(empty_body()))).boxed()
+            }
+            _ => api_server.clone().forward(request).boxed(),
+        };
         tokio::select! {
-            end = multiplex::serve(stream, move |request| api_server.clone().forward(request).boxed()) => Err(match end {
+            end = multiplex::serve(stream, answer) => Err(match end {
                 Ok(()) => "the tunnel has closed; dialling again".to_owned(),
                 Err(error) => format!("the tunnel broke: {}; dialling again", cause(&error)),
             }),
-            never = self.keep_rotating(&dialer, settings) => match never {},
+            never = self.keep_rotating(&dialer, settings, &rival) => match never {},
         }
     }
 
     /// `accepted` has the credential that the hub is known to have.
-    async fn keep_rotating(&mut self, dialer: &Dialer, mut accepted: Settings) -> Infallible {
+    async fn keep_rotating(&mut self, dialer: &Dialer, mut accepted: Settings, rival: &Notify) -> Infallible {
         loop {
-            sleep_until(self.rotation_due).await;
+            tokio::select! {
+                () = sleep_until(self.rotation_due) => {}
+                () = sleep_until(self.ignores_rivals_until).then(|()| rival.notified()) => {
+                    warn!("another agent has shown this one's credential; replacing it");
+                    (self.rotation_due, self.ignores_rivals_until) = (Instant::now(), Instant::now() + RIVAL_PAUSE);
+                }
+            }
             let rotation = async {
                 let settings = self.store.add_credential_after(&accepted).await?;
                 dialer.rotate_credential(&self.claim(&settings).await?).await.map(|()| settings)

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 use tracing::{debug, info, warn};
 
-use super::accept::Session;
+use super::accept::{Peer, Session};
 use super::admission::{self, Refusal};
 use super::certificate::ServingCertificate;
 use super::records::Records;
@@ -28,7 +28,7 @@ use crate::runtime::client::ApiError;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::secrets::{NoRandomness, random_token};
 use crate::tunnel::multiplex::{Sender, cause, empty_body};
-use crate::tunnel::protocol::{Call, Claim, PING_PATH};
+use crate::tunnel::protocol::{Call, Claim, RIVAL_PATH};
 use crate::tunnel::record::{AgentRecord, TunnelAddress};
 use crate::tunnel::websocket::{self, ByteStream};
 
@@ -46,6 +46,8 @@ enum Failure {
     NoWebSocket,
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("this worker's agent calls too often")]
+    TooOften,
     #[error("the hub cannot read or write the worker's Secret just now; its log says why")]
     Storage(#[from] ApiError),
     #[error(transparent)]
@@ -63,15 +65,20 @@ pub struct Calls {
 
 impl Calls {
     /// Serves one connection, until it closes or becomes a tunnel.
-    pub async fn serve(self, socket: TcpStream, certificate: Option<Arc<ServingCertificate>>) -> Option<Session> {
+    pub async fn serve(
+        self,
+        socket: TcpStream,
+        peer: Arc<Peer>,
+        certificate: Option<Arc<ServingCertificate>>,
+    ) -> Option<Session> {
         let stream = match certificate {
             Some(certificate) => Either::Left(certificate.acceptor().accept(socket).await.ok()?),
             None => Either::Right(socket),
         };
         let session = Arc::new(Mutex::new(None));
         let service = hyper::service::service_fn(|request| {
-            let (calls, session) = (self.clone(), session.clone());
-            async move { Ok::<_, Infallible>(calls.answer(request, &session).await) }
+            let (calls, peer, session) = (self.clone(), peer.clone(), session.clone());
+            async move { Ok::<_, Infallible>(calls.answer(request, &peer, &session).await) }
         });
         let connection =
             http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).serve_connection(TokioIo::new(stream), service);
@@ -79,7 +86,12 @@ impl Calls {
         session.lock().take()
     }
 
-    async fn answer(&self, request: Request<Incoming>, session: &Mutex<Option<Session>>) -> Response<String> {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        peer: &Peer,
+        session: &Mutex<Option<Session>>,
+    ) -> Response<String> {
         // Load balancers check one of these.
         if ["/", "/healthz"].contains(&request.uri().path()) {
             return reply(StatusCode::OK, "ok\n".to_owned());
@@ -90,9 +102,9 @@ impl Calls {
         };
         let result = match (Claim::from_headers(request.headers()), call) {
             (None, _) => Err(Refusal::Unknown.into()),
-            (Some(claim), Call::RotateCredential) => self.rotate_credential(worker, &claim).await,
+            (Some(claim), Call::RotateCredential) => self.rotate_credential(worker, &claim, peer).await,
             (Some(claim), Call::OpenTunnel) => {
-                self.open_tunnel(worker, &claim, request).await.map(|(reply, tunnel)| {
+                self.open_tunnel(worker, &claim, peer, request).await.map(|(reply, tunnel)| {
                     *session.lock() = Some(tunnel);
                     reply
                 })
@@ -101,8 +113,8 @@ impl Calls {
         result.unwrap_or_else(|failure| self.explain(failure, worker))
     }
 
-    async fn rotate_credential(&self, worker: &str, claim: &Claim) -> Result<Response<String>, Failure> {
-        let (record, secret) = self.authenticate(worker, claim).await?;
+    async fn rotate_credential(&self, worker: &str, claim: &Claim, peer: &Peer) -> Result<Response<String>, Failure> {
+        let (record, secret) = self.authenticate(worker, claim, peer).await?;
         self.records.write(&secret, &admission::rotated(&record, claim)?).await?;
         Ok(reply(StatusCode::NO_CONTENT, String::new()))
     }
@@ -111,11 +123,12 @@ impl Calls {
         &self,
         worker: &str,
         claim: &Claim,
+        peer: &Peer,
         request: Request<Incoming>,
     ) -> Result<(Response<String>, Session), Failure> {
         let mut accepted = reply(StatusCode::SWITCHING_PROTOCOLS, String::new());
         *accepted.headers_mut() = websocket::reply_headers(request.headers()).ok_or(Failure::NoWebSocket)?;
-        let (record, secret) = self.authenticate(worker, claim).await?;
+        let (record, secret) = self.authenticate(worker, claim, peer).await?;
         if let Some(rival) = admission::rival(&record, claim)
             && self.is_alive(rival).await
         {
@@ -128,16 +141,26 @@ impl Calls {
         Ok((accepted, self.clone().hold(worker.to_owned(), slot, hyper::upgrade::on(request)).boxed()))
     }
 
-    async fn authenticate(&self, worker: &str, claim: &Claim) -> Result<(AgentRecord, Arc<Secret>), Failure> {
+    async fn authenticate(
+        &self,
+        worker: &str,
+        claim: &Claim,
+        peer: &Peer,
+    ) -> Result<(AgentRecord, Arc<Secret>), Failure> {
         admission::authenticate(&self.records.cached(worker).ok_or(Refusal::Unknown)?, claim, Timestamp::now())?;
+        if !self.records.allows_another_call(worker) {
+            return Err(Failure::TooOften);
+        }
+        peer.recognise();
         let (record, secret) = self.records.read(worker).await?.ok_or(Refusal::Unknown)?;
         admission::authenticate(&record, claim, Timestamp::now())?;
         Ok((record, secret))
     }
 
+    /// Asking also makes that agent rotate its credential, which locks out the one that has just called.
     async fn is_alive(&self, tunnel: &TunnelAddress) -> bool {
         let (route, mut ping) = (TunnelRoute::new(self.tunnels.clone(), tunnel.clone()), Request::new(empty_body()));
-        *ping.uri_mut() = http::Uri::from_static(PING_PATH);
+        *ping.uri_mut() = http::Uri::from_static(RIVAL_PATH);
         matches!(tokio::time::timeout(RIVAL_TIMEOUT, route.send(ping)).await, Ok(Ok(_)))
     }
 
@@ -168,6 +191,7 @@ impl Calls {
         let status = match &failure {
             Failure::NoAgent => StatusCode::NOT_FOUND,
             Failure::NoWebSocket => StatusCode::BAD_REQUEST,
+            Failure::TooOften => StatusCode::TOO_MANY_REQUESTS,
             Failure::Refused(refusal) => {
                 self.metrics.tunnels.refusals.with_label_values(&[<&str>::from(refusal)]).inc();
                 StatusCode::FORBIDDEN

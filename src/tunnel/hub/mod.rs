@@ -7,6 +7,7 @@
 
 mod accept;
 mod admission;
+mod call_limit;
 mod calls;
 mod certificate;
 mod records;
@@ -77,13 +78,13 @@ impl Listeners {
         let agents = async {
             // Until then a valid credential would be refused as unknown.
             records.until_listed().await;
-            let serve = |socket| calls.clone().serve(socket, self.certificate.clone());
+            let serve = |socket, peer| calls.clone().serve(socket, peer, self.certificate.clone());
             accept::accept(self.agents, serve).await
         };
         tokio::select! {
             never = records.keep_current(&watcher) => never,
             never = settings::keep_published(&watcher, namespace, &self.hub_address, image, &tunnels) => never,
-            never = accept::accept(self.relay, |socket| relay::authenticate(socket, tunnels.clone())) => never,
+            never = accept::accept(self.relay, |socket, _| relay::authenticate(socket, tunnels.clone())) => never,
             never = agents => never,
         }
     }

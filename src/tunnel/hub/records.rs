@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::call_limit::CallLimit;
 use crate::api::labels;
 use crate::runtime::client::{ApiError, Client, Collection, Selector};
 use crate::runtime::object_watch::Watcher;
@@ -25,8 +26,13 @@ const CACHE_DELAY: Duration = Duration::from_secs(1);
 pub struct Records {
     secrets: Collection,
     namespace: String,
-    by_worker: Arc<Mutex<BTreeMap<String, watch::Sender<AgentRecord>>>>,
+    by_worker: Arc<Mutex<BTreeMap<String, KnownAgent>>>,
     listed: CancellationToken,
+}
+
+struct KnownAgent {
+    record: watch::Sender<AgentRecord>,
+    calls: CallLimit,
 }
 
 impl Records {
@@ -46,7 +52,11 @@ impl Records {
     }
 
     pub fn cached(&self, worker: &str) -> Option<AgentRecord> {
-        Some(self.by_worker.lock().get(worker)?.borrow().clone())
+        Some(self.by_worker.lock().get(worker)?.record.borrow().clone())
+    }
+
+    pub fn allows_another_call(&self, worker: &str) -> bool {
+        self.by_worker.lock().get_mut(worker).is_some_and(|known| known.calls.allows_another(Instant::now()))
     }
 
     pub async fn read(&self, worker: &str) -> Result<Option<(AgentRecord, Arc<Secret>)>, ApiError> {
@@ -62,7 +72,9 @@ impl Records {
     pub async fn until_revoked(&self, worker: &str, tunnel_id: &str) {
         let has_it = |record: &AgentRecord| record.tunnel().is_some_and(|tunnel| tunnel.id == tunnel_id);
         loop {
-            let Some(mut changes) = self.by_worker.lock().get(worker).map(watch::Sender::subscribe) else { return };
+            let Some(mut changes) = self.by_worker.lock().get(worker).map(|known| known.record.subscribe()) else {
+                return;
+            };
             if tokio::time::timeout(CACHE_DELAY, changes.wait_for(has_it).map(drop)).await.is_ok() {
                 return changes.wait_for(|record| !has_it(record)).map(drop).await;
             }
@@ -88,8 +100,10 @@ impl Records {
     fn put(&self, secret: &Secret) {
         let (mut by_worker, name) = (self.by_worker.lock(), secret.name_any());
         match (AgentRecord::in_force(secret), by_worker.get(&name)) {
-            (Some(record), Some(known)) => drop(known.send_replace(record)),
-            (Some(record), None) => drop(by_worker.insert(name, watch::Sender::new(record))),
+            (Some(record), Some(known)) => drop(known.record.send_replace(record)),
+            (Some(record), None) => {
+                by_worker.insert(name, KnownAgent { record: watch::Sender::new(record), calls: CallLimit::default() });
+            }
             (None, _) => drop(by_worker.remove(&name)),
         }
     }

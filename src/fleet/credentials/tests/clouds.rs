@@ -89,6 +89,16 @@ fn argo_cds_aws_auth_config_needs_no_program() {
 }
 
 #[test]
+fn argo_cds_aws_auth_config_runs_the_program_that_lists_its_server() {
+    let entry = |command: &str, args: &[&str], server: &str| json!({"command": command, "args": args, "flags": {"--cluster-name": null}, "servers": [server]});
+    let plugins =
+        [entry("argocd-k8s-auth", &["aws"], "https://other.example"), entry("aws", &["eks", "get-token"], SERVER)];
+    let aws = json!({"awsAuthConfig": {"clusterName": "eu"}});
+    let credentials = read_argo(SERVER, &aws.to_string(), &config(json!({"execPlugins": plugins}))).unwrap();
+    assert!(matches!(credentials.issuer, Some(Issuer::Plugin(_))));
+}
+
+#[test]
 fn a_command_that_asks_for_anything_else_is_refused_without_quoting_a_value() {
     let cases = [
         (format!("{GET_TOKEN} --endpoint-url https://s3cret.example"), "--endpoint-url"),
