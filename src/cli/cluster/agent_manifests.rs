@@ -54,6 +54,9 @@ pub fn manifests(worker: &str, account: &str, mut secret: Secret, image: &str, p
 /// It names no user, so that OpenShift can assign one. Elsewhere the image's applies.
 fn pod(worker: &str, account: &str, image: &str, has_proxy: bool) -> Value {
     let from_secret = json!({"secretKeyRef": {"name": agent_name(worker), "key": PROXY_KEY}});
+    let proxy = has_proxy.then(|| json!({"name": "HTTPS_PROXY", "valueFrom": from_secret}));
+    // Otherwise it would have a thread for each of the node's cores.
+    let threads = json!({"name": "TOKIO_WORKER_THREADS", "value": "2"});
     json!({
         "serviceAccountName": account,
         "enableServiceLinks": false,
@@ -62,7 +65,7 @@ fn pod(worker: &str, account: &str, image: &str, has_proxy: bool) -> Value {
             "name": "agent",
             "image": image,
             "args": ["agent", worker, "--log-format=json"],
-            "env": Vec::from_iter(has_proxy.then(|| json!({"name": "HTTPS_PROXY", "valueFrom": from_secret}))),
+            "env": Vec::from_iter(proxy.into_iter().chain([threads])),
             "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "256Mi"}},
             "securityContext": {
                 "allowPrivilegeEscalation": false,
