@@ -1,8 +1,8 @@
 //! `yardmaster bench`: the hub as a process of its own on real API servers, measured from outside.
 //!
 //! Start at `run` in [`releases`], [`fleet`], [`history`], [`console`], [`tunnel`] or [`soak`]. Each starts a
-//! [`testbed::Testbed`], runs a [`hub::HubProcess`] on it and returns a [`Table`]. `docs/performance.md` describes their
-//! methods.
+//! [`testbed::Testbed`], runs a [`hub::HubProcess`] on it and returns a [`Table`]. `docs/performance.md` describes
+//! their methods.
 
 mod agents;
 pub mod console;

@@ -1,14 +1,19 @@
 //! AWS keys: the pod's own, from IRSA or EKS Pod Identity, and those of a role that it assumes.
 
-use jiff::Timestamp;
-use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Method, Request, Url};
-use serde::Deserialize;
+use std::sync::Arc;
+
+use reqsign_aws_v4::{
+    AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential, ECSCredentialProvider,
+    RequestSigner, StaticCredentialProvider,
+};
+use reqsign_core::Signer;
+use reqwest::Url;
 
 use super::error::{Error, Service};
-use super::http::{Http, post_form};
+use super::exchange::{Exchange, timestamp};
+use super::http::Http;
 use super::region::Region;
-use super::sigv4::{self, Keys};
+use super::sigv4::Keys;
 use super::token::{Expiring, fits_a_header};
 use super::variables::Variables;
 use crate::runtime::config::Role;
@@ -30,10 +35,9 @@ const AGENT: Service = Service {
 
 /// CloudTrail and the worker's audit log show this name.
 const SESSION_NAME: &str = "yardmaster";
-const STS_VERSION: &str = "2011-06-15";
 
 /// As in Amazon's SDKs, IRSA comes first if the pod has both.
-pub async fn pod_keys(http: &Http, variables: &Variables) -> Result<Expiring<Keys>, Error> {
+pub async fn pod_keys(http: &Arc<Http>, variables: &Variables) -> Result<Expiring<Keys>, Error> {
     match (variables.get("AWS_ROLE_ARN"), variables.get(AGENT_URL)) {
         (Some(role), _) if variables.get(WEB_IDENTITY_TOKEN_FILE).is_some() => {
             keys_from_web_identity(http, variables, role).await
@@ -48,20 +52,20 @@ pub async fn pod_keys(http: &Http, variables: &Variables) -> Result<Expiring<Key
 }
 
 pub async fn assume_role(
-    http: &Http,
+    http: &Arc<Http>,
     variables: &Variables,
     keys: &Keys,
     role: &Role,
 ) -> Result<Expiring<Keys>, Error> {
-    let fields = [
-        ("Action", "AssumeRole"),
-        ("Version", STS_VERSION),
-        ("RoleArn", role.as_str()),
-        ("RoleSessionName", SESSION_NAME),
-    ];
-    let mut request = post_form(sts_url(variables)?, &fields);
-    sigv4::authorize(&mut request, keys, &pod_region(variables)?, Timestamp::now())?;
-    ask_sts(http, STS_FOR_A_ROLE, request).await
+    let (exchange, region) = (Exchange::new(http, STS_FOR_A_ROLE), pod_region(variables)?);
+    let own = StaticCredentialProvider::new(&keys.key_id, &keys.secret_key);
+    let own = keys.session_token.iter().fold(own, |own, token| own.with_session_token(token));
+    let signer = Signer::new(exchange.context(), own, RequestSigner::new("sts", region.as_str()));
+    let provider = AssumeRoleCredentialProvider::new(role.as_str().to_owned(), signer)
+        .with_role_session_name(SESSION_NAME.to_owned())
+        .with_region(region.as_str().to_owned())
+        .with_sts_endpoint(sts_url(variables)?);
+    validate(exchange.run(provider).await?).ok_or(Error::Malformed(STS_FOR_A_ROLE))
 }
 
 pub fn pod_region(variables: &Variables) -> Result<Region, Error> {
@@ -74,64 +78,31 @@ fn sts_url(variables: &Variables) -> Result<Url, Error> {
     variables.url("AWS_ENDPOINT_URL_STS", &pod_region(variables)?.sts_url(), &[])
 }
 
-async fn keys_from_web_identity(http: &Http, variables: &Variables, role: &str) -> Result<Expiring<Keys>, Error> {
-    let token = variables.read_token_file(WEB_IDENTITY_TOKEN_FILE).await?;
-    let fields = [
-        ("Action", "AssumeRoleWithWebIdentity"),
-        ("Version", STS_VERSION),
-        ("RoleArn", role),
-        ("RoleSessionName", variables.get("AWS_ROLE_SESSION_NAME").unwrap_or(SESSION_NAME)),
-        ("WebIdentityToken", &token),
-    ];
-    ask_sts(http, STS_FOR_THE_POD, post_form(sts_url(variables)?, &fields)).await
+async fn keys_from_web_identity(http: &Arc<Http>, variables: &Variables, role: &str) -> Result<Expiring<Keys>, Error> {
+    let provider = AssumeRoleWithWebIdentityCredentialProvider::new()
+        .with_role_arn(role)
+        .with_role_session_name(variables.get("AWS_ROLE_SESSION_NAME").unwrap_or(SESSION_NAME).to_owned())
+        .with_subject_token(variables.read_token_file(WEB_IDENTITY_TOKEN_FILE).await?)
+        .with_sts_endpoint(sts_url(variables)?);
+    validate(Exchange::new(http, STS_FOR_THE_POD).run(provider).await?).ok_or(Error::Malformed(STS_FOR_THE_POD))
 }
 
-async fn keys_from_agent(http: &Http, variables: &Variables, url: &str) -> Result<Expiring<Keys>, Error> {
-    let mut request = Request::new(Method::GET, variables.url(AGENT_URL, url, &[])?);
-    let token = HeaderValue::try_from(variables.read_token_file(AGENT_TOKEN_FILE).await?);
-    request.headers_mut().insert(AUTHORIZATION, token.map_err(|_| Error::InvalidVariable(AGENT_TOKEN_FILE))?);
-    let reply = http.send(AGENT, request).await?;
-    serde_json::from_slice(&reply).ok().and_then(IssuedKeys::validate).ok_or(Error::Malformed(AGENT))
+async fn keys_from_agent(http: &Arc<Http>, variables: &Variables, url: &str) -> Result<Expiring<Keys>, Error> {
+    let provider = ECSCredentialProvider::new()
+        .with_endpoint(variables.url(AGENT_URL, url, &[])?)
+        .with_auth_token(variables.read_token_file(AGENT_TOKEN_FILE).await?);
+    validate(Exchange::new(http, AGENT).run(provider).await?).ok_or(Error::Malformed(AGENT))
 }
 
-async fn ask_sts(http: &Http, service: Service, request: Request) -> Result<Expiring<Keys>, Error> {
-    #[derive(Deserialize)]
-    struct Reply {
-        #[serde(rename = "AssumeRoleResult", alias = "AssumeRoleWithWebIdentityResult")]
-        session: Session,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Session {
-        credentials: IssuedKeys,
-    }
-    let reply: Option<Reply> = quick_xml::de::from_reader(http.send(service, request).await?.as_slice()).ok();
-    reply.and_then(|reply| reply.session.credentials.validate()).ok_or(Error::Malformed(service))
-}
-
-/// Keys as STS and the agent write them.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct IssuedKeys {
-    access_key_id: String,
-    secret_access_key: String,
-    #[serde(alias = "Token")]
-    session_token: Option<String>,
-    expiration: String,
-}
-
-impl IssuedKeys {
-    fn validate(self) -> Option<Expiring<Keys>> {
-        let trim = |text: String| text.trim().to_owned();
-        let keys = Keys {
-            key_id: trim(self.access_key_id),
-            secret_key: trim(self.secret_access_key),
-            session_token: self.session_token.map(trim),
-        };
-        let is_valid =
-            [&keys.key_id, &keys.secret_key].into_iter().chain(&keys.session_token).all(|it| fits_a_header(it));
-        is_valid.then_some(Expiring { value: keys, expires_at: self.expiration.trim().parse().ok()? })
-    }
+fn validate(issued: Credential) -> Option<Expiring<Keys>> {
+    let trim = |text: &String| text.trim().to_owned();
+    let keys = Keys {
+        key_id: trim(&issued.access_key_id),
+        secret_key: trim(&issued.secret_access_key),
+        session_token: issued.session_token.as_ref().map(trim).filter(|token| !token.is_empty()),
+    };
+    let is_valid = [&keys.key_id, &keys.secret_key].into_iter().chain(&keys.session_token).all(|it| fits_a_header(it));
+    is_valid.then_some(Expiring { value: keys, expires_at: timestamp(issued.expires_in)? })
 }
 
 #[cfg(test)]

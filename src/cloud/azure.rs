@@ -1,10 +1,13 @@
 //! Entra's access token for AKS, in exchange for the pod's federated token.
 
-use jiff::Timestamp;
+use std::sync::Arc;
+
+use reqsign_azure_storage::{Credential, WorkloadIdentityCredentialProvider};
 use reqwest::Url;
 
 use super::error::{Error, Service};
-use super::http::{Http, post_form};
+use super::exchange::{Exchange, timestamp};
+use super::http::Http;
 use super::token::Token;
 use super::variables::Variables;
 
@@ -18,24 +21,22 @@ const ENTRA: Service = Service {
     advice: "give the managed identity a federated credential for the hub's ServiceAccount, and check its client id",
 };
 
-pub async fn pod_token(http: &Http, variables: &Variables) -> Result<Token, Error> {
+pub async fn pod_token(http: &Arc<Http>, variables: &Variables) -> Result<Token, Error> {
     required(variables, TOKEN_FILE)?;
-    let (url, client_id) = (token_url(variables)?, required(variables, "AZURE_CLIENT_ID")?);
-    let (assertion, scope) = (variables.read_token_file(TOKEN_FILE).await?, format!("{AKS_SERVER_ID}/.default"));
-    let fields = [
-        ("grant_type", "client_credentials"),
-        ("client_id", client_id),
-        ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
-        ("client_assertion", &assertion),
-        ("scope", &scope),
-    ];
-    let asked_at = Timestamp::now();
-    Token::from_oauth_reply(ENTRA, &http.send(ENTRA, post_form(url, &fields)).await?, asked_at)
+    let provider = WorkloadIdentityCredentialProvider::new()
+        .with_authority_host(authority(variables)?)
+        .with_tenant_id(required(variables, "AZURE_TENANT_ID")?)
+        .with_client_id(required(variables, "AZURE_CLIENT_ID")?)
+        .with_subject_token(variables.read_token_file(TOKEN_FILE).await?)
+        .with_scope(format!("{AKS_SERVER_ID}/.default"));
+    match &Exchange::new(http, ENTRA).run(provider).await? {
+        Credential::BearerToken { token, expires_in } => Token::new(ENTRA, token, timestamp(*expires_in)),
+        _ => Err(Error::Malformed(ENTRA)),
+    }
 }
 
-fn token_url(variables: &Variables) -> Result<Url, Error> {
-    let path = [required(variables, "AZURE_TENANT_ID")?, "oauth2", "v2.0", "token"];
-    variables.url("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com", &path)
+fn authority(variables: &Variables) -> Result<Url, Error> {
+    variables.url("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com", &[])
 }
 
 fn required<'a>(variables: &'a Variables, variable: &'static str) -> Result<&'a str, Error> {
@@ -49,10 +50,9 @@ mod tests {
 
     #[test]
     fn the_authority_is_the_public_clouds_unless_the_pod_names_another() {
-        for (authority, host) in [("", "login.microsoftonline.com"), ("https://login.example.us/", "login.example.us")]
-        {
-            let variables = Variables::new([("AZURE_TENANT_ID", "t"), ("AZURE_AUTHORITY_HOST", authority)]);
-            assert_eq!(token_url(&variables).unwrap().as_str(), format!("https://{host}/t/oauth2/v2.0/token"));
+        for (set, host) in [("", "login.microsoftonline.com"), ("https://login.example.us/", "login.example.us")] {
+            let variables = Variables::new([("AZURE_AUTHORITY_HOST", set)]);
+            assert_eq!(authority(&variables).unwrap().as_str(), format!("https://{host}/"));
         }
     }
 }

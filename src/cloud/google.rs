@@ -1,13 +1,18 @@
 //! Google's access tokens: the pod's own, from GKE's metadata server, and those of an account that it impersonates.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use jiff::Timestamp;
-use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Method, Request, Url};
-use serde::Deserialize;
-use serde_json::json;
+use reqsign_google::{
+    Credential, ServiceAccountImpersonationCredentialProvider, ServiceAccountImpersonationGrant,
+    TokenCredentialProvider, VmMetadataCredentialProvider,
+};
+use reqwest::Url;
 
 use super::error::{Error, Service};
-use super::http::{Http, post};
+use super::exchange::{Exchange, timestamp};
+use super::http::Http;
 use super::token::Token;
 use super::variables::{Variables, join_url};
 use crate::runtime::config::ServiceAccount;
@@ -25,40 +30,35 @@ const IAM: Service = Service {
 const SCOPES: [&str; 2] =
     ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email"];
 
-pub async fn pod_token(http: &Http, variables: &Variables) -> Result<Token, Error> {
-    let (mut request, asked_at) = (Request::new(Method::GET, metadata_url(variables)?), Timestamp::now());
-    request.headers_mut().insert("metadata-flavor", HeaderValue::from_static("Google"));
-    Token::from_oauth_reply(METADATA_SERVER, &http.send(METADATA_SERVER, request).await?, asked_at)
+pub async fn pod_token(http: &Arc<Http>, variables: &Variables) -> Result<Token, Error> {
+    let provider = VmMetadataCredentialProvider::new().with_endpoint(metadata_host(variables)?);
+    token_of(METADATA_SERVER, &Exchange::new(http, METADATA_SERVER).run(provider.with_scope(SCOPES.join(","))).await?)
 }
 
 pub async fn impersonate(
-    http: &Http,
+    http: &Arc<Http>,
     variables: &Variables,
-    pod_token: &str,
+    pod_token: &Token,
     account: &ServiceAccount,
 ) -> Result<Token, Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Reply {
-        access_token: String,
-        expire_time: Timestamp,
-    }
-    let mut request = post(iam_url(variables, account)?, "application/json", json!({"scope": SCOPES}).to_string());
-    let bearer = HeaderValue::try_from(format!("Bearer {pod_token}")).map_err(|_| Error::Malformed(METADATA_SERVER))?;
-    request.headers_mut().insert(AUTHORIZATION, bearer);
-    let reply: Reply = serde_json::from_slice(&http.send(IAM, request).await?).map_err(|_| Error::Malformed(IAM))?;
-    Token::new(IAM, reply.access_token, reply.expire_time)
+    let left = Duration::try_from(Timestamp::now().duration_until(pod_token.expires_at)).map_err(|_| Error::Expired)?;
+    let provider = ServiceAccountImpersonationCredentialProvider::new(
+        TokenCredentialProvider::new(&pod_token.value).with_expires_in(left),
+        ServiceAccountImpersonationGrant::new(account.as_str(), SCOPES),
+    );
+    token_of(IAM, &Exchange::new(http, IAM).sent_to(iam_url(variables, account)?).run(provider).await?)
+}
+
+fn token_of(service: Service, credential: &Credential) -> Result<Token, Error> {
+    let token = credential.token().ok_or(Error::Malformed(service))?;
+    Token::new(service, token.access_token(), timestamp(token.expires_at()))
 }
 
 /// The default is an address, since a pod would look a name up under each of its search domains first.
-fn metadata_url(variables: &Variables) -> Result<Url, Error> {
+fn metadata_host(variables: &Variables) -> Result<&str, Error> {
     const HOST: &str = "GCE_METADATA_HOST";
-    let path = ["computeMetadata", "v1", "instance", "service-accounts", "default", "token"];
-    let host = Some(variables.get(HOST).unwrap_or("169.254.169.254")).filter(|host| !host.contains('/'));
-    let mut url =
-        host.and_then(|host| join_url(&format!("http://{host}"), &path)).ok_or(Error::InvalidVariable(HOST))?;
-    url.query_pairs_mut().append_pair("scopes", &SCOPES.join(","));
-    Ok(url)
+    let is_a_host = |host: &&str| !host.contains('/') && join_url(&format!("http://{host}"), &[]).is_some();
+    Some(variables.get(HOST).unwrap_or("169.254.169.254")).filter(is_a_host).ok_or(Error::InvalidVariable(HOST))
 }
 
 fn iam_url(variables: &Variables, account: &ServiceAccount) -> Result<Url, Error> {
@@ -74,8 +74,7 @@ mod tests {
     #[test]
     fn the_default_addresses_are_googles() {
         let (variables, account) = (Variables::new([("HOME", "/")]), "a@b.example".to_owned().try_into().unwrap());
-        let metadata = "http://169.254.169.254/computeMetadata/v1/instance/service-accounts/default/token?scopes=";
-        assert!(metadata_url(&variables).unwrap().as_str().starts_with(metadata));
+        assert_eq!(metadata_host(&variables), Ok("169.254.169.254"));
         assert_eq!(
             iam_url(&variables, &account).unwrap().as_str(),
             "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/a@b.example:generateAccessToken"

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, Method, Request, StatusCode, Url};
+use reqwest::{Client, Request, StatusCode, Url};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -26,7 +26,7 @@ pub struct Http {
 
 impl Http {
     /// Returns the body of a successful reply.
-    pub async fn send(&self, service: Service, request: Request) -> Result<Vec<u8>, Error> {
+    pub async fn send(&self, service: Service, request: Request) -> Result<Bytes, Error> {
         let client = self.client(needs_no_proxy(request.url())).await?;
         let exchange = async {
             let reply = client.execute(request).await.map_err(|_| Error::Unreachable(service))?;
@@ -34,7 +34,7 @@ impl Http {
             let body = Limited::new(reqwest::Body::from(reply), MAX_REPLY).collect().await.map_err(|error| {
                 if error.is::<LengthLimitError>() { Error::Malformed(service) } else { Error::Unreachable(service) }
             })?;
-            let body = Vec::from(body.to_bytes());
+            let body = body.to_bytes();
             if status.is_success() { Ok(body) } else { Err(refusal(service, status, &body)) }
         };
         tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Error::Deadline(service, DEADLINE)))
@@ -51,18 +51,6 @@ impl Http {
         };
         if is_direct { &self.direct } else { &self.proxied }.get_or_try_init(build).await
     }
-}
-
-pub fn post(url: Url, content_type: &'static str, body: String) -> Request {
-    let mut request = Request::new(Method::POST, url);
-    request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    *request.body_mut() = Some(body.into());
-    request
-}
-
-pub fn post_form(url: Url, fields: &[(&str, &str)]) -> Request {
-    let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-    post(url, "application/x-www-form-urlencoded", body)
 }
 
 /// The node's own services speak plain HTTP. A proxy would read their credentials, or answer with its own node's.

@@ -8,6 +8,7 @@ mod aws;
 mod azure;
 mod cache;
 mod error;
+mod exchange;
 mod google;
 mod http;
 mod pod_identity;

@@ -1,6 +1,6 @@
 //! The credentials that the whole process shares, and the token for each kind of cluster.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 
@@ -31,7 +31,7 @@ pub enum TokenRequest {
 
 pub struct PodIdentity {
     variables: Variables,
-    http: Http,
+    http: Arc<Http>,
     /// In this cache and the next, the key `None` is for the pod's own credentials.
     aws: Cache<Option<Role>, Keys>,
     google: Cache<Option<ServiceAccount>, String>,
@@ -43,7 +43,7 @@ impl PodIdentity {
     pub fn of_this_process() -> &'static Self {
         static IDENTITY: LazyLock<PodIdentity> = LazyLock::new(|| PodIdentity {
             variables: Variables::of_this_process(),
-            http: Http::default(),
+            http: Arc::default(),
             aws: Cache::default(),
             google: Cache::default(),
             azure: Cache::default(),
@@ -81,9 +81,8 @@ impl PodIdentity {
     }
 
     async fn token_of_account(&self, account: &ServiceAccount) -> Result<Token, Error> {
-        let impersonate = async {
-            google::impersonate(&self.http, &self.variables, &self.google_token().await?.value, account).await
-        };
+        let impersonate =
+            async { google::impersonate(&self.http, &self.variables, &self.google_token().await?, account).await };
         self.google.get(Some(account.clone()), impersonate).await
     }
 }

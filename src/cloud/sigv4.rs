@@ -1,4 +1,4 @@
-//! Signing with AWS keys: a request to STS, and the presigned URL that EKS takes as a token.
+//! The presigned URL that EKS takes as a token.
 
 use std::time::Duration;
 
@@ -10,8 +10,6 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Request;
-use reqwest::header::HeaderValue;
 
 use super::error::Error;
 use super::region::Region;
@@ -48,18 +46,6 @@ pub fn eks_token(keys: &Expiring<Keys>, cluster: &str, region: &Region, now: Tim
         value: format!("k8s-aws-v1.{}", URL_SAFE_NO_PAD.encode(url)),
         expires_at: now.checked_add(TOKEN_LIFETIME).unwrap_or(now).min(keys.expires_at),
     })
-}
-
-/// Adds the headers that sign a request to STS.
-pub fn authorize(request: &mut Request, keys: &Keys, region: &Region, now: Timestamp) -> Result<(), Error> {
-    let headers = request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let body = SignableBody::Bytes(request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default());
-    let signable = SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body);
-    let signed = sign_for_sts(signable.map_err(|_| Error::Signing)?, keys, region, SigningSettings::default(), now)?;
-    for header in signed.into_parts().0 {
-        request.headers_mut().insert(header.name(), HeaderValue::from_str(header.value()).map_err(|_| Error::Signing)?);
-    }
-    Ok(())
 }
 
 fn sign_for_sts(

@@ -1,7 +1,8 @@
-//! What a person does to releases, and what they are shown before they do it. The commands and the pages both call this.
+//! What a person does to releases, and what they are shown before they do it. The commands and the pages both call
+//! this.
 //!
-//! Start at [`client`], which every operation goes through, and at [`submit`], which sends an action to the hub. Nothing
-//! here prints or asks: it returns a [`summary`], and the caller lays that out as text or as a page.
+//! Start at [`client`], which every operation goes through, and at [`submit`], which sends an action to the hub.
+//! Nothing here prints or asks: it returns a [`summary`], and the caller lays that out as text or as a page.
 
 pub mod amend;
 pub mod approval;

@@ -47,7 +47,8 @@ pub struct Args {
     /// A proxy through which the agent reaches the hub
     #[arg(long, value_name = "URL", value_parser = proxy_url)]
     https_proxy: Option<reqwest::Url>,
-    /// Replace the agent or the kubeconfig of a worker that has this name. It is not Ready until the new agent connects.
+    /// Replace the agent or the kubeconfig of a worker that has this name. It is not Ready until the new agent
+    /// connects.
     #[arg(long)]
     replace: bool,
 }

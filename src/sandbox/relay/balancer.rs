@@ -1,4 +1,4 @@
-//! A stand-in for a Service: an address on loopback that is known before the servers behind it start, and outlasts them.
+//! A stand-in for a Service: an address that is known before the servers behind it start, and outlasts them.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

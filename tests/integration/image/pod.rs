@@ -255,8 +255,8 @@ impl Pod {
         self.account.rotate(&self.first_token).await;
     }
 
-    /// Sends SIGTERM. Asserts that the program was still running, that it exits with 0 within its grace period, and that
-    /// it was never refused by its API server or by its file system.
+    /// Sends SIGTERM. Asserts that the program was still running, that it exits with 0 within its grace period, and
+    /// that it was never refused by its API server or by its file system.
     pub async fn stop(mut self) {
         assert_eq!(self.process.try_wait().unwrap(), None, "the container has ended by itself");
         kill_process(self.program_id().await, Signal::TERM).unwrap();

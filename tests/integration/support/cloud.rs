@@ -128,19 +128,20 @@ impl Cloud {
 impl State {
     /// The reply to a request for credentials, or `None` to refuse it.
     fn exchange(&mut self, uri: &Uri, headers: &HeaderMap, body: &str) -> Option<String> {
-        let (form, header) = (parse_form(body), |name: &str| headers.get(name)?.to_str().ok());
+        let (form, header) = (parse_form(uri.query().unwrap_or(body)), |name: &str| headers.get(name)?.to_str().ok());
         let has = |name: &str, value: &str| form.get(name).is_some_and(|found| found == value);
         match uri.path() {
-            "/sts" if has("Action", "AssumeRoleWithWebIdentity") && has("WebIdentityToken", &self.pod_token) => {
+            "/sts/" if has("Action", "AssumeRoleWithWebIdentity") && has("WebIdentityToken", &self.pod_token) => {
                 Some(self.sts_reply("AssumeRoleWithWebIdentity", form.get("RoleArn")?))
             }
-            "/sts" if has("Action", "AssumeRole") && self.signer_of_post(headers, body)? == POD_ROLE => {
+            "/sts/" if has("Action", "AssumeRole") && self.signer_of(uri, headers)? == POD_ROLE => {
                 Some(self.sts_reply("AssumeRole", form.get("RoleArn")?))
             }
             "/v1/credentials" if header("authorization")? == self.pod_token => {
                 let (token, end) = self.issue(POD_ROLE);
                 let keys = if self.gives_s3_keys {
-                    json!({"AccessKeyId": S3Server::ADMIN.0, "SecretAccessKey": S3Server::ADMIN.1, "Expiration": end})
+                    let (id, key) = S3Server::ADMIN;
+                    json!({"AccessKeyId": id, "SecretAccessKey": key, "Token": "", "Expiration": end})
                 } else {
                     json!({"AccessKeyId": "ID", "SecretAccessKey": key_for(&token), "Token": token, "Expiration": end})
                 };
@@ -186,7 +187,7 @@ impl State {
               <{action}Result>
                 <AssumedRoleUser><Arn>{role}</Arn></AssumedRoleUser>
                 <Credentials>
-                  <AccessKeyId>ID</AccessKeyId><SecretAccessKey>{}</SecretAccessKey>
+                  <AccessKeyId>IDOFTHEMOCKSESSION</AccessKeyId><SecretAccessKey>{}</SecretAccessKey>
                   <SessionToken>{token}</SessionToken><Expiration>{end}</Expiration>
                 </Credentials>
               </{action}Result>
@@ -210,13 +211,15 @@ impl State {
         review.to_string()
     }
 
-    fn signer_of_post(&self, headers: &HeaderMap, body: &str) -> Option<String> {
+    fn signer_of(&self, uri: &Uri, headers: &HeaderMap) -> Option<String> {
         let header = |name: &str| headers.get(name)?.to_str().ok();
         let part = |name: &str| header("authorization")?.split([' ', ',']).find_map(|part| part.strip_prefix(name));
         let (names, session) = (part("SignedHeaders=")?, header("x-amz-security-token")?);
         let lines: String =
             names.split(';').map(|name| Some(format!("{name}:{}\n", header(name)?))).collect::<Option<_>>()?;
-        let request = format!("POST\n/sts\n\n{lines}\n{names}\n{}", sha256(body));
+        let mut query = Vec::from_iter(uri.query()?.split('&'));
+        query.sort_unstable();
+        let request = format!("GET\n/sts/\n{}\n{lines}\n{names}\n{}", query.join("&"), sha256(""));
         let expected = signature(&request, header("x-amz-date")?, "eu-west-1", session);
         self.user_of(session).filter(|_| part("Signature=") == Some(&expected))
     }
