@@ -24,7 +24,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-pub use self::error::{ApiError, log_failure};
+pub use self::error::{ApiError, cause, log_failure};
 pub use self::limits::Limits;
 use self::network::Network;
 pub use self::network::{HttpStack, PoolGroup};

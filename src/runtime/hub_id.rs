@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::json;
 use tracing::warn;
 
@@ -12,6 +11,7 @@ use super::backoff;
 use super::client::{ApiError, Client};
 use super::object::Key;
 use super::object_watch::{Lookup, Watcher};
+use super::secrets::{NoRandomness, random_bytes};
 use crate::api::labels;
 use crate::api::names::{hex, is_short_object_name};
 
@@ -25,8 +25,8 @@ pub enum Error {
     Invalid,
     #[error("the restore of snapshot {0} has not finished: if it was cut short, run it again")]
     Restoring(String),
-    #[error("the system has no source of random numbers")]
-    Random,
+    #[error(transparent)]
+    Random(#[from] NoRandomness),
 }
 
 /// Reads the id, or makes one if this hub has never run.
@@ -80,7 +80,5 @@ async fn recreate_config_map(client: &Client, namespace: &str, id: &str) {
 }
 
 pub fn random_id() -> Result<String, Error> {
-    let mut bytes = [0; 8];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| Error::Random)?;
-    Ok(hex(&bytes))
+    Ok(hex(&random_bytes::<8>()?))
 }

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
 use crate::api::names::abridge;
+use crate::runtime::client::cause;
 
 /// Both ends ping. A dead link is closed after the sum of these, and a live one is never idle long enough for a proxy
 /// to drop it.
@@ -49,11 +50,6 @@ pub fn boxed<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 's
 
 pub fn empty_body() -> Body {
     boxed(Empty::new())
-}
-
-/// The innermost error. The outer ones only name the libraries that it passed through.
-pub fn cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
 /// Runs hyper's tasks for one connection until the token is cancelled. By themselves they would go on for as long as

@@ -85,9 +85,7 @@ impl ApiError {
     }
 
     pub(super) fn unanswered(error: &dyn Error) -> Self {
-        // The outer errors only name the libraries that the innermost passed through.
-        let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Self::Unanswered(abridge(&cause.to_string(), MAX_MESSAGE))
+        Self::Unanswered(abridge(&cause(error), MAX_MESSAGE))
     }
 }
 
@@ -124,6 +122,11 @@ impl From<serde_json::Error> for ApiError {
     fn from(error: serde_json::Error) -> Self {
         Self::Unanswered(abridge(&format!("unreadable JSON: {error}"), MAX_MESSAGE))
     }
+}
+
+/// The innermost error. The outer ones only name the libraries that it passed through.
+pub fn cause(error: &dyn Error) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
 /// Logs a request that failed and will be tried again.

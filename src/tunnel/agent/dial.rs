@@ -8,9 +8,9 @@ use http_body_util::{BodyExt, Limited};
 use reqwest::{Certificate, Response, Upgraded, Url};
 
 use super::store::Settings;
+use crate::runtime::client::cause;
 use crate::runtime::secrets::random_bytes;
 use crate::runtime::tls;
-use crate::tunnel::multiplex::cause;
 use crate::tunnel::protocol::{Call, Claim};
 use crate::tunnel::websocket::{self, ByteStream};
 

@@ -7,7 +7,8 @@ use http::{HeaderName, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 
-use crate::tunnel::multiplex::{Body, boxed, cause};
+use crate::runtime::client::cause;
+use crate::tunnel::multiplex::{Body, boxed};
 
 /// All other headers are dropped, and with them any way to act as someone else or to open another protocol.
 const PASSED_HEADERS: [HeaderName; 3] = [ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE];

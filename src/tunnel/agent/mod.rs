@@ -20,9 +20,9 @@ use tracing::{info, warn};
 use self::dial::Dialer;
 use self::forward::ApiServer;
 use self::store::{Settings, Store};
-use super::multiplex::{self, cause, empty_body};
+use super::multiplex::{self, empty_body};
 use super::protocol::{Claim, RIVAL_PATH};
-use crate::runtime::client::{Client, Limits};
+use crate::runtime::client::{Client, Limits, cause};
 use crate::runtime::object::Key;
 use crate::runtime::secrets::{random_bytes, random_token};
 

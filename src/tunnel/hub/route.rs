@@ -11,8 +11,8 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
 
 use super::tunnels::{NOT_CONNECTED, Tunnels};
-use crate::runtime::client::HttpStack;
-use crate::tunnel::multiplex::{Body, Sender, boxed, cause};
+use crate::runtime::client::{HttpStack, cause};
+use crate::tunnel::multiplex::{Body, Sender, boxed};
 use crate::tunnel::record::TunnelAddress;
 
 /// Each route has its own connection to a relay, so that one worker never slows another there.
