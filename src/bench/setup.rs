@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[derive(Clone)]
 pub struct Setup {
     /// The `yardmaster` program to measure.
     pub hub: PathBuf,

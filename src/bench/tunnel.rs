@@ -1,5 +1,9 @@
 //! `yardmaster bench tunnel`: the same releases on workers that the hub dials, and on workers that dial home.
 
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
 use futures::future::try_join_all;
 use serde_json::json;
 
@@ -28,6 +32,7 @@ enum Route {
 pub async fn run(setup: &Setup) -> Result<Table> {
     (setup.progress)("Starting a hub and two workers for each route");
     let (first, second, third) = tokio::try_join!(Testbed::start(), Testbed::start(), Testbed::start())?;
+    let setup = &Setup { hub: install_as_on_a_node(&setup.hub, first.sandbox.dir())?, ..setup.clone() };
     let trials = [
         Trial::start(setup, &first, Route::Direct).await?,
         Trial::start(setup, &second, Route::ToTheLeader).await?,
@@ -57,6 +62,18 @@ pub async fn run(setup: &Setup) -> Result<Table> {
     add("  as a percentage of direct", medians.map(|it| Some(100.0 * it / direct)).into(), Some(Target::AtMost(125.0)));
     add("Peak memory of an agent (MiB)", peaks, Some(Target::AtMost(20.0)));
     Ok(table)
+}
+
+/// Copies the program in writes of the size that containerd unpacks an image with.
+///
+/// Linux caches a file in pieces as large as the writes that made it, and counts a whole piece as resident once a process
+/// touches it. So a program that comes straight from the linker seems several MiB larger.
+fn install_as_on_a_node(program: &Path, folder: &Path) -> Result<PathBuf> {
+    let path = folder.join("yardmaster");
+    let mut copy = File::create(&path)?;
+    fs::read(program)?.chunks(32 * 1024).try_for_each(|chunk| copy.write_all(chunk))?;
+    copy.set_permissions(fs::metadata(program)?.permissions())?;
+    Ok(path)
 }
 
 struct Trial<'a> {
