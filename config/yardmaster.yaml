@@ -38,6 +38,10 @@ watchPeriod: 20s
 # the hub's log have the same information either way.
 events: all # or warnings
 
+# How long after its end a release that nothing needs leaves the hub's memory, up to 720h. It stays in
+# the cluster; see docs/history.md.
+retireAfter: 1h
+
 log:
   format: text # or json
   level: info # error, warn, info, debug or trace
@@ -46,7 +50,7 @@ workers:
   # The timeout of each request to a worker.
   requestTimeout: 10s
   # How often the hub checks that each worker answers. It notices an outage within
-  # probeInterval + requestTimeout.
+  # probeInterval + requestTimeout. From 10s up, HTTP/2 pings replace two checks in three.
   probeInterval: 10s
   # How many requests to dispatch runs the hub sends to one worker at a time. It allows four more, so
   # that one namespace's backlog blocks no cancel, rollback or other namespace. After a halt, only

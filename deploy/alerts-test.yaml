@@ -415,3 +415,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, schedule: hub, task: check}
             exp_annotations: {summary: The last check of schedule hub failed.}
+
+  - name: history that grows past a quarter of etcd's quota names the setting that limits it
+    interval: 1h
+    input_series:
+      - series: yardmaster_history_bytes
+        values: '536870912 1073741824'
+    alert_rule_test:
+      - {alertname: YardmasterHistoryLarge, eval_time: 1m, exp_alerts: []}
+      - alertname: YardmasterHistoryLarge
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: Releases take 1GiB of etcd. Set spec.history in the calendars that have none.}

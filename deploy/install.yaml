@@ -97,7 +97,7 @@ rules:
     verbs: [get, list, watch, create, update]
   - apiGroups: [yardmaster.dev]
     resources: [releaseactions]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [yardmaster.dev]
     resources: [backupbuckets]
     verbs: [list, watch, update]
@@ -109,7 +109,7 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [yardmaster.dev]
     resources: [pipelinerunreports]
-    verbs: [list, watch, create, update, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [yardmaster.dev]
     resources: [runlogs]
     verbs: [list, watch, create, delete]
@@ -772,6 +772,46 @@ spec:
       reason: Forbidden
 ---
 # Source: yardmaster/templates/admission-policy.yaml
+# Without this, anyone who may write a release may hide it from the hub, or say that it is archived when it is not.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: yardmaster-retirement
+  labels:
+    app.kubernetes.io/name: yardmaster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: yardmaster.dev/retired, operator: Exists}]
+    resourceRules:
+      - apiGroups: [yardmaster.dev]
+        apiVersions: ["*"]
+        resources: [releaseevents, releaseactions, pipelinerunreports]
+        operations: [CREATE, UPDATE]
+  variables:
+    - name: isUnchanged
+      expression: >-
+        request.operation == 'UPDATE' &&
+        object.metadata.?labels[?'yardmaster.dev/retired'] == oldObject.metadata.?labels[?'yardmaster.dev/retired'] &&
+        object.metadata.?annotations[?'yardmaster.dev/archived'] ==
+        oldObject.metadata.?annotations[?'yardmaster.dev/archived']
+    # Another tool's restore. The hub takes the label off if the release comes back without its status.
+    - name: isRestoredRelease
+      expression: >-
+        request.operation == 'CREATE' && request.resource.resource == 'releaseevents' &&
+        object.metadata.?annotations[?'yardmaster.dev/sealed'].orValue('') == object.metadata.name
+  validations:
+    - expression: >-
+        variables.isUnchanged || variables.isRestoredRelease ||
+        ['seal', 'restore'].exists(verb, authorizer.group('yardmaster.dev').resource('releaseevents').check(verb).allowed())
+      message: >-
+        only the hub and restorers may set the label yardmaster.dev/retired or the annotation yardmaster.dev/archived:
+        remove them from a copy, and otherwise leave them as they are
+      reason: Forbidden
+---
+# Source: yardmaster/templates/admission-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -793,4 +833,16 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: yardmaster-releases
+  validationActions: [Deny]
+---
+# Source: yardmaster/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: yardmaster-retirement
+  labels:
+    app.kubernetes.io/name: yardmaster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: yardmaster-retirement
   validationActions: [Deny]

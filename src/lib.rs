@@ -9,6 +9,7 @@ mod api;
 mod runtime;
 
 mod calendar;
+mod retired;
 mod tekton;
 mod template;
 

@@ -167,6 +167,12 @@ impl DeploymentRecord {
         unique_name(&format!("{calendar}-{release_name}"), &[calendar, release_name])
     }
 
+    /// The object names of the releases that have last entered an environment, or have a pin.
+    pub fn releases_in_place(&self) -> impl Iterator<Item = &String> {
+        let entered = self.spec.environments.iter().map(|entry| &entry.release);
+        entered.chain(self.spec.pins.iter().map(|pin| &pin.release))
+    }
+
     pub fn entry(&self, environment: &str) -> Option<&EnvironmentEntry> {
         self.spec.environments.iter().find(|entry| entry.name == environment)
     }

@@ -76,7 +76,7 @@ pub struct ExecutionStatus {
 
 /// How far a release, or a group's shared stages, have come.
 #[derive(
-    Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
+    Clone, Copy, Debug, Default, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize, strum::Display, IntoStaticStr,
 )]
 pub enum Phase {
     #[default]

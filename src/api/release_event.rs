@@ -339,6 +339,11 @@ impl ReleaseEvent {
         stages.iter().filter(|stage| !self.is_shared_stage(stage))
     }
 
+    /// The names of the `ReleaseRevision`s that the release refers to.
+    pub fn revisions(&self) -> impl Iterator<Item = &String> {
+        self.status.iter().flat_map(ReleaseEventStatus::revisions)
+    }
+
     pub fn amendment_count(&self) -> i32 {
         self.amendments().len().try_into().unwrap_or(i32::MAX)
     }
@@ -495,6 +500,10 @@ impl ReleaseEventStatus {
         let shown_at = waits.clone().find(|(_, wait)| Some(*wait) == self.waiting.as_ref()).map(|(stage, _)| stage);
         let first = self.waiting.as_ref().map(|wait| (shown_at.or(self.stage.as_deref()).unwrap_or_default(), wait));
         first.into_iter().chain(waits.filter(move |(stage, _)| first.is_none_or(|(shown, _)| shown != *stage)))
+    }
+
+    pub fn revisions(&self) -> impl Iterator<Item = &String> {
+        self.execution.revisions().chain(self.amendments.iter().filter_map(|amendment| amendment.revision.as_ref()))
     }
 
     pub fn environment_of(&self, stage: &str) -> Option<&str> {

@@ -72,7 +72,7 @@ impl Record {
         let (release, namespace) = (&self.release, self.release.namespace().unwrap_or_default());
         let path = layout::record(hub_id, &namespace, &release.name_any(), release.run_key());
         let stored = storage.get(&path).await?;
-        let own = self.clone().without_finalizers();
+        let own = self.clone().without_marks_of_archiving();
         let mut merged = match stored.as_ref().map(|bytes| Self::decode(&path, bytes)) {
             Some(Ok(stored)) => own.merged_with(stored),
             Some(Err(error @ Error::TooNew { .. })) => return Err(error),
@@ -116,10 +116,12 @@ impl Record {
         Ok(())
     }
 
-    /// The hub removes a finalizer once the record is stored. That change must not make the record out of date.
-    fn without_finalizers(mut self) -> Self {
+    /// The hub removes a finalizer or adds an annotation once the record is stored. That must not make it out of date.
+    fn without_marks_of_archiving(mut self) -> Self {
         let metadata = &mut Arc::make_mut(&mut self.release).metadata;
         (metadata.finalizers, metadata.resource_version) = (None, None);
+        metadata.annotations.iter_mut().for_each(|annotations| drop(annotations.remove(labels::ARCHIVED)));
+        metadata.annotations.take_if(|annotations| annotations.is_empty());
         self
     }
 

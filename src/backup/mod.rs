@@ -11,6 +11,7 @@ mod controller;
 pub mod created_runs;
 mod error;
 mod format;
+pub mod history_size;
 mod layout;
 pub mod snapshot;
 mod storage;

@@ -10,14 +10,14 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::error::Result;
-use super::figures::{Table, Target, millis, percentile};
-use super::history::{HistorySize, add_finished_releases};
+use super::figures::{AtMost, Table, millis, percentile};
+use super::finished_releases;
 use super::hub::{ALLOCATOR_SETTINGS, HubProcess};
 use super::process::MeasuredProcess;
 use super::setup::Setup;
 use super::testbed::{NAMESPACE, Testbed};
 use super::wait::{poll_until, with_timeout};
-use super::workload::{STAGES, YARDMASTER};
+use super::workload::YARDMASTER;
 use crate::api::ReleaseEvent;
 use crate::api::names::release_path;
 use crate::runtime::config::parse_file;
@@ -73,8 +73,8 @@ pub async fn run(setup: &Setup) -> Result<Table> {
     let mut table = Table::new([format!("{releases} RELEASES, {pages} PAGES")]);
     table.add("A change shows, median (ms)", delay(50), None);
     table.add("A change shows, 99th percentile (ms)", delay(99), None);
-    table.add("A change shows, slowest (ms)", delay(100), Some(Target::AtMost(1000.0)));
-    table.add("Peak memory (MiB)", [Some(console.peak_mib()?)], Some(Target::AtMost(100.0)));
+    table.add("A change shows, slowest (ms)", delay(100), Some(AtMost(1000.0)));
+    table.add("Peak memory (MiB)", [Some(console.peak_mib()?)], Some(AtMost(100.0)));
     table.add("CPU (% of a core)", [Some(busy)], None);
     Ok(table)
 }
@@ -94,8 +94,7 @@ async fn create_releases(setup: &Setup, testbed: &Testbed, count: usize) -> Resu
     };
     let model = hub.process.while_running(poll_until("the first releases", Duration::from_millis(100), both)).await?;
     hub.stop().await?;
-    let size = HistorySize { releases: count, stages: STAGES.len() };
-    add_finished_releases(setup, testbed, &model, HistorySize::default(), size).await?;
+    finished_releases::add(setup, testbed, &model, (count, jiff::SignedDuration::ZERO)).await?;
     Ok(releases.get(CHANGING).await?.ok_or("a release has gone")?)
 }
 

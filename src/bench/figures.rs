@@ -7,11 +7,9 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
+/// A figure's target.
 #[derive(Clone, Copy)]
-pub enum Target {
-    AtMost(f64),
-    AtLeast(f64),
-}
+pub struct AtMost(pub f64);
 
 impl Table {
     pub(super) fn new(columns: impl IntoIterator<Item = String>) -> Self {
@@ -20,7 +18,7 @@ impl Table {
     }
 
     /// Adds a row with one value for each column. `target` applies to the first column only.
-    pub(super) fn add(&mut self, figure: &str, values: impl IntoIterator<Item = Option<f64>>, target: Option<Target>) {
+    pub(super) fn add(&mut self, figure: &str, values: impl IntoIterator<Item = Option<f64>>, target: Option<AtMost>) {
         let values: Vec<_> = values.into_iter().collect();
         let verdict = target.zip(values.first().copied().flatten()).map(|(target, value)| target.verdict(value));
         let cells = values.into_iter().map(|value| value.map_or_else(|| "-".to_owned(), rounded));
@@ -28,13 +26,10 @@ impl Table {
     }
 }
 
-impl Target {
+impl AtMost {
     fn verdict(self, value: f64) -> String {
-        let (words, bound, is_met) = match self {
-            Self::AtMost(bound) => ("at most", bound, value <= bound),
-            Self::AtLeast(bound) => ("at least", bound, value >= bound),
-        };
-        format!("{words} {}: {}", rounded(bound), if is_met { "met" } else { "MISSED" })
+        let Self(bound) = self;
+        format!("at most {}: {}", rounded(bound), if value <= bound { "met" } else { "MISSED" })
     }
 }
 
@@ -69,9 +64,9 @@ mod tests {
     #[test]
     fn a_target_judges_the_first_value_before_it_is_rounded() {
         let mut table = Table::new([]);
-        table.add("a", [Some(6.004), None, Some(12.34)], Some(Target::AtMost(6.0)));
-        table.add("b", [Some(440.5)], Some(Target::AtLeast(0.8)));
+        table.add("a", [Some(6.004), None, Some(12.34)], Some(AtMost(6.0)));
+        table.add("b", [Some(440.5)], Some(AtMost(440.5)));
         assert_eq!(table.rows[0], ["a", "6.00", "-", "12.3", "at most 6: MISSED"]);
-        assert_eq!(table.rows[1], ["b", "440", "at least 0.80: met"]);
+        assert_eq!(table.rows[1], ["b", "440", "at most 440: met"]);
     }
 }

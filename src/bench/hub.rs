@@ -14,8 +14,11 @@ use super::wait::poll_until;
 /// The allocator's environment variables, as the container image sets them.
 pub const ALLOCATOR_SETTINGS: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "2"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
 
-/// Long enough that a busy hub with a full-size history is not taken for an idle one.
-pub const IDLE_WINDOW: Duration = Duration::from_secs(2);
+/// Long enough that a hub that waits for a page of a list is not taken for an idle one.
+const QUIET_WINDOW: Duration = Duration::from_secs(3);
+const MIN_QUIET_WINDOW: Duration = Duration::from_millis(500);
+/// Of one core. A thousand idle workers take less, and decoding a list takes more.
+const MAX_QUIET_PERCENT: f64 = 8.0;
 
 pub struct HubProcess {
     pub process: MeasuredProcess,
@@ -30,9 +33,19 @@ impl HubProcess {
 
     pub async fn start_with(setup: &Setup, testbed: &Testbed, extra_config: Value) -> Result<Self> {
         let hub = Self::spawn(setup, testbed, &testbed.hub.kubeconfig(), extra_config).await?;
-        let is_ready = async || Ok(hub.get("/readyz").await.ok().filter(|answer| answer.trim() == "ok"));
-        hub.process.while_running(poll_until("the hub to be ready", Duration::from_millis(20), is_ready)).await?;
-        Ok(hub)
+        hub.until_readiness_is("ok").await.map(|()| hub)
+    }
+
+    /// Starts a hub while another leads, and waits until it has read all that it is going to.
+    pub async fn start_standby(setup: &Setup, testbed: &Testbed) -> Result<Self> {
+        let hub = Self::spawn(setup, testbed, &testbed.hub.kubeconfig(), json!({})).await?;
+        hub.until_readiness_is("ok: standby").await?;
+        hub.until_quiet(setup).await.map(|()| hub)
+    }
+
+    async fn until_readiness_is(&self, text: &str) -> Result<()> {
+        let is_ready = async || Ok(self.get("/readyz").await.ok().filter(|answer| answer.trim() == text).map(drop));
+        self.process.while_running(poll_until("the hub to be ready", Duration::from_millis(20), is_ready)).await
     }
 
     /// Starts a hub, and waits only until it listens. Its config has the keys of `setup` and of `extra_config`.
@@ -79,15 +92,16 @@ impl HubProcess {
         poll_until("the workers to be connected", Duration::from_millis(100), are_up).await
     }
 
-    /// Waits until the hub's controllers have begun to reconcile, and then do so hardly at all for a whole `window`.
-    pub async fn until_idle(&self, window: Duration) -> Result<()> {
+    /// Waits until the hub lists nothing more, and reconciles hardly at all.
+    pub async fn until_quiet(&self, setup: &Setup) -> Result<()> {
+        let window = setup.scaled_duration(QUIET_WINDOW).max(MIN_QUIET_WINDOW);
         let reconciles = async || self.metric("reconcile_duration_seconds_count").await;
-        let is_idle = async || {
+        let is_quiet = async || {
             let before = reconciles().await?;
-            tokio::time::sleep(window).await;
-            Ok((before > 0.0 && reconciles().await? - before < 20.0).then_some(()))
+            let is_at_rest = self.process.percent_busy_for(window).await? < MAX_QUIET_PERCENT;
+            Ok((is_at_rest && reconciles().await? - before < 200.0).then_some(()))
         };
-        poll_until("the hub to rest", Duration::ZERO, is_idle).await
+        poll_until("the hub to rest", Duration::ZERO, is_quiet).await
     }
 
     /// Uses a new connection each time, so that none stays open and counts among the hub's sockets.

@@ -50,17 +50,20 @@ pub struct Milestones {
 }
 
 impl Milestones {
+    /// Starts watching only the runs.
+    pub fn watch_runs(testbed: &Testbed) -> Result<Self> {
+        let mut milestones = Self::default();
+        for worker in &testbed.workers {
+            let runs = worker.client.collection_at(tekton::runs_path(""));
+            milestones.record_from(runs, Selector::labels(RUN_LABEL), reached_by_run)?;
+        }
+        Ok(milestones)
+    }
+
     /// Starts watching runs, reports and `releases`. Those may be the hub's or the peer's, whose statuses have the same
     /// shape.
     pub fn watch(testbed: &Testbed, releases: Collection) -> Result<Self> {
-        let mut milestones = Self::default();
-        for worker in &testbed.workers {
-            milestones.record_from(
-                worker.client.collection_at(tekton::runs_path("")),
-                Selector::labels(RUN_LABEL),
-                reached_by_run,
-            )?;
-        }
+        let mut milestones = Self::watch_runs(testbed)?;
         milestones.record_from(
             testbed.hub.client.objects::<PipelineRunReport>(""),
             Selector::default(),

@@ -1,6 +1,6 @@
 //! `yardmaster bench`: the hub as a process of its own on real API servers, measured from outside.
 //!
-//! Start at `run` in [`releases`], [`fleet`], [`history`], [`console`], [`tunnel`] or [`soak`]. Each starts a
+//! Start at `run` in [`releases`], [`fleet`], [`history`], [`growth`], [`console`], [`tunnel`] or [`soak`]. Each starts a
 //! [`testbed::Testbed`], runs a [`hub::HubProcess`] on it and returns a [`Table`]. `docs/performance.md` describes
 //! their methods.
 
@@ -8,8 +8,11 @@ mod agents;
 pub mod console;
 mod error;
 mod figures;
+mod finished_releases;
+mod first_run;
 pub mod fleet;
 mod floor;
+pub mod growth;
 pub mod history;
 mod hub;
 mod milestones;

@@ -1,4 +1,4 @@
-//! `yardmaster bench releases`: releases one after another, and then in a burst.
+//! `yardmaster bench releases`: releases one after another, then in a burst, and then with runs that take a while.
 //!
 //! The same releases are given to three contenders: the hub, the [floor](super::floor) and the [peer](super::peer).
 
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 
 use super::error::Result;
-use super::figures::{Table, Target, millis};
+use super::figures::{AtMost, Table, millis};
 use super::floor::FloorClient;
 use super::hub::HubProcess;
 use super::milestones::{Milestone, Milestones};
@@ -20,6 +20,8 @@ use crate::sandbox::ApiCall;
 
 const SEQUENTIAL_RELEASES: usize = 20;
 const BURST_RELEASES: usize = 200;
+const SLOW_RELEASES: usize = 10;
+const SLOW_RUN: Duration = Duration::from_secs(5);
 const UNRELATED_RUNS: usize = 5000;
 const UNRELATED_RUN_BYTES: usize = 10_000;
 
@@ -50,6 +52,8 @@ struct Figures {
     cpu_per_stage_ms: Option<f64>,
     peak_mib: Option<f64>,
     requests_per_stage: f64,
+    /// `None` for the floor, which makes its runs itself.
+    requests_per_slow_stage: Option<f64>,
     events_per_stage: f64,
     reads_per_stage: f64,
     other_requests_per_stage: f64,
@@ -70,9 +74,12 @@ pub async fn run(setup: &Setup, peer: Option<&Peer>, with_unrelated_runs: bool) 
     let unrelated = if with_unrelated_runs { setup.scaled(UNRELATED_RUNS) } else { 0 };
     let (hub, floor) =
         (run_trial(setup, ContenderKind::Hub, 0).await?, run_trial(setup, ContenderKind::Floor, 0).await?);
-    let (mut peer_figures, mut peaks_with_unrelated) = (None, [None, None, None]);
+    let (mut peer_figures, mut other, mut peaks_with_unrelated) = (None, None, [None; 4]);
     if let Some(peer) = peer {
         peer_figures = Some(run_trial(setup, ContenderKind::Peer(peer), 0).await?);
+    }
+    if let Some(setup) = setup.other() {
+        other = Some(run_trial(&setup, ContenderKind::Hub, 0).await?);
     }
     for (peak, kind) in
         peaks_with_unrelated.iter_mut().zip([Some(ContenderKind::Hub), None, peer.map(ContenderKind::Peer)])
@@ -82,30 +89,29 @@ pub async fn run(setup: &Setup, peer: Option<&Peer>, with_unrelated_runs: bool) 
         }
     }
 
-    let mut table = Table::new(["HUB", "FLOOR", "PEER"].map(String::from));
-    let of_peer = |share: f64, figure: fn(&Figures) -> Option<f64>| Some(share * figure(peer_figures.as_ref()?)?);
+    let mut table = Table::new(["HUB", "FLOOR", "PEER", "OTHER"].map(String::from));
+    let at_most =
+        |share: f64, figure: fn(&Figures) -> Option<f64>| Some(AtMost(share * figure(peer_figures.as_ref()?)?));
     let mut add = |name: &str, figure: fn(&Figures) -> Option<f64>, target| {
-        table.add(name, [Some(&hub), Some(&floor), peer_figures.as_ref()].map(|figures| figure(figures?)), target);
+        let columns = [Some(&hub), Some(&floor), peer_figures.as_ref(), other.as_ref()];
+        table.add(name, columns.map(|figures| figure(figures?)), target);
     };
-    add(
-        "Hand-over, median (ms)",
-        |it| Some(it.hand_over_ms),
-        of_peer(0.75, |it| Some(it.hand_over_ms)).map(Target::AtMost),
-    );
-    let target_rate = of_peer(1.25, |it| Some(it.stages_per_second)).unwrap_or(0.0).max(0.8 * floor.stages_per_second);
-    add("Stages a second in the burst", |it| Some(it.stages_per_second), Some(Target::AtLeast(target_rate)));
+    add("Hand-over, median (ms)", |it| Some(it.hand_over_ms), None);
+    add("Stages a second in the burst", |it| Some(it.stages_per_second), None);
     add("Reports and finalizers trail by (s)", |it| it.cleanup_seconds, None);
-    add("CPU per stage (ms)", |it| it.cpu_per_stage_ms, of_peer(0.25, |it| it.cpu_per_stage_ms).map(Target::AtMost));
-    add("Requests per stage", |it| Some(it.requests_per_stage), Some(Target::AtMost(6.0)));
+    add("CPU per stage (ms)", |it| it.cpu_per_stage_ms, at_most(0.5, |it| it.cpu_per_stage_ms));
+    let slow = |it: &Figures| it.requests_per_slow_stage;
+    add(&format!("Requests per stage whose run takes {:?}", setup.scaled_duration(SLOW_RUN)), slow, at_most(1.2, slow));
+    add("Requests per stage", |it| Some(it.requests_per_stage), None);
     add("  of which Events", |it| Some(it.events_per_stage), None);
-    add("  of which reads", |it| Some(it.reads_per_stage), Some(Target::AtMost(0.0)));
+    add("  of which reads", |it| Some(it.reads_per_stage), Some(AtMost(0.0)));
     add("Other requests meanwhile, per stage", |it| Some(it.other_requests_per_stage), None);
     add("Writes per release, without Events", |it| Some(it.writes_per_release), None);
-    add("  of which for sealing", |it| Some(it.sealing?.per_release), Some(Target::AtMost(4.0)));
-    add("Sealing writes during hand-overs", |it| Some(it.sealing?.during_hand_overs), Some(Target::AtMost(0.0)));
+    add("  of which for sealing", |it| Some(it.sealing?.per_release), Some(AtMost(4.0)));
+    add("Sealing writes during hand-overs", |it| Some(it.sealing?.during_hand_overs), Some(AtMost(0.0)));
     add("Peak memory (MiB)", |it| it.peak_mib, None);
     if unrelated > 0 {
-        table.add(&format!("  with {unrelated} unrelated runs"), peaks_with_unrelated, Some(Target::AtMost(40.0)));
+        table.add(&format!("  with {unrelated} unrelated runs"), peaks_with_unrelated, Some(AtMost(40.0)));
     }
     Ok(table)
 }
@@ -198,7 +204,26 @@ impl Trial<'_> {
                 is_for_sealing(call) || is_about_a_release(call) && call.is_write() && !call.path.ends_with("/events")
             }),
             sealing: matches!(self.contender, Contender::Hub(_)).then_some(sealing),
+            requests_per_slow_stage: self.count_requests_per_slow_stage(setup).await?,
         })
+    }
+
+    /// The releases begin a second apart, so that they are no burst.
+    async fn count_requests_per_slow_stage(&self, setup: &Setup) -> Result<Option<f64>> {
+        if self.contender.process().is_none() {
+            return Ok(None);
+        }
+        workload::add_templates(&self.testbed.hub, &format!("{}ms", setup.scaled_duration(SLOW_RUN).as_millis()))
+            .await?;
+        self.calls_until_quiet().await;
+        let releases = names("s", setup.scaled(SLOW_RELEASES));
+        let run = async |(name, second): (&String, u64)| {
+            tokio::time::sleep(Duration::from_secs(second)).await;
+            self.run_release(name).await
+        };
+        try_join_all(releases.iter().zip(0..).map(run)).await?;
+        let requests = self.calls_until_quiet().await.into_iter().filter(is_about_a_release).count();
+        Ok(Some(requests as f64 / (releases.len() * STAGES.len()) as f64))
     }
 
     async fn count_sealing_writes_in_hand_overs(

@@ -7,6 +7,8 @@ use std::time::Duration;
 pub struct Setup {
     /// The `yardmaster` program to measure.
     pub hub: PathBuf,
+    /// Another build, to measure in the same way for comparison.
+    pub beside: Option<PathBuf>,
     /// Keys for the hub's config file, in addition to those that the benchmark sets.
     pub config: serde_json::Value,
     /// The size to run at, as a percentage of the full size.
@@ -16,6 +18,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The setup that measures the other build.
+    pub(super) fn other(&self) -> Option<Self> {
+        Some(Self { hub: self.beside.clone()?, beside: None, ..self.clone() })
+    }
+
     /// Scales a count of the full size to this size. It rounds up, so that no count becomes zero.
     pub(super) fn scaled(&self, full: usize) -> usize {
         (full * usize::from(self.percent)).div_ceil(100)

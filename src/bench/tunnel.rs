@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::agents::Agents;
 use super::error::Result;
-use super::figures::{Table, Target, millis, percentile};
+use super::figures::{AtMost, Table, millis, percentile};
 use super::hub::HubProcess;
 use super::milestones::{Milestone, Milestones};
 use super::process::MeasuredProcess;
@@ -59,8 +59,8 @@ pub async fn run(setup: &Setup) -> Result<Table> {
         table.add(name, values, target);
     };
     add("Hand-over, median (ms)", medians.map(Some).into(), None);
-    add("  as a percentage of direct", medians.map(|it| Some(100.0 * it / direct)).into(), Some(Target::AtMost(125.0)));
-    add("Peak memory of an agent (MiB)", peaks, Some(Target::AtMost(20.0)));
+    add("  as a percentage of direct", medians.map(|it| Some(100.0 * it / direct)).into(), Some(AtMost(125.0)));
+    add("Peak memory of an agent (MiB)", peaks, Some(AtMost(20.0)));
     Ok(table)
 }
 

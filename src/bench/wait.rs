@@ -17,7 +17,7 @@ pub async fn poll_until<T>(what: &str, interval: Duration, poll: impl AsyncFn() 
     .await?
 }
 
-/// Fails a wait that would never end. The longest wait of a good run is for 50,000 reports.
+/// Fails a wait that would never end. The longest wait of a good run is for 60,000 reports.
 pub async fn with_timeout<T>(what: &str, event: impl Future<Output = T>) -> Result<T> {
     const TIMEOUT: Duration = Duration::from_secs(900);
     Ok(tokio::time::timeout(TIMEOUT, event).await.map_err(|_| format!("gave up waiting for {what}"))?)

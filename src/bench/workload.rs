@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::error::Result;
 use super::figures::percentile;
 use super::milestones::{Milestone, Milestones, RUN_LABEL};
-use super::testbed::{NAMESPACE, RelayedCluster, Testbed, WORKERS, for_each_concurrently};
+use super::testbed::{NAMESPACE, RelayedCluster, Testbed, WORKERS, for_each_concurrently, with_type_meta};
 use crate::api::labels;
 use crate::runtime::client::Collection;
 use crate::tekton;
@@ -61,12 +61,14 @@ impl ApiVersion {
     }
 }
 
-/// Creates the ConfigMap `stages`, which any namespace may use. Each of its runs takes `duration`.
+/// Creates or replaces the ConfigMap `stages`, which any namespace may use. Each of its runs takes `duration`.
 pub async fn add_templates(hub: &RelayedCluster, duration: &str) -> Result<()> {
     let template = serde_saphyr::to_string(&run_manifest(duration, "{{ .name }}", "{{ .version }}"))?;
     let data = Value::from_iter(STAGES.map(|stage| (stage, template.as_str())));
     let metadata = json!({"name": "stages", "labels": {labels::SHARED: "true"}});
-    hub.create::<ConfigMap>(NAMESPACE, json!({"metadata": metadata, "data": data})).await
+    let templates = with_type_meta::<ConfigMap>(json!({"metadata": metadata, "data": data}));
+    hub.client.objects::<ConfigMap>(NAMESPACE).apply::<PartialObjectMeta>("stages", &templates).await?;
+    Ok(())
 }
 
 /// A PipelineRun in `v1beta1`, since the peer knows no other version.

@@ -29,6 +29,9 @@ pub struct Args {
     /// The yardmaster program to measure [default: this one]
     #[arg(long, value_name = "FILE")]
     hub: Option<PathBuf>,
+    /// For `releases`, `fleet`, `history` and `growth`: another build to measure in the same run
+    #[arg(long, value_name = "FILE")]
+    beside: Option<PathBuf>,
     /// A config file for the hub [default: its defaults]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -50,10 +53,12 @@ pub struct Args {
 enum Benchmark {
     /// Time between stages, a burst of releases, CPU, requests and memory, compared with a bare client and with --peer
     Releases,
-    /// 200 workers, 20 of them hanging
+    /// 1,000 workers, a tenth of them hanging, and 100 releases at once
     Fleet,
-    /// 10,000 finished releases and 20,000 collected runs
+    /// 20,000 finished releases: memory, a restart and a failover
     History,
+    /// The CPU time for ten times the work, and the requests of releases that wait
+    Growth,
     /// The console with 2,000 releases and 50 open pages
     Console,
     /// Time between stages on workers that dial home, and the memory of their agents
@@ -75,6 +80,7 @@ impl Args {
             Benchmark::Releases => print_table(&bench::releases::run(&setup, peer.as_ref(), !self.quick).await?),
             Benchmark::Fleet => print_table(&bench::fleet::run(&setup).await?),
             Benchmark::History => print_table(&bench::history::run(&setup).await?),
+            Benchmark::Growth => print_table(&bench::growth::run(&setup).await?),
             Benchmark::Console => print_table(&bench::console::run(&setup).await?),
             Benchmark::Tunnel => print_table(&bench::tunnel::run(&setup).await?),
             Benchmark::Soak => {
@@ -86,15 +92,18 @@ impl Args {
     }
 
     fn setup(&self) -> Result<Setup, Error> {
+        let find =
+            |path: &PathBuf| path.canonicalize().map_err(|error| format!("cannot find {}: {error}", path.display()));
         let hub = match &self.hub {
-            Some(path) => path.canonicalize().map_err(|error| format!("cannot find {}: {error}", path.display()))?,
+            Some(path) => find(path)?,
             None => std::env::current_exe()?,
         };
+        let beside = self.beside.as_ref().map(find).transpose()?;
         let config: Value = match &self.config {
             Some(path) if Config::load(path)? != Config::default() => serde_saphyr::from_str(&read_text(path)?)?,
             _ => json!({}),
         };
-        Ok(Setup { hub, config, percent: self.size, progress: print_stderr })
+        Ok(Setup { hub, beside, config, percent: self.size, progress: print_stderr })
     }
 }
 

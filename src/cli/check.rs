@@ -22,9 +22,11 @@ use crate::api::{
     self, BackupBucket, BackupSchedule, DeploymentRecord, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup,
     ReleaseSchedule, WorkerCluster, labels,
 };
+use crate::backup::history_size;
 use crate::operations::lookup::{StaticKind, failed_to};
 use crate::release::overview::{Urgency, format_elapsed};
 use crate::release::waits_for_a_watch;
+use crate::retired;
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::Object;
 use crate::runtime::{conditions, failing_watches, hub_id, lease};
@@ -35,10 +37,21 @@ const MAX_LEASE_AGE: SignedDuration = SignedDuration::from_secs(60);
 const MAX_CONTACT_AGE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Each policy's name, and what goes wrong without it.
-const ADMISSION_POLICIES: [(&str, &str); 2] = [
-    ("yardmaster-release-actions", "anyone who may create actions can approve, under any user name"),
-    ("yardmaster-releases", "anyone who may write releases can do so under any user name, and unseal them"),
+const ADMISSION_POLICIES: [(&str, &str); 3] = [
+    (
+        "yardmaster-release-actions",
+        "anyone who may create actions can approve, under any user name, and stages with an approvalPolicy cannot start",
+    ),
+    (
+        "yardmaster-releases",
+        "anyone who may write releases can do so under any user name, and unseal them, and stages with an approvalPolicy \
+         cannot start",
+    ),
+    ("yardmaster-retirement", "anyone who may write releases can hide them from the hub"),
 ];
+
+/// How many calendars a warning names.
+const MAX_NAMED: usize = 5;
 
 /// Diagnose an installation and its workers. It exits with 1 if a check fails.
 #[derive(clap::Args)]
@@ -98,6 +111,7 @@ impl Args {
                 ),
                 ("freezes", check_freezes(client).await),
                 ("releases", check_releases(client).await),
+                ("history", check_history(client).await),
                 (
                     "groups",
                     check_status_versions(client, |it: &ReleaseGroup| it.execution().is_from_a_later_version()).await,
@@ -195,7 +209,7 @@ async fn check_admission_policies(client: &Client) -> CheckResult {
             Some(binding) if binding.validation_actions.iter().flatten().any(|action| action == "Deny") => continue,
             Some(_) => format!("add Deny to the validationActions of the binding {name}"),
         };
-        found.push((Verdict::Warning, format!("{risk}, and stages with an approvalPolicy cannot start: {fix}")));
+        found.push((Verdict::Warning, format!("{risk}: {fix}")));
     }
     or_passed(
         found,
@@ -302,7 +316,7 @@ async fn check_freezes(client: &Client) -> CheckResult {
 }
 
 async fn check_releases(client: &Client) -> CheckResult {
-    let releases = list_all::<ReleaseEvent>(client, "").await?;
+    let releases = client.objects::<ReleaseEvent>("").pages::<Arc<ReleaseEvent>>(retired::current()).all().await?;
     let stuck = releases.iter().filter(|release| Urgency::of(release) == Urgency::Stuck).count();
     let stuck = (stuck > 0).then(|| format!("stuck: {stuck}. See `yardmaster release list -A --attention`"));
     let unsent = releases.iter().flat_map(|it| it.notifications()).flat_map(|it| &it.pending);
@@ -326,6 +340,27 @@ async fn check_releases(client: &Client) -> CheckResult {
     )
 }
 
+async fn check_history(client: &Client) -> CheckResult {
+    let bytes = history_size::estimate(client).await?;
+    Ok(vec![judge_history(bytes, &list_all(client, "").await?)])
+}
+
+fn judge_history(bytes: u64, calendars: &[Arc<ReleaseCalendar>]) -> (Verdict, String) {
+    let size = format!("releases, reports and actions take about {} MiB of etcd", bytes.div_ceil(1 << 20));
+    if bytes <= history_size::WARN_AT_BYTES {
+        return (Verdict::Passed, size);
+    }
+    let is_unlimited =
+        |it: &&Arc<ReleaseCalendar>| it.spec.history.as_ref().is_none_or(|it| it.keep.is_none() && it.ttl.is_none());
+    let unlimited = Vec::from_iter(calendars.iter().filter(is_unlimited).map(|calendar| calendar.key().to_string()));
+    let more = if unlimited.len() > MAX_NAMED { ", …" } else { "" };
+    let fix = match Vec::from_iter(unlimited.into_iter().take(MAX_NAMED)).join(", ") {
+        names if names.is_empty() => "lower the limits in the calendars' spec.history".to_owned(),
+        names => format!("add `history: {{ttl: 90d}}` to the spec of {names}{more}"),
+    };
+    (Verdict::Warning, format!("{size}, whose default quota is 2 GiB: {fix}"))
+}
+
 async fn check_status_versions<K: StaticKind>(client: &Client, is_later: impl Fn(&K) -> bool) -> CheckResult {
     let later = later_version_warning(&list_all::<K>(client, "").await?, is_later);
     or_passed(Vec::from_iter(later.map(|why| (Verdict::Warning, why))), "none is from a later version".to_owned())
@@ -339,4 +374,32 @@ fn later_version_warning<K: StaticKind>(objects: &[Arc<K>], is_later: impl Fn(&K
         "a later version wrote {first}{}, which a hub of this version leaves alone: upgrade the hub and this program",
         others.unwrap_or_default()
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_history_is_a_warning_that_names_the_calendars_without_a_limit() {
+        let calendar = |name: &str, history: Value| {
+            let spec = json!({"pipelines": [], "history": history});
+            Arc::new(
+                serde_json::from_value(json!({"metadata": {"namespace": "shop", "name": name}, "spec": spec})).unwrap(),
+            )
+        };
+        let calendars = [
+            calendar("kept", json!({"keep": 9})),
+            calendar("open", Value::Null),
+            calendar("stored", json!({"bucket": "b"})),
+        ];
+        assert!(judge_history(512 << 20, &calendars).0 == Verdict::Passed);
+
+        let (verdict, message) = judge_history(600 << 20, &calendars);
+        assert!(verdict == Verdict::Warning && message.contains("600 MiB"), "{message}");
+        assert!(message.ends_with("add `history: {ttl: 90d}` to the spec of shop/open, shop/stored"), "{message}");
+        assert!(
+            judge_history(600 << 20, &calendars[..1]).1.ends_with("lower the limits in the calendars' spec.history")
+        );
+    }
 }

@@ -10,28 +10,53 @@ use super::error::Error;
 use super::terminal::print_stderr;
 use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, WorkerCluster};
 use crate::operations::lookup;
-use crate::release::versions::{KnownName, NameHistory, histories};
+use crate::release::versions::{KnownName, NameHistory, histories, release_name};
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::Key;
 
-/// Every name of the namespace or, if that is empty, of all namespaces.
+/// Every name of the namespace or, if that is empty, of all namespaces. Their histories lack the retired releases.
 pub async fn read_all(client: &Client, namespace: &str) -> Result<Vec<KnownName>, Error> {
-    Ok(with_statuses(client, read_histories(client, namespace).await?).await)
+    let releases = lookup::current_releases(client, namespace).await?;
+    Ok(with_statuses(client, with_records(client, namespace, releases).await?).await)
 }
 
 /// The release name, once for each calendar that it has gone through. `name` may also be one of its object names. It is
 /// an error if there is none.
 pub async fn read_named(client: &Client, namespace: &str, name: &str) -> Result<Vec<KnownName>, Error> {
-    let all = read_histories(client, namespace).await?;
+    let mut releases = lookup::current_releases(client, namespace).await?;
+    if !namespace.is_empty() && !releases.iter().any(|it| it.name_any() == name || release_name(it) == name) {
+        releases.extend(lookup::get::<ReleaseEvent>(client, namespace, name).await?);
+    }
+    find_among(client, namespace, name, releases).await
+}
+
+/// Like [`read_named`], with the name's retired releases too.
+pub async fn read_with_past(client: &Client, namespace: &str, name: &str) -> Result<Vec<KnownName>, Error> {
+    let found = read_named(client, namespace, name).await?;
+    let release_name = found.first().map_or(name, |known| &known.history.name);
+    let releases = lookup::releases_with_past_of(client, (namespace, release_name), "").await?;
+    find_among(client, namespace, name, releases).await
+}
+
+async fn find_among(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    releases: Vec<Arc<ReleaseEvent>>,
+) -> Result<Vec<KnownName>, Error> {
+    let all = with_records(client, namespace, releases).await?;
     match matching(&all, name) {
         found if found.is_empty() => Err(not_found_message(client, namespace, name, &all).await.into()),
         found => Ok(with_statuses(client, found.into_iter().cloned().collect()).await),
     }
 }
 
-async fn read_histories(client: &Client, namespace: &str) -> Result<Vec<NameHistory>, Error> {
-    // A release goes only once the record has it, so in this order none is missed.
-    let releases = lookup::list::<ReleaseEvent>(client, namespace, Selector::default()).await?;
+/// A release goes only once the record has it, so with the records read last none is missed.
+async fn with_records(
+    client: &Client,
+    namespace: &str,
+    releases: Vec<Arc<ReleaseEvent>>,
+) -> Result<Vec<NameHistory>, Error> {
     let records = lookup::list::<DeploymentRecord>(client, namespace, Selector::default()).await?;
     Ok(histories(records, releases).into_iter().filter(|history| !history.is_empty()).collect())
 }

@@ -15,6 +15,7 @@ use crate::api::{
     PipelineRunReport, ReleaseEvent, ReleaseGroup, ReportSource, ReportSourceStatus, RunPhase, WorkerCluster,
 };
 use crate::fleet::{ClusterChange, ClusterEvent, Health, WorkerStore};
+use crate::retired::Outline;
 use crate::runtime::backoff;
 use crate::runtime::cache::{Cache, Delta};
 use crate::runtime::client::ApiError;
@@ -33,6 +34,7 @@ const SOURCE_STATUS_DELAY: Duration = Duration::from_secs(2);
 pub enum Input {
     Fleet(ClusterEvent),
     Releases(Change<ReleaseEvent>),
+    Retired(Change<Outline>),
     Groups(Change<ReleaseGroup>),
     Reports(Change<PipelineRunReport>),
     Sources(Change<ReportSource>),
@@ -93,6 +95,7 @@ impl Controller for CollectorController {
                 concerned =
                     self.dispatched.as_mut().map(|dispatched| dispatched.releases_changed(change)).unwrap_or_default();
             }
+            Input::Retired(change) => self.dispatched.iter_mut().for_each(|it| it.retired_changed(change.clone())),
             Input::Groups(change) => {
                 concerned =
                     self.dispatched.as_mut().map(|dispatched| dispatched.groups_changed(change)).unwrap_or_default();

@@ -17,6 +17,7 @@ use super::write::Write;
 use super::{CollectorController, Input, send};
 use crate::api::{PipelineRunReport, ReportSource, ReportSourceStatus};
 use crate::fleet::ClusterClients;
+use crate::retired;
 use crate::runtime::burst::BurstSignal;
 use crate::runtime::client::{ApiError, Client, Selector, log_failure};
 use crate::runtime::controller::Executor;
@@ -110,6 +111,9 @@ impl CollectorExecutor {
                     }
                     .await
                 }
+                Write::Retire(_, release) => {
+                    reports.merge_patch(&key.name, retired::patch(Some(release))).await.map(Some)
+                }
                 Write::Acknowledge(stored) => {
                     let result = send::acknowledge(&clients, stored).await;
                     log_failure(&result, "acknowledge the run of PipelineRunReport", &key);
@@ -163,7 +167,7 @@ fn count_write(metrics: &ClusterMetrics, write: &Write) {
         Write::Replace { stored, desired } => ("update", ended_at(desired).filter(|_| ended_at(stored).is_none())),
         Write::Retain { .. } => ("update", None),
         Write::Delete { .. } => ("delete", None),
-        Write::Acknowledge(_) => return,
+        Write::Retire(..) | Write::Acknowledge(_) => return,
     };
     metrics.reports.with_label_values(&[operation]).inc();
     if let Some(time) = newly_ended_at {

@@ -15,4 +15,5 @@ mod write;
 mod write_queues;
 
 pub use controller::{CollectorController, Input};
+pub use dispatched::report_key;
 pub use execute::CollectorExecutor;

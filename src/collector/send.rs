@@ -16,6 +16,7 @@ use super::sources::CollectedRun;
 use super::write::Absence;
 use crate::api::{PipelineRunReport, ReportSource, WorkerCluster};
 use crate::fleet::ClusterClients;
+use crate::retired;
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::{Key, Object};
 use crate::runtime::watch::{Change, Watch};
@@ -53,7 +54,15 @@ pub async fn store(
         false => None,
     };
     let desired = completed.as_ref().unwrap_or(desired);
-    if stored.is_some() { reports.replace(desired).await } else { reports.create(desired).await }
+    if stored.is_some() {
+        return reports.replace(desired).await;
+    }
+    let created = reports.create(desired).await;
+    // If someone has taken the retired label off a release, its reports exist, but no watch sees them.
+    if created.as_ref().is_err_and(ApiError::is_conflict) && desired.spec.source.is_none() {
+        reports.merge_patch::<PartialObjectMeta>(&desired.name_any(), retired::patch(None)).await?;
+    }
+    created
 }
 
 async fn with_run_from_worker(

@@ -23,6 +23,8 @@ pub enum Write {
         stored: Arc<PipelineRunReport>,
         absence: Absence,
     },
+    /// Label the report of the retired release with this object name.
+    Retire(Arc<PipelineRunReport>, String),
     /// Annotate the run of a report that is stored.
     Acknowledge(Arc<PipelineRunReport>),
 }
@@ -31,7 +33,7 @@ impl Write {
     pub fn report(&self) -> &PipelineRunReport {
         match self {
             Self::Create(desired) | Self::Replace { desired, .. } | Self::Retain { desired, .. } => desired,
-            Self::Delete { stored, .. } | Self::Acknowledge(stored) => stored,
+            Self::Delete { stored, .. } | Self::Retire(stored, _) | Self::Acknowledge(stored) => stored,
         }
     }
 

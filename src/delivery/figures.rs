@@ -1,6 +1,7 @@
 //! The four figures of a period, by name and environment.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -17,10 +18,13 @@ const SECONDS_IN_A_WEEK: f64 = 7.0 * 86_400.0;
 #[derive(Default)]
 pub struct History {
     /// By namespace and `status.key`.
-    releases: BTreeMap<(String, String), Reduced>,
+    releases: BTreeMap<(String, String), Arc<Reduced>>,
 }
 
-struct Reduced {
+/// What the figures need of one release.
+#[derive(Debug)]
+pub struct Reduced {
+    key: (String, String),
     /// Of two copies, the later has more of this.
     progress: (i32, usize, usize),
     outcomes: Vec<(Target, Outcome)>,
@@ -64,18 +68,27 @@ pub struct Trend {
     pub weeks: Vec<Option<Figures>>,
 }
 
-impl History {
-    /// Of two copies that have come equally far, the first is kept.
-    pub fn add(&mut self, release: &ReleaseEvent) {
+impl Reduced {
+    pub fn of(release: &ReleaseEvent) -> Self {
         let (execution, namespace) = (release.execution(), release.namespace().unwrap_or_default());
         let ended = execution.pipeline_runs.iter().filter(|record| record.status.has_ended()).count();
         let progress = (execution.round, ended, execution.decided_action_count());
         let note = commit_time(release).err().map(|why| {
             format!("the lead time of release {namespace}/{} counts from its creation: {why}", release.name_any())
         });
-        let key = (namespace, release.run_key().to_owned());
-        if self.releases.get(&key).is_none_or(|known| known.progress < progress) {
-            self.releases.insert(key, Reduced { progress, outcomes: outcomes_of(release), note });
+        Self { key: (namespace, release.run_key().to_owned()), progress, outcomes: outcomes_of(release), note }
+    }
+}
+
+impl History {
+    pub fn add(&mut self, release: &ReleaseEvent) {
+        self.add_reduced(Arc::new(Reduced::of(release)));
+    }
+
+    /// Of two copies that have come equally far, the first is kept.
+    pub fn add_reduced(&mut self, release: Arc<Reduced>) {
+        if self.releases.get(&release.key).is_none_or(|known| known.progress < release.progress) {
+            self.releases.insert(release.key.clone(), release);
         }
     }
 

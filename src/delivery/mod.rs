@@ -12,6 +12,6 @@ mod outcome;
 mod tests;
 mod tracker;
 
-pub use figures::{Figures, History, Report, Trend};
+pub use figures::{Figures, History, Reduced, Report, Trend};
 pub use outcome::{Target, targets_of};
 pub use tracker::{Increment, Tracker};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{SetOnce, mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use super::access::Access;
@@ -16,11 +16,11 @@ use super::credentials::{Credentials, ExpiringLogin};
 use super::health::{MAX_RUN_BYTES, Outage, OutageReason};
 use super::identity::{self, ActiveClaims, IdentityMatch};
 use super::namespace_watch::{self, NamespaceEvent, NamespaceWatch};
-use super::probe::{ProbeResult, probe};
+use super::probe::{self, ProbeResult, probe};
 use super::renewable_token::RenewableToken;
 use super::run_counts::RunCounts;
 use super::survey::{self, SurveyResult};
-use super::{ClusterChange, ClusterClients, ClusterEvent, Denial, Health, Input, socks};
+use super::{ClusterChange, ClusterClients, ClusterEvent, Denial, Health, Input, http_stack};
 use crate::api::ClusterIdentity;
 use crate::runtime::backoff;
 use crate::runtime::client::{ApiError, Client, HttpStack, Limits, Selector};
@@ -28,6 +28,7 @@ use crate::runtime::config::Config;
 use crate::runtime::feed::{self, Feed};
 use crate::runtime::metrics::{ClusterMetrics, Metrics, RunOrigin};
 use crate::runtime::object::Version;
+use crate::runtime::standby::Leadership;
 use crate::runtime::watch::{Change, Watch};
 use crate::tekton::{self, Run, RunIdentity};
 use crate::tunnel::{TunnelRoute, Tunnels};
@@ -47,6 +48,10 @@ const SPARE_REQUESTS: usize = 20;
 
 /// Makes what lies beneath a client, for each new pool of connections.
 type NewStack = Arc<dyn Fn() -> kube::Result<HttpStack> + Send + Sync>;
+
+/// Set once the hub leads, to the identity in the worker's status. Until then the connection only stays open and keeps
+/// the worker's runs, and the worker is not ready.
+pub type Takeover = Arc<SetOnce<Option<ClusterIdentity>>>;
 
 /// What a connection is made from.
 #[derive(Clone, PartialEq)]
@@ -72,12 +77,11 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Keeps a worker connected with the latest `settings`, until their sender is dropped. `identity` comes from the
-    /// worker's status.
+    /// Keeps a worker connected with the latest `settings`, until their sender is dropped.
     pub(super) async fn keep_connected(
         self,
         cluster: String,
-        identity: Option<ClusterIdentity>,
+        takeover: Takeover,
         mut settings: watch::Receiver<ConnectionSettings>,
     ) -> prometheus::Result<()> {
         let metrics = self.metrics.add_cluster(&cluster)?;
@@ -87,7 +91,8 @@ impl Connector {
             metrics,
             namespaces: Vec::new(),
             denied: BTreeMap::new(),
-            identity,
+            takeover,
+            identity: None,
             state: ConnectionState::default(),
             resources_due: Instant::now(),
         };
@@ -113,6 +118,7 @@ struct Connection {
     namespaces: Vec<String>,
     /// Those of `namespaces` that the hub may not watch.
     denied: BTreeMap<String, Denial>,
+    takeover: Takeover,
     /// The identity of the cluster that was last used under this name, with any credentials.
     identity: Option<ClusterIdentity>,
     state: ConnectionState,
@@ -160,7 +166,8 @@ impl Connection {
             // Keep the login unless it was at fault, so that an unreachable worker does not run its plugin at each try.
             login.take_if(|_| matches!(outage.reason, OutageReason::Unauthorized | OutageReason::BadCredentials));
             // A worker that fails right after each connect must not be tried at full speed.
-            let had_settled = self.state.health == Health::Ready && began.elapsed() > self.config().watch_period.0;
+            let had_settled =
+                !matches!(self.state.health, Health::Down(_)) && began.elapsed() > self.config().watch_period.0;
             failures = if had_settled { 1 } else { failures.saturating_add(1) };
             let pause = if outage.reason == OutageReason::TooManyRuns {
                 RELIST_PAUSE
@@ -194,7 +201,8 @@ impl Connection {
             let (mut without_token, token) = (kept_login.insert(login.clone()).clone(), RenewableToken::default());
             token.set(without_token.login.take_token());
             let (config, in_use) = (credentials.to_config(&without_token), token.clone());
-            let new_stack = Arc::new(move || Ok(in_use.add_to(socks::stack(&config)?)));
+            let pings = http_stack::ping_interval(self.config().workers.probe_interval.0);
+            let new_stack = Arc::new(move || Ok(in_use.add_to(http_stack::new(&config, pings)?)));
             let until_another_certificate = async {
                 loop {
                     login = credentials.renew_login(&login, &cluster).await?;
@@ -215,32 +223,32 @@ impl Connection {
     /// Each session has new clients: after an outage, pooled connections are as dead as the one
     /// that failed, and finding that out would cost a deadline each.
     async fn run_session(&mut self, access: &Access, new_stack: NewStack) -> Result<Infallible, Outage> {
-        // Watching and probing have a client of their own, so that they and dispatch never wait for each other.
-        let observer = self.client(&new_stack, 2)?;
+        // The clients share their connections, but each has its own limit, so that none waits for another.
+        let observer = self.client(new_stack, 2)?;
         let requests = usize::from(self.config().workers.max_concurrent_requests.get());
-        let dispatcher = self.client(&new_stack, requests + SPARE_REQUESTS)?;
-        let collector = self.client(&new_stack, COLLECTOR_REQUESTS)?;
-        let surveyor = self.client(&new_stack, 2)?;
-        // This client needs a permit of its own: while the loop below awaits it, the surveys are not polled, and cannot
-        // release theirs.
-        let identifier = surveyor.with_own_limit(1);
-        let probe_result = probe(&observer).await?;
-        // A shard has no runs and writes no status, so it has no use for an identity or a survey.
-        let (surveys, pause) = (self.config().shard.is_none(), self.config().workers.survey_interval.0);
-        if surveys {
-            self.identify(access, &observer).await?;
+        let dispatcher = observer.with_own_limit(requests + SPARE_REQUESTS);
+        let collector = observer.with_own_limit(COLLECTOR_REQUESTS);
+        let surveyor = observer.with_own_limit(2);
+        // While the loop below awaits this client, the watches and surveys are not polled, and release no permit.
+        let identifier = observer.with_own_limit(1);
+        let (first_probe, takeover, leadership) =
+            (probe(&observer).await?, self.takeover.clone(), Leadership::default());
+        if takeover.initialized() {
+            self.identify(access, &identifier).await?;
+            leadership.begin();
+        } else {
+            self.set_health(Health::Connecting).await;
         }
-        self.record_probe(probe_result);
-
+        let (interval, pause) = (self.config().workers.probe_interval.0, self.config().workers.survey_interval.0);
+        // A ping that fails breaks the watches, so it takes one to notice. A tunnel's pings reach only the agent.
+        let is_pinged = matches!(access, Access::Direct(_))
+            && !self.namespaces.is_empty()
+            && http_stack::ping_interval(interval).is_some();
+        let mut probes = std::pin::pin!(probe::repeat(observer.clone(), &first_probe, interval, is_pinged));
+        self.record_probe(first_probe);
         let mut changes = futures::stream::select_all(
-            self.namespaces.iter().map(|namespace| self.watch(&observer, namespace).boxed()),
+            self.namespaces.iter().map(|namespace| self.watch(&observer, namespace, &leadership).boxed()),
         );
-        let interval = self.config().workers.probe_interval.0;
-        let first = backoff::staggered(interval, Timestamp::now());
-        let mut probes = std::pin::pin!(futures::stream::unfold((observer, first), async |(observer, pause)| {
-            sleep(pause).await;
-            Some((probe(&observer).await, (observer, interval)))
-        }));
 
         let uid_due = Instant::now() + backoff::staggered(pause, Timestamp::now());
         let uid_surveys = survey::repeat(self.cluster.clone(), uid_due, pause, || survey::read_uid(surveyor.clone()));
@@ -252,11 +260,17 @@ impl Connection {
         let (mut run_counts, mut clients) = (RunCounts::default(), Some((dispatcher, collector)));
         let mut unlisted: BTreeSet<_> = self.namespaces.iter().cloned().collect();
         loop {
-            if let Some((dispatcher, collector)) = clients.take_if(|_| unlisted.is_empty()) {
+            // A shard writes no status, so it has no use for a survey.
+            let surveys = leadership.has_begun() && self.config().shard.is_none();
+            if let Some((dispatcher, collector)) = clients.take_if(|_| leadership.has_begun() && unlisted.is_empty()) {
                 self.connector.clients.open(&self.cluster, dispatcher, collector);
                 self.set_health(Health::Ready).await;
             }
             tokio::select! {
+                _ = takeover.wait(), if !leadership.has_begun() => {
+                    self.identify(access, &identifier).await?;
+                    leadership.begin();
+                }
                 Some((namespace, event)) = changes.next() => {
                     // A watch's first change is its list, and it comes with the watch open.
                     let is_first = unlisted.remove(&namespace);
@@ -296,6 +310,11 @@ impl Connection {
     /// Fails if `worker` is not the cluster that has this worker's runs under way. Nothing that the worker says is
     /// published until this passes.
     async fn identify(&mut self, access: &Access, worker: &Client) -> Result<(), Outage> {
+        // A shard has no runs.
+        if self.config().shard.is_some() {
+            return Ok(());
+        }
+        self.identity = self.identity.take().or_else(|| self.takeover.get()?.clone());
         let uid = match survey::read_uid(worker.clone()).await {
             Ok(uid) => uid,
             Err(error) if self.has_known_uid() && !self.connector.claims.sample(&self.cluster).is_empty() => {
@@ -387,6 +406,7 @@ impl Connection {
         &self,
         client: &Client,
         namespace: &str,
+        leadership: &Leadership,
     ) -> impl Stream<Item = (String, Result<NamespaceEvent, ApiError>)> + use<> {
         let selector = Selector::labels(RunIdentity::selector(&self.connector.hub_id, &self.cluster));
         let (runs, restarts) =
@@ -396,13 +416,13 @@ impl Connection {
         let new_watch = move || {
             Watch::new(runs.clone(), selector.clone(), period, restarts.clone()).with_max_list_bytes(max_list_bytes)
         };
-        let pause = self.config().workers.probe_interval.0;
-        NamespaceWatch { client: client.clone(), namespace: namespace.to_owned(), new_watch, pause }.into_stream()
+        let (pause, leadership) = (self.config().workers.probe_interval.0, leadership.clone());
+        NamespaceWatch { client: client.clone(), namespace: namespace.to_owned(), new_watch, pause, leadership }
+            .into_stream()
     }
 
-    fn client(&self, new_stack: &NewStack, concurrency: usize) -> Result<Client, Outage> {
+    fn client(&self, new_stack: NewStack, concurrency: usize) -> Result<Client, Outage> {
         let limits = Limits { deadline: self.config().workers.request_timeout.0, concurrency, page_size: PAGE_SIZE };
-        let new_stack = new_stack.clone();
         let client = Client::with_stack(move || new_stack(), limits, self.metrics.request_duration.clone());
         // The library's own message may quote a line of the key.
         let message = "the certificates or key cannot be used: give whole PEM, an unencrypted key, and the server's \

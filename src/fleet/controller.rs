@@ -31,14 +31,16 @@ use crate::runtime::events::{EventContent, EventType};
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Lookup;
-use crate::runtime::watch::Change;
+use crate::runtime::standby::Seen;
 use crate::runtime::work_queue::WorkQueue;
 
 pub enum Job {
     Register(String, Box<Write>),
     WriteStatus(Arc<WorkerCluster>, WorkerClusterStatus),
-    /// Starts or updates a worker's connection. A new one begins with the identity from the worker's status.
-    Connect(String, ConnectionSettings, Option<ClusterIdentity>),
+    /// Starts or updates a worker's connection.
+    Connect(String, ConnectionSettings),
+    /// Lets the worker's connection, which may have yet to start, make it ready. This has the identity from its status.
+    TakeOver(String, Option<ClusterIdentity>),
     /// Replaces the claims of one release or group.
     ReplaceClaims {
         before: Vec<ActiveClaim>,
@@ -50,13 +52,15 @@ pub enum Job {
     Record(ObjectReference, EventContent),
 }
 
-/// This controller's work queue holds the names of workers.
+/// This controller's work queue holds the names of workers. On a standby it only connects to them.
 pub struct FleetController {
     namespace: String,
     /// With a key, this instance only connects to that shard's workers, and writes nothing.
     shard: Option<String>,
     config: Config,
     clusters: Cache<WorkerCluster>,
+    /// Whether `clusters` is from a standby's watch that has yet to catch up.
+    are_clusters_early: bool,
     duplicates: Duplicates,
     secrets: SecretStore,
     other_secrets: BTreeMap<Key, Lookup<Arc<Secret>>>,
@@ -77,6 +81,7 @@ struct WorkerState {
     /// What `settings` was read from, so that a large kubeconfig is parsed once.
     settings_source: Option<(Lookup<Arc<Secret>>, WorkerClusterSpec)>,
     settings: Option<ConnectionSettings>,
+    is_taken_over: bool,
     connection: ConnectionState,
     status_written_at: Option<Timestamp>,
 }
@@ -86,12 +91,16 @@ impl Controller for FleetController {
     type Job = Job;
 
     fn observe(&mut self, input: Input, now: Timestamp) -> Vec<Job> {
-        match input {
-            Input::Clusters(change) => {
-                let deltas = self.clusters.apply(change);
-                self.clusters_changed(deltas)
+        let was_leading = self.is_leading();
+        let jobs = match input {
+            Input::Clusters(seen) => {
+                let is_early = !seen.is_current();
+                let deltas = self.clusters.apply(seen.into_change());
+                let jobs = self.clusters_changed(deltas);
+                self.are_clusters_early = is_early;
+                jobs
             }
-            Input::Secrets(change) => self.secrets_changed(&self.secrets.hub_source.clone(), Ok(change)),
+            Input::Secrets(seen) => self.secrets_changed(&self.secrets.hub_source.clone(), Ok(seen)),
             Input::Discovered(source, result) => self.secrets_changed(&source, result),
             Input::OtherSecret(key, lookup) => {
                 self.other_secrets.entry(key.clone()).and_modify(|known| *known = lookup);
@@ -120,18 +129,24 @@ impl Controller for FleetController {
                 let delta = result.ok().flatten().and_then(|cluster| self.clusters.apply_reply(cluster));
                 self.clusters_changed(delta.into_iter().collect())
             }
+        };
+        if self.is_leading() && !was_leading {
+            self.enqueue_all();
         }
+        jobs
     }
 
     fn decide(&mut self, now: Timestamp) -> Option<Vec<Job>> {
-        let name = self.is_synced().then(|| self.work_queue.pop(now))??;
+        let name = self.may_decide().then(|| self.work_queue.pop(now))??;
         let cluster = self.clusters.get(&Key::cluster_scoped(&name)).cloned();
-        if let Some(key) = self.shard.as_deref() {
-            let own = cluster.filter(|cluster| cluster.shard() == Some(key));
-            return Some(self.connect(&name, own.as_deref()).into_iter().collect());
-        }
-        let (registration, mut jobs) = self.register(&name, cluster.as_deref());
+        let cluster = cluster.filter(|cluster| self.shard.as_deref().is_none_or(|key| cluster.shard() == Some(key)));
+        let mut jobs = Vec::from_iter(cluster.as_deref().and_then(|cluster| self.take_over(cluster)));
         jobs.extend(self.connect(&name, cluster.as_deref()));
+        if self.shard.is_some() || !self.is_leading() {
+            return Some(jobs);
+        }
+        let (registration, events) = self.register(&name, cluster.as_deref());
+        jobs.extend(events);
         match registration.or_else(|| self.write_status(cluster?, now)) {
             Some(write) => {
                 self.work_queue.start_job(name);
@@ -143,7 +158,7 @@ impl Controller for FleetController {
     }
 
     fn next_due(&self) -> Option<Timestamp> {
-        self.work_queue.next_due().filter(|_| self.is_synced())
+        self.work_queue.next_due().filter(|_| self.may_decide())
     }
 
     fn depth(&self) -> usize {
@@ -158,6 +173,7 @@ impl FleetController {
             shard: config.shard.clone().map(|key| key.0),
             config: config.clone(),
             clusters: Cache::default(),
+            are_clusters_early: false,
             duplicates: Duplicates::default(),
             secrets: SecretStore::new(config),
             other_secrets: BTreeMap::new(),
@@ -171,9 +187,24 @@ impl FleetController {
         }
     }
 
-    fn is_synced(&self) -> bool {
+    fn has_listed_workers(&self) -> bool {
+        self.clusters.is_synced() && self.secrets.has_listed(&self.secrets.hub_source)
+    }
+
+    /// Whether the watches have caught up, which they do only once the replica has the Lease.
+    fn is_leading(&self) -> bool {
         let has_listed_owners = self.shard.is_some() || self.releases.is_synced() && self.groups.is_synced();
-        self.clusters.is_synced() && self.secrets.has_listed(&self.secrets.hub_source) && has_listed_owners
+        let is_early = self.are_clusters_early || self.secrets.is_early(&self.namespace);
+        self.has_listed_workers() && has_listed_owners && !is_early
+    }
+
+    fn may_decide(&self) -> bool {
+        self.is_leading() || self.has_listed_workers() && self.are_clusters_early
+    }
+
+    fn enqueue_all(&mut self) {
+        let names = self.clusters.objects().map(|cluster| cluster.name_any());
+        names.chain(self.secrets.worker_names().cloned()).for_each(|name| self.work_queue.enqueue(name));
     }
 
     fn clusters_changed(&mut self, deltas: Vec<Delta<WorkerCluster>>) -> Vec<Job> {
@@ -187,17 +218,23 @@ impl FleetController {
         self.work_queue.enqueue(key.name.clone());
         let unused = before.filter(|secret| !self.workers_by_secret.contains(secret));
         let unwatch = unused.and_then(|secret| self.unwatch(secret));
-        let events = old.zip(new).filter(|_| self.shard.is_none()).into_iter().flat_map(|(old, new)| {
-            status::events_for_change(&old, &new).into_iter().map(move |event| Job::Record(new.object_ref(&()), event))
-        });
+        let events = old.zip(new).filter(|_| self.shard.is_none() && !self.are_clusters_early).into_iter().flat_map(
+            |(old, new)| {
+                status::events_for_change(&old, &new)
+                    .into_iter()
+                    .map(move |event| Job::Record(new.object_ref(&()), event))
+            },
+        );
         unwatch.into_iter().chain(events).collect()
     }
 
-    fn secrets_changed(&mut self, source: &SecretSource, result: Result<Change<Secret>, ApiError>) -> Vec<Job> {
-        let before = self.secrets.list_state(&source.namespace);
+    fn secrets_changed(&mut self, source: &SecretSource, result: Result<Seen<Secret>, ApiError>) -> Vec<Job> {
+        let state =
+            |secrets: &SecretStore| (secrets.list_state(&source.namespace), secrets.is_early(&source.namespace));
+        let before = state(&self.secrets);
         let deltas = self.secrets.apply(source, result);
-        if self.secrets.list_state(&source.namespace) != before {
-            self.clusters.objects().for_each(|cluster| self.work_queue.enqueue(cluster.name_any()));
+        if state(&self.secrets) != before {
+            self.enqueue_all();
         }
         deltas.into_iter().flat_map(|delta| self.secret_changed(delta)).collect()
     }
@@ -233,13 +270,16 @@ impl FleetController {
     fn register(&mut self, name: &String, cluster: Option<&WorkerCluster>) -> (Option<Job>, Vec<Job>) {
         let owner = cluster.and_then(|cluster| registration::registering_secret(cluster, &self.namespace));
         // Until its namespace has been listed, a Secret that is not in the cache may well exist.
-        let unseen = owner.filter(|owner| self.secrets.get(owner).is_none());
-        let may_write = unseen.is_none_or(|owner| self.secrets.list_state(&owner.namespace) == Lookup::Found(()));
+        let unseen = owner.as_ref().filter(|owner| self.secrets.get(owner).is_none());
+        let secrets = self.secrets.for_worker(name);
+        let mut involved = secrets.iter().map(|secret| secret.key()).chain(owner.clone());
+        let may_write = unseen.is_none_or(|owner| self.secrets.list_state(&owner.namespace) == Lookup::Found(()))
+            && !involved.any(|secret| self.secrets.is_early(&secret.namespace));
         let registration = Registration {
             hub_namespace: &self.namespace,
             name,
             cluster,
-            secrets: self.secrets.for_worker(name),
+            secrets,
             has_runs_under_way: self.owners_by_worker.contains(name),
         };
         let mut events = Vec::new();
@@ -255,6 +295,12 @@ impl FleetController {
             registration.needed_write().filter(|_| may_write).map(|write| Job::Register(name.clone(), Box::new(write))),
             events,
         )
+    }
+
+    fn take_over(&mut self, cluster: &WorkerCluster) -> Option<Job> {
+        let worker = self.is_leading().then(|| self.workers.entry(cluster.name_any()).or_default())?;
+        let identity = || cluster.status.as_ref().and_then(|status| status.identity.clone());
+        (!std::mem::replace(&mut worker.is_taken_over, true)).then(|| Job::TakeOver(cluster.name_any(), identity()))
     }
 
     /// Gives the worker's connection its credentials, whenever they change.
@@ -281,8 +327,7 @@ impl FleetController {
         };
         let settings = ConnectionSettings { access: read_access(&key, secret, spec, &self.config)?, namespaces };
         let is_new = worker.settings.replace(settings.clone()).as_ref() != Some(&settings);
-        let identity = cluster.status.as_ref().and_then(|status| status.identity.clone());
-        is_new.then(|| Job::Connect(name.to_owned(), settings, identity))
+        is_new.then(|| Job::Connect(name.to_owned(), settings))
     }
 
     /// `None` if the Secret needs a watch of its own.

@@ -15,6 +15,7 @@ use crate::runtime::config::Config;
 use crate::runtime::feed;
 use crate::runtime::object::Object;
 use crate::runtime::object_watch::Watcher;
+use crate::runtime::standby::{Leadership, StandbyWatch};
 use crate::runtime::watch::Change;
 
 const CLUSTER_API_TYPE: &str = "cluster.x-k8s.io/secret";
@@ -24,6 +25,7 @@ const CLUSTER_API_TYPE: &str = "cluster.x-k8s.io/secret";
 pub fn watch_discovered_secrets(
     config: &Config,
     watcher: &Watcher,
+    leadership: &Leadership,
     inbox: &mpsc::Sender<Input>,
 ) -> impl Future<Output = ()> + use<> {
     let watches = sources(config).into_iter().map(|source| {
@@ -35,8 +37,9 @@ pub fn watch_discovered_secrets(
             }
         };
         let inbox = inbox.clone();
-        watcher.watch::<Secret>(&source.namespace, selector).run(move |result| {
-            let (inbox, input) = (inbox.clone(), Input::Discovered(source.clone(), result.map(only_workers)));
+        StandbyWatch::new(watcher.watch::<Secret>(&source.namespace, selector), leadership).run(move |result| {
+            let result = result.map(|seen| seen.map(only_workers));
+            let (inbox, input) = (inbox.clone(), Input::Discovered(source.clone(), result));
             async move { feed::deliver(&inbox, input).await }
         })
     });

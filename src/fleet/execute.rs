@@ -10,11 +10,11 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info};
 
-use super::connection::ConnectionSettings;
+use super::connection::{ConnectionSettings, Takeover};
 use super::controller::Job;
 use super::registration::Write;
 use super::{Connector, FleetController, Input};
-use crate::api::{ClusterIdentity, WorkerCluster};
+use crate::api::WorkerCluster;
 use crate::runtime::client::{ApiError, Client, Collection, log_failure};
 use crate::runtime::controller::Executor;
 use crate::runtime::events::Recorder;
@@ -27,6 +27,7 @@ pub struct FleetExecutor {
     recorder: Recorder,
     connector: Connector,
     connections: BTreeMap<String, watch::Sender<ConnectionSettings>>,
+    takeovers: BTreeMap<String, Takeover>,
     /// Each worker's task. It outlives its entry in `connections` until it has published the worker's removal.
     tasks: BTreeMap<String, AbortOnDropHandle<()>>,
     secret_watches: BTreeMap<Key, AbortOnDropHandle<()>>,
@@ -44,11 +45,13 @@ impl Executor<FleetController> for FleetExecutor {
                     async move { clusters.replace_status(&*cluster, &status).await.map(Some) },
                 ));
             }
-            Job::Connect(name, settings, identity) => self.connect(name, settings, identity),
+            Job::Connect(name, settings) => self.connect(name, settings),
+            Job::TakeOver(name, identity) => drop(self.takeovers.entry(name).or_default().set(identity)),
             Job::ReplaceClaims { before, after } => self.connector.claims.replace(&before, &after),
             Job::Disconnect(name) => {
                 info!(cluster = name, "disconnecting");
                 self.connections.remove(&name);
+                self.takeovers.remove(&name);
             }
             Job::WatchSecret(key) => {
                 let (inbox, secret) = (self.connector.inbox.clone(), key.clone());
@@ -71,26 +74,28 @@ impl FleetExecutor {
             recorder,
             connector,
             connections: BTreeMap::new(),
+            takeovers: BTreeMap::new(),
             tasks: BTreeMap::new(),
             secret_watches: BTreeMap::new(),
         }
     }
 
-    fn connect(&mut self, name: String, settings: ConnectionSettings, identity: Option<ClusterIdentity>) {
+    fn connect(&mut self, name: String, settings: ConnectionSettings) {
         if let Some(connection) = self.connections.get(&name) {
             info!(cluster = name, "the credentials changed; connecting again");
             connection.send_modify(|current| *current = settings);
             return;
         }
         self.tasks.retain(|_, task| !task.is_finished());
-        let (sender, receiver) = watch::channel(settings);
+        let ((sender, receiver), takeover) =
+            (watch::channel(settings), self.takeovers.entry(name.clone()).or_default().clone());
         let (predecessor, connector, cluster) = (self.tasks.remove(&name), self.connector.clone(), name.clone());
         let task = self.watcher.supervisor.spawn_finite(format!("worker {name}"), async move {
             // If a worker is removed and added again, the old task's last events must come before the new task's first.
             if let Some(predecessor) = predecessor {
                 let _ = predecessor.await;
             }
-            if let Err(error) = connector.keep_connected(cluster.clone(), identity, receiver).await {
+            if let Err(error) = connector.keep_connected(cluster.clone(), takeover, receiver).await {
                 error!(cluster, %error, "cannot keep the worker's metrics");
             }
         });

@@ -10,14 +10,15 @@ use crate::api::{ReleaseEvent, ReleaseGroup, WorkerCluster};
 use crate::runtime::client::ApiError;
 use crate::runtime::object::Key;
 use crate::runtime::object_watch::Lookup;
+use crate::runtime::standby::Seen;
 use crate::runtime::watch::Change;
 
 pub enum Input {
-    Clusters(Change<WorkerCluster>),
+    Clusters(Seen<WorkerCluster>),
     /// The labelled Secrets of the hub's namespace.
-    Secrets(Change<Secret>),
+    Secrets(Seen<Secret>),
     /// A change from a watch of Argo CD's or Cluster API's Secrets.
-    Discovered(SecretSource, Result<Change<Secret>, ApiError>),
+    Discovered(SecretSource, Result<Seen<Secret>, ApiError>),
     /// Any other Secret that a `WorkerCluster` refers to.
     OtherSecret(Key, Lookup<Arc<Secret>>),
     Releases(Change<ReleaseEvent>),

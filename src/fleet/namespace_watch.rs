@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use crate::api::names::abridge;
 use crate::runtime::client::{ApiError, Client, retry_while_throttled};
+use crate::runtime::standby::{Leadership, Seen, StandbyWatch};
 use crate::runtime::watch::{Change, Watch};
 use crate::tekton::{self, Run};
 
@@ -37,6 +38,8 @@ pub struct NamespaceWatch<W> {
     pub new_watch: W,
     /// The pause between tries while the namespace is denied.
     pub pause: Duration,
+    /// Until this begins, the watch yields no changes.
+    pub leadership: Leadership,
 }
 
 type Changes = BoxStream<'static, Result<Change<Run>, ApiError>>;
@@ -70,7 +73,8 @@ impl<W: Fn() -> Watch + Send + Sync> NamespaceWatch<W> {
     }
 
     fn start_watch(&self) -> Changes {
-        (self.new_watch)().into_stream().boxed()
+        let all = StandbyWatch::new((self.new_watch)(), &self.leadership).into_stream();
+        all.filter_map(async |seen| seen.map(Seen::current).transpose()).boxed()
     }
 
     async fn denial(&self) -> Denial {

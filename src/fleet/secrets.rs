@@ -12,7 +12,7 @@ use crate::runtime::config::Config;
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Lookup;
-use crate::runtime::watch::Change;
+use crate::runtime::standby::Seen;
 
 pub struct SecretStore {
     /// The source of the labelled Secrets in the hub's namespace.
@@ -26,6 +26,8 @@ struct SourceCache {
     cache: Cache<Secret>,
     /// Why the first list failed. Once one has succeeded, failures change nothing.
     failure: Option<ApiError>,
+    /// Whether the cache is from a standby's watch that has yet to catch up.
+    is_early: bool,
 }
 
 impl SecretStore {
@@ -39,10 +41,13 @@ impl SecretStore {
         }
     }
 
-    pub fn apply(&mut self, source: &SecretSource, result: Result<Change<Secret>, ApiError>) -> Vec<Delta<Secret>> {
+    pub fn apply(&mut self, source: &SecretSource, result: Result<Seen<Secret>, ApiError>) -> Vec<Delta<Secret>> {
         let Some(source_cache) = self.caches.get_mut(source) else { return Vec::new() };
         let deltas = match result {
-            Ok(change) => source_cache.cache.apply(change),
+            Ok(seen) => {
+                source_cache.is_early = !seen.is_current();
+                source_cache.cache.apply(seen.into_change())
+            }
             Err(error) => {
                 source_cache.failure.get_or_insert(error);
                 Vec::new()
@@ -57,6 +62,16 @@ impl SecretStore {
 
     pub fn has_listed(&self, source: &SecretSource) -> bool {
         self.caches.get(source).is_some_and(|source_cache| source_cache.cache.is_synced())
+    }
+
+    /// Whether the namespace's Secrets are known only as a standby saw them. That will do to connect, but not to write.
+    pub fn is_early(&self, namespace: &str) -> bool {
+        self.caches(namespace).any(|source_cache| source_cache.is_early)
+    }
+
+    /// Each name that a Secret asks for.
+    pub fn worker_names(&self) -> impl Iterator<Item = &String> {
+        self.by_worker.keys_from(String::new())
     }
 
     pub fn get(&self, key: &Key) -> Option<&Arc<Secret>> {

@@ -47,6 +47,8 @@ pub struct ApprovedDefinitions<'a> {
 pub enum CopyBlocked {
     /// The message names the cause and the fix.
     Failed(String),
+    /// The worker's answer that it lacks the run's namespace.
+    NoNamespace(ApiError),
     /// The run uses these followed definitions, and its approval does not cover them.
     Unapproved(Vec<DefinitionName>),
 }
@@ -62,7 +64,12 @@ impl FollowerManager {
         approved: Option<ApprovedDefinitions<'_>>,
     ) -> Result<CopyReport, CopyBlocked> {
         let (location, mut report) = (WorkerNamespace::new(&identity.cluster, &run.namespace), CopyReport::default());
-        let blocked = |error: CopyError| CopyBlocked::Failed(error.explain(&location));
+        let blocked = |error: CopyError| match error {
+            CopyError::CannotWrite(_, error) if error.missing() == Some("namespaces") => {
+                CopyBlocked::NoNamespace(error)
+            }
+            other => CopyBlocked::Failed(other.explain(&location)),
+        };
         let copies =
             use_approved_copies(manifest, &run.namespace, approved.map_or(&[], |approved| approved.definitions));
         let ApprovedCopies { objects: copies, others } = copies.map_err(|_| blocked(CopyError::DamagedApproval))?;

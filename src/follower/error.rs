@@ -84,7 +84,6 @@ impl CopyError {
 
 fn suggested_fix(follower: &Reference, error: &ApiError) -> String {
     match error.code() {
-        Some(404) if error.missing() == Some("namespaces") => "create that namespace".to_owned(),
         Some(404) if error.missing().is_none() && follower.kind.is_tekton_kind() => {
             format!("install a Tekton that serves {} in {}", follower.kind.plural(), follower.kind.api_version())
         }

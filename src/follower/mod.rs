@@ -27,5 +27,5 @@ pub use controller::{FollowerController, Input};
 pub use copy_to_worker::{ApprovedDefinitions, CopyBlocked};
 pub use definitions::{Definitions, DefinitionsUnknown, WatchedDefinition, definitions_in};
 pub use execute::FollowerExecutor;
-pub use locations::LOCATIONS_CONFIG_MAP;
+pub use locations::{LOCATIONS_CONFIG_MAP, WorkerNamespace};
 pub use manager::FollowerManager;

@@ -12,6 +12,7 @@ use crate::runtime::failing_watches::FailingWatches;
 use crate::runtime::http::Readiness;
 use crate::runtime::metrics::Metrics;
 use crate::runtime::object_watch::Watcher;
+use crate::runtime::standby::Leadership;
 use crate::runtime::supervisor::Supervisor;
 use crate::tunnel::Tunnels;
 
@@ -19,12 +20,17 @@ use crate::tunnel::Tunnels;
 /// ahead of a release's writes or the Lease.
 const LIMITS: Limits = Limits { deadline: Duration::from_secs(15), concurrency: 20, page_size: 250 };
 
+/// The page size of the lists that leave out retired objects. Before Kubernetes 1.34, only a first page comes from the API
+/// server's cache. For another it reads etcd, retired objects included, and may miss the deadline.
+const CURRENT_PAGE_SIZE: u32 = 1000;
+
 pub struct Context {
     pub config: Arc<Config>,
     pub metrics: Arc<Metrics>,
     pub readiness: watch::Sender<Readiness>,
     pub failing_watches: FailingWatches,
     pub supervisor: Supervisor,
+    pub leadership: Leadership,
     pub tunnels: Tunnels,
     cluster: kube::Config,
     pools: PoolGroup,
@@ -38,6 +44,7 @@ impl Context {
             readiness: watch::Sender::new(Readiness::Starting),
             failing_watches: FailingWatches::default(),
             supervisor: Supervisor::default(),
+            leadership: Leadership::default(),
             tunnels: Tunnels::default(),
             cluster,
             pools: PoolGroup::default(),
@@ -46,7 +53,11 @@ impl Context {
 
     /// A new client for the management cluster.
     pub fn client(&self) -> Result<Client, Error> {
-        let client = Client::new(self.cluster.clone(), LIMITS, self.metrics.hub_request_duration.clone());
+        self.client_with(LIMITS)
+    }
+
+    fn client_with(&self, limits: Limits) -> Result<Client, Error> {
+        let client = Client::new(self.cluster.clone(), limits, self.metrics.hub_request_duration.clone());
         Ok(client.map_err(Error::Client)?.in_pool_group(&self.pools))
     }
 
@@ -54,6 +65,11 @@ impl Context {
     pub fn watcher(&self) -> Result<Watcher, Error> {
         let (period, restarts) = (self.config.watch_period.0, self.metrics.hub_watch_restarts.clone());
         Ok(Watcher { client: self.client()?, period, restarts, supervisor: self.supervisor.clone() })
+    }
+
+    /// A watcher for releases, actions and reports that are not retired.
+    pub fn watcher_of_current(&self) -> Result<Watcher, Error> {
+        Ok(Watcher { client: self.client_with(Limits { page_size: CURRENT_PAGE_SIZE, ..LIMITS })?, ..self.watcher()? })
     }
 
     /// A watcher whose requests no metric counts, for watches that may be refused for ever although nothing is wrong.

@@ -1,5 +1,7 @@
 //! Starting each controller with its executor.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -8,6 +10,7 @@ use tracing::info;
 use super::context::Context;
 use super::error::Error;
 use super::feeds::{self, Senders};
+use super::first_retirement;
 use super::other_servers::RealServers;
 use crate::backup::{BackupController, BackupExecutor};
 use crate::collector::{CollectorController, CollectorExecutor};
@@ -22,11 +25,16 @@ use crate::runtime::controller::{inbox, run_controller};
 use crate::runtime::events::Recorder;
 use crate::runtime::http::Readiness;
 use crate::schedule::{ScheduleController, ScheduleExecutor};
-use std::sync::Arc;
 
 /// Runs the controllers until `stop`, and then until their writes have ended.
 pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Result<(), Error> {
     let (config, metrics) = (&hub.config, &hub.metrics);
+    let mut unlabelled_reports = None;
+    if config.shard.is_none() {
+        let labelling = first_retirement::label_releases(hub.client()?, config, &hub.leadership);
+        let Some(reports) = stop.run_until_cancelled(labelling).await else { return Ok(()) };
+        unlabelled_reports = reports;
+    }
     let (to_backup, backup_inbox) = inbox();
     let (to_collector, collector_inbox) = inbox();
     let (to_fleet, fleet_inbox) = inbox();
@@ -45,7 +53,7 @@ pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Res
         release: to_release,
         schedule: to_schedule,
     };
-    let watches = feeds::start_watches(hub, &to)?;
+    let watches = feeds::start_watches(hub, &to, unlabelled_reports)?;
 
     let (clients, burst) = (ClusterClients::default(), BurstSignal::default());
     let (recorder, event_writer) = Recorder::new(hub.client()?, config.events, burst.clone());
@@ -110,7 +118,7 @@ pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Res
 
         let other_servers = RealServers::new(hub.client()?, hub_id.clone(), config);
         let controller = ReleaseController::new(hub_id, config.default_cluster.clone().map(|name| name.0));
-        let controller = controller.with_config(config).waiting_for_logs();
+        let controller = controller.with_config(config).waiting_for_logs().waiting_for_reports();
         let webhooks = WebhookClients::new(hub.client()?, config.namespace.0.clone(), metrics.clone());
         let executor = ReleaseExecutor::new(
             hub.client()?,
@@ -131,7 +139,7 @@ pub async fn run(hub: &Context, hub_id: String, stop: &CancellationToken) -> Res
     }
     tasks.spawn(event_writer.map(Ok));
 
-    if stop.run_until_cancelled(watches.wait_until_listed()).await.is_some() {
+    if stop.run_until_cancelled(watches.until_listed()).await.is_some() {
         hub.readiness.send_replace(Readiness::Leading);
         info!("ready");
     }

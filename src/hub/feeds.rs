@@ -1,18 +1,25 @@
 //! Which watches feed which controllers.
 
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
 use tokio::sync::mpsc::Sender;
 
 use super::context::Context;
 use super::error::Error;
-use super::watches::Watches;
+use super::first_retirement::UnlabelledReports;
+use super::history_size;
+use super::watches::{Planned, Watches};
 use crate::api::labels;
 use crate::fleet::{self, ClusterEvent};
 use crate::release::{self, Watched};
 use crate::runtime::client::Selector;
 use crate::runtime::feed::Feed;
-use crate::runtime::object::Key;
-use crate::{backup, collector, follower, logs, notify, schedule};
+use crate::runtime::object::{Key, Object};
+use crate::runtime::object_watch::Watcher;
+use crate::runtime::watch::Change;
+use crate::{backup, collector, follower, logs, notify, retired, schedule};
 
 /// The sending end of each controller's inbox.
 pub struct Senders {
@@ -35,24 +42,23 @@ pub fn cluster_events(hub: &Context, to: &Senders) -> Feed<ClusterEvent> {
     feed.to(&to.release, release::Input::Fleet).to(&to.follower, follower::Input::Fleet)
 }
 
-/// Starts the leader's watches on the management cluster.
-pub fn start_watches(hub: &Context, to: &Senders) -> Result<Watches, Error> {
-    let config = &hub.config;
-    let mut watches = Watches::new(hub, &to.release)?;
-    // An object is invisible to the controllers while a restore is still writing it.
-    let all = || Selector::labels(format!("!{}", labels::RESTORING));
-    watches.add::<Secret>(
-        &config.namespace.0,
-        Selector::labels(format!("{},!{}", labels::CLUSTER, labels::RESTORING)),
-        Feed::new().to(&to.fleet, fleet::Input::Secrets),
-    );
+/// Starts the watches on the management cluster.
+pub fn start_watches(hub: &Context, to: &Senders, unlabelled: Option<UnlabelledReports>) -> Result<Watches, Error> {
+    let (config, own, mut watches) = (&hub.config, &hub.config.namespace.0, Watches::new(hub, &to.release)?);
+    let (watcher, of_current) = (&hub.watcher()?, &hub.watcher_of_current()?);
+    let labelled = |label| without_restoring(Selector::labels(label));
+    let (all, current) = (|| without_restoring(Selector::default()), || without_restoring(retired::current()));
+
+    let registering = Planned::<Secret>::new(watcher, own, labelled(labels::CLUSTER), Feed::new());
+    watches.add(registering.with_standby_feed(Feed::new().to(&to.fleet, fleet::Input::Secrets)));
     // Readiness does not wait for these watches, so a namespace that cannot be listed harms only its own workers.
-    let discovery = fleet::watch_discovered_secrets(config, &hub.watcher()?, &to.fleet);
-    watches.tasks.push(hub.supervisor.spawn("discovered secrets".to_owned(), discovery));
-    let reports = Feed::new().to(&to.collector, collector::Input::Reports);
-    watches.add("", all(), Feed::new().to(&to.collector, collector::Input::Sources));
-    let mut clusters = Feed::new().to(&to.fleet, fleet::Input::Clusters).to(&to.collector, collector::Input::Clusters);
+    let discovery = fleet::watch_discovered_secrets(config, &hub.watcher()?, &hub.leadership, &to.fleet);
+    watches.spawn("discovered secrets", discovery);
+
+    let mut reports = Feed::new().to(&to.collector, collector::Input::Reports).to(&to.backup, backup::Input::Reports);
+    let mut clusters = Feed::new().to(&to.collector, collector::Input::Clusters);
     let mut releases = Feed::new().to(&to.backup, backup::Input::Releases);
+    let mut outlines = Feed::new().to(&to.backup, backup::Input::Retired);
     let mut groups = Feed::new().to(&to.backup, backup::Input::Groups);
     let mut calendars = Feed::new().to(&to.backup, backup::Input::Calendars);
     let mut actions = Feed::new().to(&to.backup, backup::Input::Actions);
@@ -62,58 +68,82 @@ pub fn start_watches(hub: &Context, to: &Senders) -> Result<Watches, Error> {
     let mut deployments = Feed::new().to(&to.backup, backup::Input::DeploymentRecords);
     // A shard runs no releases.
     if config.shard.is_none() {
-        clusters = clusters.to(&to.release, release::Input::Clusters);
+        reports = reports.to(&to.release, release::Input::Reports);
+        clusters = clusters.to(&to.release, release::Input::Clusters).to(&to.logs, logs::Input::Clusters);
         releases = releases.to(&to.release, release::Input::Releases).to(&to.collector, collector::Input::Releases);
         releases = releases.to(&to.schedule, schedule::Input::Releases).to(&to.fleet, fleet::Input::Releases);
+        releases = releases.to(&to.notify, notify::Input::Releases).to(&to.logs, logs::Input::Releases);
+        outlines = outlines.to(&to.collector, collector::Input::Retired);
         groups = groups.to(&to.release, release::Input::Groups).to(&to.collector, collector::Input::Groups);
-        groups = groups.to(&to.fleet, fleet::Input::Groups);
-        releases = releases.to(&to.notify, notify::Input::Releases);
+        groups = groups.to(&to.fleet, fleet::Input::Groups).to(&to.logs, logs::Input::Groups);
         calendars = calendars.to(&to.release, release::Input::Calendars).to(&to.notify, notify::Input::Calendars);
-        releases = releases.to(&to.logs, logs::Input::Releases);
-        groups = groups.to(&to.logs, logs::Input::Groups);
-        clusters = clusters.to(&to.logs, logs::Input::Clusters);
-        // This watch includes RunLogs with the restoring label, which would otherwise never expire.
-        let run_logs = Feed::new().to(&to.logs, logs::Input::Logs).to(&to.release, release::Input::RunLogs);
-        watches.add("", Selector::default(), run_logs);
         actions = actions.to(&to.release, release::Input::Actions);
         schedules = schedules.to(&to.schedule, schedule::Input::Schedules);
         buckets = buckets.to(&to.release, release::Input::Buckets);
         revisions = revisions.to(&to.release, release::Input::Revisions);
         deployments = deployments.to(&to.release, release::Input::DeploymentRecords);
-        watches.add_for_gates(
-            Watched::RevisionSecrets,
-            &config.namespace.0,
-            Selector::labels(format!("{},!{}", labels::REVISION, labels::RESTORING)),
-            Feed::new().to(&to.release, release::Input::RevisionSecrets),
-        );
-        watches.add_for_gates(Watched::Freezes, "", all(), Feed::new().to(&to.release, release::Input::Freezes));
-        watches.add_for_gates(Watched::Namespaces, "", all(), Feed::new().to(&to.release, release::Input::Namespaces));
-        watches.add_for_gates(Watched::Policies, "", all(), Feed::new().to(&to.release, release::Input::Policies));
-        watches.add_for_gates(
-            Watched::ClusterPolicies,
-            "",
-            all(),
-            Feed::new().to(&to.release, release::Input::ClusterPolicies),
-        );
-        watches.add_for_gates(Watched::Profiles, "", all(), Feed::new().to(&to.release, release::Input::Profiles));
-        watches.add_for_gates(Watched::Webhooks, "", all(), Feed::new().to(&to.release, release::Input::Webhooks));
-        let locations = Key::new(&config.namespace.0, follower::LOCATIONS_CONFIG_MAP);
-        watches.tasks.push(watches.watcher.watch_one(&locations, to.follower.clone(), follower::Input::Locations));
+        start_watches_for_releases(hub, to, watcher, &mut watches)?;
     }
-    watches.add_for_gates(Watched::Releases, "", all(), releases);
-    watches.add_for_gates(Watched::Groups, "", all(), groups);
-    watches.add_for_gates(Watched::Calendars, "", all(), calendars);
-    watches.add_for_gates(Watched::Actions, "", all(), actions);
-    watches.add("", all(), schedules);
-    watches.add("", all(), buckets);
-    watches.add_for_gates(Watched::Revisions, &config.namespace.0, all(), revisions);
-    watches.add_for_gates(Watched::DeploymentRecords, "", all(), deployments);
-    watches.add_for_gates(Watched::Clusters, "", all(), clusters);
-    watches.add("", all(), reports.to(&to.backup, backup::Input::Reports));
-    watches.add("", all(), Feed::new().to(&to.backup, backup::Input::BackupSchedules));
+    watches.add(Planned::new(of_current, "", current(), releases).for_gates(Watched::Releases));
+    watches.add(Planned::new(of_current, "", current(), actions).for_gates(Watched::Actions));
+    let labelling = OptionFuture::from(unlabelled.map(UnlabelledReports::label)).map(drop);
+    watches.add(Planned::new(of_current, "", current(), reports).after(labelling));
+    watches.add(Planned::new(watcher, "", all(), groups).for_gates(Watched::Groups));
+    watches.add(Planned::new(watcher, "", all(), calendars).for_gates(Watched::Calendars));
+    watches.add(Planned::new(watcher, own, all(), revisions).for_gates(Watched::Revisions));
+    watches.add(Planned::new(watcher, "", all(), deployments).for_gates(Watched::DeploymentRecords));
+    let clusters = Planned::new(watcher, "", all(), clusters).for_gates(Watched::Clusters);
+    watches.add(clusters.with_standby_feed(Feed::new().to(&to.fleet, fleet::Input::Clusters)));
+    watches.add(Planned::new(watcher, "", all(), schedules));
+    watches.add(Planned::new(watcher, "", all(), buckets));
+    watches.add(Planned::new(watcher, "", all(), Feed::new().to(&to.collector, collector::Input::Sources)));
+    watches.add(Planned::new(watcher, "", all(), Feed::new().to(&to.backup, backup::Input::BackupSchedules)));
     // Helm keeps each revision of a chart, whole, in a Secret.
     let secrets = all().and_fields("type!=helm.sh/release.v1");
-    watches.add(&config.namespace.0, secrets, Feed::new().to(&to.backup, backup::Input::Secrets));
-
+    watches.add(Planned::new(watcher, own, secrets, Feed::new().to(&to.backup, backup::Input::Secrets)));
+    watches.add_retired(without_restoring(retired::retired()), outlines);
     Ok(watches)
+}
+
+/// The watches that a shard has no use for.
+fn start_watches_for_releases(
+    hub: &Context,
+    to: &Senders,
+    watcher: &Watcher,
+    watches: &mut Watches,
+) -> Result<(), Error> {
+    fn of_all<K: Object + Resource<DynamicType = ()>>(
+        watcher: &Watcher,
+        to: &Senders,
+        input: fn(Change<K>) -> release::Input,
+    ) -> Planned<K> {
+        Planned::new(watcher, "", without_restoring(Selector::default()), Feed::new().to(&to.release, input))
+    }
+    watches.add(of_all(watcher, to, release::Input::Freezes).for_gates(Watched::Freezes));
+    watches.add(of_all(watcher, to, release::Input::Namespaces).for_gates(Watched::Namespaces));
+    watches.add(of_all(watcher, to, release::Input::Policies).for_gates(Watched::Policies));
+    watches.add(of_all(watcher, to, release::Input::ClusterPolicies).for_gates(Watched::ClusterPolicies));
+    watches.add(of_all(watcher, to, release::Input::Profiles).for_gates(Watched::Profiles));
+    watches.add(of_all(watcher, to, release::Input::Webhooks).for_gates(Watched::Webhooks));
+
+    let (own, of_revisions) = (&hub.config.namespace.0, without_restoring(Selector::labels(labels::REVISION)));
+    let secrets = Feed::new().to(&to.release, release::Input::RevisionSecrets);
+    watches.add(Planned::new(watcher, own, of_revisions, secrets).for_gates(Watched::RevisionSecrets));
+    // This watch includes RunLogs with the restoring label, which would otherwise never expire.
+    let run_logs = Feed::new().to(&to.logs, logs::Input::Logs).to(&to.release, release::Input::RunLogs);
+    watches.add(Planned::new(watcher, "", Selector::default(), run_logs));
+
+    let (watcher, inbox, locations) =
+        (watcher.clone(), to.follower.clone(), Key::new(own, follower::LOCATIONS_CONFIG_MAP));
+    watches.spawn_once_leading("the followers' locations", async move {
+        watcher.watch_one(&locations, inbox, follower::Input::Locations).await
+    });
+    let gauge = hub.metrics.background.history_bytes.clone();
+    watches.spawn_once_leading("the history's size", history_size::measure(hub.client()?, gauge));
+    Ok(())
+}
+
+/// An object is invisible to the controllers while a restore is still writing it.
+fn without_restoring(selector: Selector) -> Selector {
+    selector.and_labels(&format!("!{}", labels::RESTORING))
 }

@@ -66,7 +66,7 @@ impl Hub {
         self.context.watcher()
     }
 
-    /// Checks the management cluster, waits to become the leader, and runs the controllers until `stop`.
+    /// Checks the management cluster, and then runs the controllers until `stop`, as a standby or as the leader.
     pub async fn run(mut self, stop: CancellationToken) -> Result<(), Error> {
         let (agents, tunnel_listeners) = (self.agents_address().map(display), self.tunnel_listeners.take());
         let (client, namespace) = (self.context.client()?, &self.context.config.namespace.0);
@@ -99,16 +99,27 @@ impl Hub {
     async fn elect_and_lead(&self, hub_id: String, stop: &CancellationToken) -> Result<(), Error> {
         let (client, namespace) = (self.context.client()?, &self.context.config.namespace.0);
         if !self.context.config.leader_elect {
-            return self.lead(hub_id, stop).await;
+            self.begin_leading(&hub_id);
+            return self.work(&hub_id, stop).await;
         }
 
         self.context.readiness.send_replace(Readiness::Standby);
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "yardmaster".to_owned());
         let shard = self.context.config.shard.as_ref().map(|key| key.0.as_str());
         let candidate = LeaseCandidate::new(&client, namespace, shard, format!("{host}_{}", hub_id::random_id()?));
-        let Some(mut leader) = stop.run_until_cancelled(candidate.acquire()).await else { return Ok(()) };
+        // The first try comes before any work, so that a replica which leads at once lists everything only once.
+        let Some(first_try) = stop.run_until_cancelled(candidate.try_to_lead()).await else { return Ok(()) };
+        let mut work = std::pin::pin!(self.work(&hub_id, stop));
+        let mut leader = match first_try {
+            Ok(leader) => leader,
+            Err(candidate) => tokio::select! {
+                Some(leader) = stop.run_until_cancelled(candidate.wait_to_lead()) => leader,
+                result = &mut work => return result,
+            },
+        };
+        self.begin_leading(&hub_id);
         let result = tokio::select! {
-            result = self.lead(hub_id, stop) => result,
+            result = work => result,
             () = leader.keep_renewing() => return Err(Error::LeaseLost),
         };
         if !matches!(tokio::time::timeout(DRAIN_TIMEOUT, leader.resign()).await, Ok(Ok(()))) {
@@ -117,9 +128,14 @@ impl Hub {
         result
     }
 
-    async fn lead(&self, hub_id: String, stop: &CancellationToken) -> Result<(), Error> {
+    fn begin_leading(&self, hub_id: &str) {
         info!(hub_id, "leading");
         self.context.metrics.leader.set(1);
+        self.context.leadership.begin();
+    }
+
+    /// Stands by until the leadership begins, and then leads, until `stop`.
+    async fn work(&self, hub_id: &str, stop: &CancellationToken) -> Result<(), Error> {
         let deadline = async {
             stop.cancelled().await;
             info!("stopping");
@@ -127,7 +143,7 @@ impl Hub {
             tokio::time::sleep(DRAIN_TIMEOUT).await;
         };
         tokio::select! {
-            result = controllers::run(&self.context, hub_id, stop) => result,
+            result = controllers::run(&self.context, hub_id.to_owned(), stop) => result,
             () = deadline => Ok(()),
         }
     }

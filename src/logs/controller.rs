@@ -43,6 +43,7 @@ pub enum Input {
     Groups(Change<ReleaseGroup>),
     Clusters(Change<WorkerCluster>),
     Created(Key, Result<Arc<RunLogOutline>, ApiError>),
+    ReleaseRead(Key, Result<Option<Arc<ReleaseEvent>>, ApiError>),
     /// The end of any other job.
     Done(Key, Result<Option<Arc<RunLogOutline>>, ApiError>),
 }
@@ -50,6 +51,8 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Job {
     Create(Box<RunLog>),
+    /// Read this release for the log, since it may be retired.
+    ReadRelease(Arc<RunLogOutline>, Key),
     /// Read the steps of the record's run, and store the resulting status.
     Fill(Box<FillSpec>, Box<RunRecord>),
     Store(Arc<RunLogOutline>, Box<RunLogStatus>),
@@ -61,7 +64,7 @@ impl Job {
         match self {
             Self::Create(log) => log.key(),
             Self::Fill(fill_spec, _) => fill_spec.log.key(),
-            Self::Store(log, _) | Self::Delete(log) => log.key(),
+            Self::ReadRelease(log, _) | Self::Store(log, _) | Self::Delete(log) => log.key(),
         }
     }
 }
@@ -114,6 +117,13 @@ impl Controller for RunLogController {
                 self.failures.entry(key.clone()).and_modify(|failure| failure.is_log_created |= is_final);
                 self.handle_job_end(key, result.map(Some), now);
             }
+            Input::ReleaseRead(key, result) => {
+                self.queue.finish_job(key.clone(), &result, now);
+                if let Ok(release) = result {
+                    self.stores.read_releases.insert(key.clone(), release);
+                    self.queue.enqueue(key);
+                }
+            }
             Input::Done(key, result) => self.handle_job_end(key, result, now),
         }
         Vec::new()
@@ -122,6 +132,9 @@ impl Controller for RunLogController {
     fn decide(&mut self, now: Timestamp) -> Option<Vec<Job>> {
         let key = self.is_synced().then(|| self.queue.pop(now))??;
         self.update_failure(&key, now);
+        if self.logs.get(&key).is_none_or(|log| log.outcome().is_some()) {
+            self.stores.read_releases.remove(&key);
+        }
         let job = match self.logs.get(&key).cloned() {
             Some(log) => self.plan(log, now),
             None => self.plan_create(&key),
@@ -235,6 +248,9 @@ impl RunLogController {
         let mut fill_spec = FillSpec { log: log.clone(), record: None, failed_at: None, retention };
         let refuse =
             |fill_spec: FillSpec, error| Some(Job::Store(log.clone(), Box::new(fill_spec.status(Err(error), now)?)));
+        if let Some(release) = self.stores.release_to_read(&key, &log.spec) {
+            return Some(Job::ReadRelease(log, release));
+        }
         let (owner, record) = match self.stores.find_attempt(&key, &log.spec) {
             Ok(found) => found,
             Err(LogError(LogErrorReason::AttemptNotFound, _)) if now < after(created, CACHE_LAG) => {

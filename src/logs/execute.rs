@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::controller::{Input, Job, RunLogController};
 use super::fill::{FillSpec, LogError, LogErrorReason, StepLogs};
 use super::read::LogReader;
-use crate::api::{RunLogOutline, RunLogPhase, RunLogStatus, RunRecord};
+use crate::api::{ReleaseEvent, RunLogOutline, RunLogPhase, RunLogStatus, RunRecord};
 use crate::fleet::ClusterClients;
 use crate::runtime::client::{ApiError, Client, log_failure};
 use crate::runtime::config::Config;
@@ -86,6 +86,12 @@ impl Executor<RunLogController> for RunLogExecutor {
                 let deleted = context.management.collection_of(&*log).delete(&*log).await;
                 log_failure(&deleted, "delete a RunLog", &key);
                 Input::Done(key, deleted.map(|()| None))
+            }),
+            Job::ReadRelease(_, release) => Box::pin(async move {
+                let _permit = write_permits.acquire().await;
+                let read = context.management.objects::<ReleaseEvent>(&release.namespace).get(&release.name).await;
+                log_failure(&read, "read the release of a RunLog", &key);
+                Input::ReleaseRead(key, read)
             }),
             Job::Store(log, status) => {
                 Box::pin(async move { Input::Done(key, context.store(&write_permits, &log, &status).await) })

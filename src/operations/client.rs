@@ -6,8 +6,9 @@ use super::error::Error;
 use super::lookup;
 use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, Via};
 use crate::release::overview::DeploymentHistory;
+use crate::release::versions::release_name;
 use crate::release::{CalendarRef, sequence};
-use crate::runtime::client::{Client, Selector};
+use crate::runtime::client::Client;
 
 /// A client for the management cluster, and the namespace that a person works in.
 pub struct NamespacedClient {
@@ -64,7 +65,7 @@ impl NamespacedClient {
         if history.covers_every_run_of(release) {
             return history;
         }
-        let all = lookup::list::<ReleaseEvent>(&self.client, &self.namespace, Selector::default()).await;
+        let all = lookup::releases_with_past_of(&self.client, (&self.namespace, &release_name(release)), "").await;
         history.is_complete = has_read_the_record && all.is_ok();
         history.with_releases(release, all.iter().flatten())
     }
@@ -86,7 +87,7 @@ pub async fn named_or_newest(client: &Client, namespace: &str, name: &str) -> Re
             .or(release.spec.release_name.as_ref())
             .is_some_and(|it| it == name)
     };
-    let all = lookup::list::<ReleaseEvent>(client, namespace, Selector::default()).await.unwrap_or_default();
+    let all = lookup::current_releases(client, namespace).await.unwrap_or_default();
     Ok(all
         .into_iter()
         .filter(has_release_name)

@@ -1,5 +1,6 @@
 //! Reading and watching objects for a person, with errors that say what to do.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -8,8 +9,10 @@ use kube::{Resource, ResourceExt};
 use prometheus::IntCounter;
 
 use super::error::Error;
+use crate::api::ReleaseEvent;
 pub use crate::api::names::suggestion;
 use crate::api::names::{is_safe_in_a_path, nearest};
+use crate::retired;
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::{Key, Object};
 use crate::runtime::object_watch::Watcher;
@@ -42,6 +45,23 @@ pub async fn list<K: StaticKind>(client: &Client, namespace: &str, selector: Sel
     client.objects::<K>(namespace).pages(selector).all().await.map_err(failed_to(format!("list {}", K::plural(&()))))
 }
 
+/// The releases that are not retired, which include the newest of each name.
+pub async fn current_releases(client: &Client, namespace: &str) -> Result<Vec<Arc<ReleaseEvent>>, Error> {
+    list(client, namespace, retired::current()).await
+}
+
+/// Those of the releases that match `selector` which are not retired, or have this release name.
+pub async fn releases_with_past_of(
+    client: &Client,
+    (namespace, name): (&str, &str),
+    selector: &str,
+) -> Result<Vec<Arc<ReleaseEvent>>, Error> {
+    // In this order, a release that is retired meanwhile is not missed.
+    let current = list::<ReleaseEvent>(client, namespace, retired::current().and_labels(selector)).await?;
+    let past = list(client, namespace, retired::belonging_to(name).and_labels(selector)).await?;
+    Ok(BTreeMap::from_iter(current.into_iter().chain(past).map(|it| (it.key(), it))).into_values().collect())
+}
+
 pub async fn get<K: StaticKind>(client: &Client, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Error> {
     try_get(client, namespace, name).await.map_err(failed_to(format!("read {} {name}", K::kind(&()))))
 }
@@ -64,7 +84,7 @@ pub async fn require<K: StaticKind>(client: &Client, namespace: &str, name: &str
 
 /// Suggests a similar name, or another namespace that has the object.
 pub async fn not_found_message<K: StaticKind>(client: &Client, namespace: &str, name: &str) -> String {
-    let mut known = list::<K>(client, namespace, Selector::default()).await.unwrap_or_default();
+    let mut known = list::<K>(client, namespace, retired::current()).await.unwrap_or_default();
     known.sort_by_key(|object| std::cmp::Reverse(object.creation_timestamp()));
     let mut hint = suggestion(name, known.iter().map(|object| object.name_any()));
     if hint.is_empty() && !namespace.is_empty() {

@@ -62,6 +62,8 @@ pub use controller::other_servers::OtherServers;
 pub use controller::state_machine::ReleaseController;
 pub use effects::request::{ArchiveLookup, ArchivedRelease};
 pub use model::calendar_ref::CalendarRef;
+pub use model::first_retirement::{Chosen, FirstRetirement};
+pub use model::retirement::bound_predecessors;
 pub use model::series::{calendar_of, sequence};
 pub use model::watches::Watched;
 #[cfg(test)]

@@ -50,8 +50,13 @@ impl<T: Object> Cache<T> {
         self.objects.get(key)
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = &Arc<T>> {
+    pub fn objects(&self) -> impl ExactSizeIterator<Item = &Arc<T>> {
         self.objects.values()
+    }
+
+    /// The list that would fill another cache like this one.
+    pub fn into_list(self) -> Change<T> {
+        Change::Listed(self.objects.into_values().collect(), self.watched_version.unwrap_or_default())
     }
 
     /// The objects in `prefix.namespace` whose names begin with `prefix.name`.

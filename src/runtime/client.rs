@@ -26,8 +26,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::error::{ApiError, cause, log_failure};
 pub use self::limits::Limits;
-use self::network::Network;
 pub use self::network::{HttpStack, PoolGroup};
+use self::network::{Network, Pool};
 pub use self::selector::Selector;
 pub use self::throttling::{Throttling, retry_while_throttled};
 use super::object::Object;
@@ -91,6 +91,15 @@ impl Client {
     /// other's.
     pub fn with_own_limit(&self, concurrency: usize) -> Self {
         self.clone().map_network(|network| network.with_own_limit(concurrency))
+    }
+
+    /// Whether the last reply came over HTTP/2.
+    pub fn speaks_http2(&self) -> bool {
+        match &self.transport {
+            Transport::Network(network) => network.speaks_http2(),
+            #[cfg(test)]
+            Transport::Memory(_) => false,
+        }
     }
 
     /// A client that shares this one's connections, and sends only what `check` allows.
@@ -177,8 +186,13 @@ impl Client {
     async fn watch_events(&self, request: http::Request<Vec<u8>>) -> Result<WatchEvents, ApiError> {
         match self.transport_for(&request).await? {
             Transport::Network(network) => {
-                let events = network.call(|kube| async move { kube.request_events(request).await }).await?;
-                Ok(events.map(|event| Ok(event?)).boxed())
+                let open = |pool: Pool| async move { Ok((pool.request_events(request).await?, pool)) };
+                let (events, pool) = network.call(open).await?;
+                let holding_its_pool = events.map(move |event| {
+                    let _counted_as_a_stream = &pool;
+                    Ok(event?)
+                });
+                Ok(holding_its_pool.boxed())
             }
             #[cfg(test)]
             Transport::Memory(_) => Err(ApiError::Unanswered("a client in memory cannot watch".to_owned())),

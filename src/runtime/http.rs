@@ -30,11 +30,11 @@ pub async fn serve(
     let readyz = move || {
         let (code, text) = match (*readiness.borrow(), failing.summary()) {
             (Readiness::Stopping, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping".to_owned()),
+            (Readiness::Standby, _) => (StatusCode::OK, "ok: standby".to_owned()),
             (_, Some(why)) => (StatusCode::SERVICE_UNAVAILABLE, why),
             (Readiness::Starting, _) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "starting: reading the management cluster".to_owned())
             }
-            (Readiness::Standby, _) => (StatusCode::OK, "ok: standby".to_owned()),
             (Readiness::Leading, _) => (StatusCode::OK, "ok".to_owned()),
         };
         std::future::ready((code, text + "\n"))

@@ -57,15 +57,25 @@ impl LeaseCandidate {
         Self { name: name(shard), leases: client.objects::<Lease>(namespace), identity, last_seen: None }
     }
 
-    pub async fn acquire(mut self) -> Leader {
+    /// Takes the Lease if it is free. Otherwise returns the candidate.
+    pub async fn try_to_lead(mut self) -> Result<Leader, Self> {
+        let renewed_at = Instant::now();
+        match self.try_acquire().await {
+            Ok(Some(lease)) => return Ok(Leader { candidate: self, lease, renewed_at }),
+            Err(error) if !error.is_conflict() => warn!(%error, "cannot take part in leader election"),
+            _ => {}
+        }
+        Err(self)
+    }
+
+    /// Tries again and again, after [`Self::try_to_lead`] has failed.
+    pub async fn wait_to_lead(mut self) -> Leader {
         loop {
-            let renewed_at = Instant::now();
-            match self.try_acquire().await {
-                Ok(Some(lease)) => return Leader { candidate: self, lease, renewed_at },
-                Err(error) if !error.is_conflict() => warn!(%error, "cannot take part in leader election"),
-                _ => {}
-            }
             sleep(POLL_EVERY).await;
+            match self.try_to_lead().await {
+                Ok(leader) => return leader,
+                Err(candidate) => self = candidate,
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Every metric that the hub exposes.
 
 mod background;
+mod counts;
 mod delivery;
 mod tunnels;
 
@@ -17,6 +18,7 @@ use prometheus::{
 
 use self::background::BackgroundMetrics;
 pub use self::background::set_or_remove;
+use self::counts::ReleaseCounts;
 use self::delivery::DeliveryMetrics;
 use self::tunnels::TunnelMetrics;
 use super::object::Key;
@@ -37,8 +39,8 @@ pub struct Metrics {
     pub hub_request_duration: HistogramVec,
     pub hub_watch_restarts: IntCounter,
     pub hub_watch_failing: IntGaugeVec,
-    pub releases: IntGaugeVec,
-    pub releases_waiting: IntGaugeVec,
+    pub releases: ReleaseCounts,
+    pub releases_waiting: ReleaseCounts,
     pub stage_duration: HistogramVec,
     pub rollbacks: IntCounterVec,
     pub scheduling_attempts: IntCounterVec,
@@ -91,6 +93,12 @@ impl Metrics {
             background: BackgroundMetrics::new(&registry)?,
             delivery: DeliveryMetrics::new(&registry)?,
             tunnels: TunnelMetrics::new(&registry)?,
+            releases: ReleaseCounts::new(&registry, opts("releases", "Releases by phase."), "phase")?,
+            releases_waiting: ReleaseCounts::new(
+                &registry,
+                opts("releases_waiting", "Releases by what they wait for."),
+                "reason",
+            )?,
             registry,
             clusters: DashMap::new(),
             reconcile_duration: HistogramVec::new(
@@ -111,11 +119,6 @@ impl Metrics {
             hub_watch_failing: IntGaugeVec::new(
                 opts("hub_watch_failing", "1 while a watch on the management cluster keeps failing or going silent."),
                 &["resource"],
-            )?,
-            releases: IntGaugeVec::new(opts("releases", "Releases by phase."), &["namespace", "calendar", "phase"])?,
-            releases_waiting: IntGaugeVec::new(
-                opts("releases_waiting", "Releases by what they wait for."),
-                &["namespace", "calendar", "reason"],
             )?,
             scheduling_attempts: IntCounterVec::new(
                 opts("scheduling_attempts_total", "Times that a policy was asked to place a stage."),
@@ -153,8 +156,6 @@ impl Metrics {
             Box::new(metrics.hub_request_duration.clone()),
             Box::new(metrics.hub_watch_restarts.clone()),
             Box::new(metrics.hub_watch_failing.clone()),
-            Box::new(metrics.releases.clone()),
-            Box::new(metrics.releases_waiting.clone()),
             Box::new(metrics.stage_duration.clone()),
             Box::new(metrics.rollbacks.clone()),
             Box::new(metrics.scheduling_attempts.clone()),
@@ -170,7 +171,10 @@ impl Metrics {
     pub fn encode(&self) -> Result<String> {
         let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
         self.tasks.set(tasks.try_into().unwrap_or(i64::MAX));
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        let mut families = self.registry.gather();
+        // A standby is connected to the workers, but uses none. Its series would say that they are all down.
+        families.retain(|family| self.leader.get() == 1 || !family.name().starts_with("yardmaster_cluster_"));
+        TextEncoder::new().encode_to_string(&families)
     }
 
     pub fn controller(&self, name: &str) -> ControllerMetrics {
@@ -356,6 +360,8 @@ mod tests {
     fn a_removed_cluster_stays_gone_even_if_its_metrics_are_still_written() {
         let metrics = Metrics::new().unwrap();
         metrics.add_cluster("kept").unwrap();
+        assert!(!metrics.encode().unwrap().contains("kept"));
+        metrics.leader.set(1);
         let removed = metrics.add_cluster("removed").unwrap();
         metrics.remove_cluster("removed").unwrap();
         removed.request_duration.with_label_values(&["get", "200"]).observe(1.0);

@@ -79,6 +79,8 @@ pub struct Watch {
     /// `None` until the first list has ended.
     health: Option<WatchHealth>,
     health_listeners: Feed<WatchHealth>,
+    /// Once this is cancelled, [`Self::try_next`] does not wait for an event.
+    interruption: CancellationToken,
 }
 
 impl Watch {
@@ -100,6 +102,7 @@ impl Watch {
             broken_trials: 0,
             health: None,
             health_listeners: Feed::new(),
+            interruption: CancellationToken::new(),
         }
     }
 
@@ -114,50 +117,62 @@ impl Watch {
         Self { health_listeners: listeners, ..self }
     }
 
-    /// Unlike a call of [`Self::continue_token`], polling the stream can be abandoned without losing anything.
+    /// The first change is a list, which comes only once the watch is open too. After an error, the stream resumes where
+    /// it left off. Polling it can be abandoned without losing anything.
     pub fn into_stream<T: Object>(self) -> impl Stream<Item = Result<Change<T>, ApiError>> {
-        futures::stream::unfold(self, async |mut watch| Some((watch.next().await, watch)))
-    }
-
-    /// The next change. The first is a list, which is returned only once the watch is open too.
-    /// After an error, calling again resumes where it left off.
-    async fn next<T: Object>(&mut self) -> Result<Change<T>, ApiError> {
-        loop {
-            match self.step().await {
-                Ok(Some(change)) => return Ok(change),
-                Ok(None) => {}
-                Err(error) => {
-                    self.restarts.inc();
-                    self.open = None;
-                    self.record_failure(&error).await;
-                    // 410: the server has forgotten that version. 504: it has not got that far,
-                    // as after a restore of etcd. Either way only a list can say what there is.
-                    let must_list_again = matches!(error.code(), Some(410 | 504)) && self.version.take().is_some();
-                    if !must_list_again {
-                        return Err(error);
-                    }
+        futures::stream::unfold(self, async |mut watch| {
+            loop {
+                if let Some(result) = watch.try_next().await.transpose() {
+                    return Some((result, watch));
                 }
             }
-        }
+        })
     }
 
     /// Hands every change and every failure to `deliver`, for ever, trying again after each failure.
-    pub async fn run<T: Object, F: Future<Output = ()>>(
-        mut self,
-        mut deliver: impl FnMut(Result<Change<T>, ApiError>) -> F,
-    ) {
-        let (mut failures, mut failed_at) = (0, Instant::now());
-        loop {
-            let result = self.next().await;
-            let failure = result.as_ref().err().cloned();
-            deliver(result).await;
-            if let Some(error) = failure {
-                warn!(path = self.collection.path(), %error, "cannot watch; trying again");
-                failures = if failed_at.elapsed() > self.period { 1 } else { failures + 1 };
-                failed_at = Instant::now();
-                sleep(backoff::delay(failures, Timestamp::now())).await;
-            }
-        }
+    pub async fn run<T: Object, F: Future<Output = ()>>(self, deliver: impl FnMut(Result<Change<T>, ApiError>) -> F) {
+        self.retries().run(self.into_stream(), deliver).await;
+    }
+
+    pub(super) fn retries(&self) -> Retries {
+        Retries { path: self.collection.path().to_owned(), period: self.period }
+    }
+
+    pub(super) fn max_list_bytes(&self) -> usize {
+        self.max_list_bytes
+    }
+
+    pub(super) fn interrupt_on(&mut self, interruption: CancellationToken) {
+        self.interruption = interruption;
+    }
+
+    /// Closes the watch. The next change is a list.
+    pub(super) fn list_again(&mut self) {
+        (self.open, self.opened_at, self.version) = (None, None, None);
+    }
+
+    /// Reopens the watch. Once it is no longer on trial, it has delivered every change that was made before this call.
+    pub(super) fn begin_trial(&mut self) {
+        (self.open, self.opened_at, self.is_on_trial) = (None, None, true);
+    }
+
+    pub(super) fn is_on_trial(&self) -> bool {
+        self.is_on_trial
+    }
+
+    /// Takes one step, which may bring no change.
+    pub(super) async fn try_next<T: Object>(&mut self) -> Result<Option<Change<T>>, ApiError> {
+        let error = match self.step().await {
+            Err(error) => error,
+            change => return change,
+        };
+        self.restarts.inc();
+        self.open = None;
+        self.record_failure(&error).await;
+        // 410: the server has forgotten that version. 504: it has not got that far, as after a restore of etcd. Either
+        // way only a list can say what there is.
+        let must_list_again = matches!(error.code(), Some(410 | 504)) && self.version.take().is_some();
+        if must_list_again { Ok(None) } else { Err(error) }
     }
 
     async fn step<T: Object>(&mut self) -> Result<Option<Change<T>>, ApiError> {
@@ -177,7 +192,9 @@ impl Watch {
             return Ok(None);
         };
         let next = timeout_at(opened_at + silent_after, events.next());
-        let Some(next) = self.pool_token.run_until_cancelled(next).await else {
+        let next = self.pool_token.run_until_cancelled(next);
+        let Some(next) = self.interruption.run_until_cancelled(next).await else { return Ok(None) };
+        let Some(next) = next else {
             // Reopen it on trial. Otherwise a watch that is always silent would get a whole new period each time.
             (self.open, self.is_on_trial) = (None, true);
             return Ok(None);
@@ -331,6 +348,33 @@ impl Watch {
                 let object = header.map(|header| header.key()).unwrap_or_default();
                 warn!(path = self.collection.path(), %object, %error, "ignoring an object that cannot be read");
                 None
+            }
+        }
+    }
+}
+
+/// Keeps a watch going through its failures.
+pub(super) struct Retries {
+    path: String,
+    /// A watch that has not failed for this long starts its backoff afresh.
+    period: Duration,
+}
+
+impl Retries {
+    pub(super) async fn run<C, F: Future<Output = ()>>(
+        self,
+        changes: impl Stream<Item = Result<C, ApiError>>,
+        mut deliver: impl FnMut(Result<C, ApiError>) -> F,
+    ) {
+        let (mut changes, mut failures, mut failed_at) = (std::pin::pin!(changes), 0, Instant::now());
+        while let Some(result) = changes.next().await {
+            let failure = result.as_ref().err().cloned();
+            deliver(result).await;
+            if let Some(error) = failure {
+                warn!(path = self.path, %error, "cannot watch; trying again");
+                failures = if failed_at.elapsed() > self.period { 1 } else { failures + 1 };
+                failed_at = Instant::now();
+                sleep(backoff::delay(failures, Timestamp::now())).await;
             }
         }
     }

@@ -14,4 +14,4 @@ mod tests;
 pub use controller::{Input, ScheduleController};
 pub use cron::Cron;
 pub use execute::ScheduleExecutor;
-pub use plan::{cron_of, held_message, release_for_slot, schedule_of};
+pub use plan::{cron_of, held_message, release_for_slot};

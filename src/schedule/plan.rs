@@ -192,16 +192,11 @@ pub fn release_for_slot(schedule: &ReleaseSchedule, name: &str, slot: Timestamp)
     release.metadata.namespace = schedule.namespace();
     // With the sealed annotation, the release would pass for one that was restored.
     release.annotations_mut().extend(metadata.annotations.into_iter().filter(|(key, _)| key != labels::SEALED));
-    release
-        .labels_mut()
-        .extend(metadata.labels.into_iter().chain([(labels::SCHEDULE.to_owned(), schedule.name_any())]));
+    let own_labels = metadata.labels.into_iter().filter(|(key, _)| key != labels::RETIRED);
+    release.labels_mut().extend(own_labels.chain([(labels::SCHEDULE.to_owned(), schedule.name_any())]));
     release
 }
 
-/// The schedule that created the release. Its `releaseName` must match too: if the label were enough, any release could
-/// be cancelled or pruned as one of the schedule's own.
 pub fn schedule_of(release: &ReleaseEvent) -> Option<Key> {
-    let name =
-        release.labels().get(labels::SCHEDULE).filter(|name| release.spec.release_name.as_ref() == Some(name))?;
-    Some(release.key().sibling(name))
+    Some(release.key().sibling(release.schedule()?))
 }

@@ -14,19 +14,25 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::hub_silence::Sign;
+use super::retired::RetiredReleases;
 use crate::api::names::is_safe_in_a_path;
 use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, WorkerCluster};
 use crate::operations::lookup::StaticKind;
 use crate::release::calendar_of;
+use crate::retired;
 use crate::runtime::cache::Cache;
 use crate::runtime::client::{ApiError, Selector};
 use crate::runtime::lease;
+use crate::runtime::object::Object;
 use crate::runtime::object_watch::Watcher;
 use crate::runtime::watch::Change;
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// Longer, since permissions are seldom granted while a page is open.
 const FORBIDDEN_RETRY_DELAY: Duration = Duration::from_secs(30);
+
+/// How often the board decides anew how much to keep of each retired release.
+const RETIRED_LIST_INTERVAL: Duration = Duration::from_hours(24);
 
 /// How often a board of one namespace looks which other namespaces its releases have their calendars in.
 const SHARED_CALENDARS_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,7 +48,9 @@ pub struct SharedBoard {
 
 #[derive(Default)]
 pub struct Board {
+    /// Those that are not retired.
     pub releases: Cache<ReleaseEvent>,
+    pub retired: RetiredReleases,
     pub records: Cache<DeploymentRecord>,
     /// By the namespace that each watch is for. A board of one namespace has one for each that its releases name.
     pub calendars: BTreeMap<String, Cache<ReleaseCalendar>>,
@@ -98,7 +106,9 @@ pub fn spawn_watches(
         namespace: namespace.to_owned(),
         selector: Selector::default(),
     };
-    tasks.spawn(of(namespace).run(|board, change| drop(board.releases.apply(change))));
+    let current = BoardWatch { selector: retired::current(), ..of(namespace) };
+    tasks.spawn(current.run(|board, change| drop(board.releases.apply(change))));
+    tasks.spawn(BoardWatch { selector: retired::retired(), ..of(namespace) }.run_for_retired_releases());
     tasks.spawn(of(namespace).run(|board, change| drop(board.records.apply(change))));
     tasks.spawn(of(namespace).run_for_calendars());
     tasks.spawn(of("").run(Board::apply_to_workers));
@@ -122,10 +132,19 @@ struct BoardWatch {
 }
 
 impl BoardWatch {
+    async fn run<K: StaticKind>(self, apply: impl Fn(&mut Board, Change<K>)) {
+        self.run_as::<K, K>(K::plural(&()).into_owned(), apply).await;
+    }
+
+    async fn run_for_retired_releases(self) {
+        let run = || self.run_as::<ReleaseEvent, _>("retired".to_owned(), |board, change| board.retired.apply(change));
+        while tokio::time::timeout(RETIRED_LIST_INTERVAL, run()).await.is_err() {}
+    }
+
     /// After an error this lists again. A watch that only resumed would send nothing to show that it had recovered, so
     /// the error would stay on the page.
-    async fn run<K: StaticKind>(self, apply: impl Fn(&mut Board, Change<K>)) {
-        let key = (K::plural(&()).into_owned(), self.namespace.clone());
+    async fn run_as<K: StaticKind, T: Object>(&self, resource: String, apply: impl Fn(&mut Board, Change<T>)) {
+        let key = (resource, self.namespace.clone());
         loop {
             let mut changes = Box::pin(self.watcher.watch::<K>(&self.namespace, self.selector.clone()).into_stream());
             let error = loop {

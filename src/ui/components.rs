@@ -73,6 +73,12 @@ pub fn paginate<'a, T>(items: &'a [T], size: usize, page: usize, address: &str) 
     (shown, pager)
 }
 
+pub fn older_releases_note() -> Markup {
+    html! {
+        p.faint.note { "Releases that ended over a week ago are under " a href="services" { "Services" } ", by name." }
+    }
+}
+
 pub fn table_heading(titles: &[&str]) -> Markup {
     html! { thead { tr { @for title in titles { th scope="col" { (title) } } } } }
 }

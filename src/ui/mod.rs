@@ -17,6 +17,7 @@ mod links;
 mod pages;
 mod person;
 mod problem;
+mod retired;
 mod routes;
 mod security;
 mod sign_in;

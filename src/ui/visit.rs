@@ -1,6 +1,7 @@
 //! One request for a page: who asks, from which time zone, and what they see.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::FromRequestParts;
@@ -11,13 +12,16 @@ use axum_extra::extract::CookieJar;
 use futures::TryFutureExt;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::access::{Access, Right, Visible};
 use super::fields::Fields;
 use super::links::REFRESH_HEADER;
 use super::problem::Problem;
-use crate::api::ReleaseFreeze;
+use crate::api::names::is_safe_in_a_path;
+use crate::api::{ReleaseEvent, ReleaseFreeze};
+use crate::operations::lookup;
 use crate::runtime::object::Key;
 
 /// A page is refreshed this often even if no object changes, so that its ages and the person's rights stay current.
@@ -90,6 +94,39 @@ impl Visit {
             })
         };
         self.view_from(read).await
+    }
+
+    /// A view of the release's name. It has the release itself if the person may see it, however old it is.
+    pub async fn view_of_release(&self, release: &Key) -> Result<View, Problem> {
+        self.view_with(release, |visible| visible.keep_name_of(release)).await
+    }
+
+    /// Like [`Self::view_of`], but reads `release` from the cluster if the board does not keep it whole.
+    pub async fn view_with(&self, release: &Key, narrow: impl Fn(&mut Visible)) -> Result<View, Problem> {
+        let (fetched, narrow) = (&OnceCell::new(), &narrow);
+        let read = || async move {
+            let mut visible = self.access.visible().await?;
+            if visible.release(release).is_none() {
+                visible.releases.extend(fetched.get_or_try_init(|| self.read_retired(release)).await?.clone());
+            }
+            narrow(&mut visible);
+            Ok(visible)
+        };
+        self.view_from(read).await
+    }
+
+    /// `None` also if the person may not see it.
+    pub async fn read_retired(&self, release: &Key) -> Result<Option<Arc<ReleaseEvent>>, Problem> {
+        let (namespace, name) = (&release.namespace, &release.name);
+        if !is_safe_in_a_path(namespace) || !self.access.may(&Right::to::<ReleaseEvent>("list", namespace)).await? {
+            return Ok(None);
+        }
+        let found = lookup::try_get::<ReleaseEvent>(&self.access.client_in(namespace)?.client, namespace, name).await;
+        match found {
+            Err(error) if error.code() == Some(403) => Ok(None),
+            Err(error) => Err(Problem::new(StatusCode::BAD_GATEWAY, format!("Cannot read the release: {error}"))),
+            Ok(found) => Ok(found.filter(|release| release.is_retired())),
+        }
     }
 
     pub async fn view_of_freezes(&self) -> Result<View, Problem> {

@@ -296,3 +296,23 @@ async fn check_names_a_policy_that_is_missing_or_denies_nothing() {
         .await
         .assert_exit(1, &["install the policy yardmaster-releases ", "of the binding yardmaster-release-actions"]);
 }
+
+#[tokio::test]
+async fn a_tenant_cannot_retire_a_release_or_bring_one_back() {
+    let env = TestEnv::new().await;
+    let ann = Caller::tenant(&env, "ann", "release").await;
+    let labelled = |value: Value| json!({"metadata": {"labels": {"yardmaster.dev/retired": value}}});
+    ann.create_release(named("cart"), json!({})).await.unwrap();
+    let copy = json!({"name": "copy", "labels": {"yardmaster.dev/retired": "cart"}});
+    let mut refusals =
+        vec![ann.edit(labelled(json!("cart"))).await, ann.create_release(copy, json!({})).await.map(drop)];
+
+    env.releases.merge("cart", labelled(json!("cart"))).await;
+    ann.edit(json!({"metadata": {"labels": {"team": "shop"}}})).await.unwrap();
+    refusals.push(ann.edit(labelled(Value::Null)).await);
+    refusals.push(ann.edit(json!({"metadata": {"annotations": {"yardmaster.dev/archived": "offsite"}}})).await);
+
+    refusals
+        .into_iter()
+        .for_each(|it| assert_contains(&it.unwrap_err(), "only the hub and restorers may set the label"));
+}

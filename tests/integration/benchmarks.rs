@@ -31,30 +31,28 @@ async fn a_stage_takes_no_reads_and_with_only_warnings_no_events() {
         .assert_exit(0, &["Sealing writes during hand-overs 0 - -"]);
 }
 
-/// The benchmark ends only once the healthy worker's three runs are recorded and reported, and a restarted hub has
-/// connected.
+/// The benchmark ends only once a healthy worker's three runs are recorded and reported, and a standby has started one.
 #[tokio::test]
-async fn the_fleet_benchmark_gives_every_figure_for_two_workers_of_which_one_hangs() {
+async fn the_fleet_benchmark_gives_every_figure_for_each_fleet() {
     let output = bench(&["fleet", "--size", "1"]).await;
 
-    let output = output.assert_exit(0, &["2 workers, 1 of them hanging", "FIGURE 2 WORKERS TARGET"]);
-    assert_eq!(figure_count(&output), 9, "{output:?}");
+    let output = output.assert_exit(0, &["10 workers, 2 of them real, 1 hanging", "FIGURE 10 2 TARGET"]);
+    assert_eq!(figure_count(&output), 12, "{output:?}");
 }
 
 /// Each step ends only once the hub has written as many reports as the step announces.
 #[tokio::test]
-async fn the_history_benchmark_grows_three_times_and_gives_every_figure_for_each_size() {
+async fn the_history_benchmark_gives_every_figure_for_each_size() {
     let output = bench(&["history", "--size", "1"]).await;
 
-    let expected = [
-        "Measuring with 0 releases",
-        "Growing to 10 releases and 30 reports",
-        "Growing to 100 releases and 300 reports",
-        "Growing to 100 releases and 500 reports",
-        "FIGURE 100 × 1 10 × 1 EMPTY 100 × 3 TARGET",
-    ];
-    let output = output.assert_exit(0, &expected);
-    assert_eq!((output.stderr.matches("Measuring with").count(), figure_count(&output)), (4, 5), "{output:?}");
+    let output = output.assert_exit(0, &["Writing 200 releases and 600 reports", "FIGURE 200 20 0 TARGET"]);
+    assert_eq!(figure_count(&output), 6, "{output:?}");
+}
+
+#[tokio::test]
+async fn the_growth_benchmark_gives_every_figure() {
+    let output = bench(&["growth", "--size", "1"]).await.assert_exit(0, &["1 and 10 attempts of one release"]);
+    assert_eq!(figure_count(&output), 7, "{output:?}");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Leader election between replicas, and stopping cleanly.
 
 use serde_json::{Value, json};
-use yardmaster::sandbox::{ApiCall, RelayFault};
+use yardmaster::sandbox::{ApiCall, Relay, RelayFault};
 
 use crate::support::*;
 
@@ -116,4 +116,49 @@ async fn a_hub_puts_back_its_id_when_that_is_deleted() {
     config_maps.delete("yardmaster-hub").await;
 
     assert_eq!(config_maps.until("yardmaster-hub", "is back", |it| it.is_object()).await["data"], before["data"]);
+}
+
+/// A leader, and a standby that reaches the management cluster through a relay of its own.
+async fn replicas_on_separate_relays() -> (TestEnv, Hub, Hub, Relay) {
+    let mut env = TestEnv::new().await;
+    env.config["leaderElect"] = json!(true);
+    let leader = env.start_hub().await;
+    let (relay, file) = (env.hub_cluster().relay().await.unwrap(), env.folder.path().join("standby"));
+    std::fs::write(&file, relay.kubeconfig(env.hub_cluster().admin_token())).unwrap();
+    env.config["kubeconfig"] = json!(file);
+    let standby = env.spawn_hub().await;
+    standby.until_readyz("ok: standby").await;
+    (env, leader, standby, relay)
+}
+
+#[tokio::test]
+async fn a_standby_watches_the_hub_and_the_workers_and_writes_nothing() {
+    let (env, _leader, _standby, relay) = replicas_on_separate_relays().await;
+    env.apply_calendar(&["build", "deploy"]).await;
+    env.apply_release("checkout", &[]).await;
+    env.until_phase("checkout", "Completed").await;
+
+    until("both are connected", async || env.eu.relay.connections(), |count| *count == 2).await;
+    let calls = relay.calls();
+    assert!(calls.iter().any(|call| call.is_watch() && call.path.ends_with("/releaseevents")));
+    assert_eq!(Vec::from_iter(calls.iter().filter(|call| call.is_write()).map(|call| &call.path)), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_standby_whose_watches_have_missed_a_freeze_learns_of_it_before_it_starts_anything() {
+    let (env, leader, standby, relay) = replicas_on_separate_relays().await;
+    env.apply_calendar(&["build", "deploy"]).await;
+    env.apply_release("checkout", &[("duration_build", FOREVER)]).await;
+    let run = env.until_running("checkout", "build").await;
+    relay.silence_watches();
+    env.freezes.apply("stop", json!({"spec": {"hard": true}})).await;
+    env.eu.finish_run(&run).await;
+    env.until_waiting("checkout", "Frozen").await;
+
+    leader.signal("TERM").await;
+
+    standby.until_readyz("ok").await;
+    env.apply_release("search", &[]).await;
+    env.until_waiting("search", "Frozen").await;
+    assert_eq!([env.started_stages("checkout"), env.started_stages("search")].concat(), ["build@eu"]);
 }

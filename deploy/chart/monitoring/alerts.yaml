@@ -155,6 +155,12 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The hub could not read a run's logs, as {{ $labels.result }}.
+      # A quarter of etcd's default quota. A full etcd refuses every write in the cluster.
+      - alert: YardmasterHistoryLarge
+        expr: max(yardmaster_history_bytes) > 512 * 1024 * 1024
+        labels: {severity: warning}
+        annotations:
+          summary: Releases take {{ $value | humanize1024 }}B of etcd. Set spec.history in the calendars that have none.
       - alert: YardmasterBucketNotReady
         expr: max by (bucket) (yardmaster_bucket_ready) == 0
         for: 15m

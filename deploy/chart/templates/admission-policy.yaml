@@ -187,4 +187,50 @@ metadata:
 spec:
   policyName: yardmaster-releases
   validationActions: [Deny]
+---
+# Without this, anyone who may write a release may hide it from the hub, or say that it is archived when it is not.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: yardmaster-retirement
+  labels: {{- include "yardmaster.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: yardmaster.dev/retired, operator: Exists}]
+    resourceRules:
+      - apiGroups: [yardmaster.dev]
+        apiVersions: ["*"]
+        resources: [releaseevents, releaseactions, pipelinerunreports]
+        operations: [CREATE, UPDATE]
+  variables:
+    - name: isUnchanged
+      expression: >-
+        request.operation == 'UPDATE' &&
+        object.metadata.?labels[?'yardmaster.dev/retired'] == oldObject.metadata.?labels[?'yardmaster.dev/retired'] &&
+        object.metadata.?annotations[?'yardmaster.dev/archived'] ==
+        oldObject.metadata.?annotations[?'yardmaster.dev/archived']
+    # Another tool's restore. The hub takes the label off if the release comes back without its status.
+    - name: isRestoredRelease
+      expression: >-
+        request.operation == 'CREATE' && request.resource.resource == 'releaseevents' &&
+        object.metadata.?annotations[?'yardmaster.dev/sealed'].orValue('') == object.metadata.name
+  validations:
+    - expression: >-
+        variables.isUnchanged || variables.isRestoredRelease ||
+        ['seal', 'restore'].exists(verb, authorizer.group('yardmaster.dev').resource('releaseevents').check(verb).allowed())
+      message: >-
+        only the hub and restorers may set the label yardmaster.dev/retired or the annotation yardmaster.dev/archived:
+        remove them from a copy, and otherwise leave them as they are
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: yardmaster-retirement
+  labels: {{- include "yardmaster.labels" . | nindent 4 }}
+spec:
+  policyName: yardmaster-retirement
+  validationActions: [Deny]
 {{- end }}

@@ -127,7 +127,6 @@ impl BackupController {
         let calendar =
             self.stores.calendar(used).filter(|calendar| self.stores.is_responsible_for(history_bucket(calendar)))?;
         let (expired, wake_at) = history::expired_releases(&self.stores, used, calendar, now);
-        let expired: BTreeMap<_, _> = expired.into_iter().map(|release| (release.key(), release.version())).collect();
         let newly_expired = expired.iter().filter(|(release, version)| before.get(release) != Some(version));
         newly_expired.for_each(|(release, _)| self.queue.enqueue(ReconcileKey::Release(release.clone())));
         self.expired.extend((!expired.is_empty()).then(|| (used.clone(), expired)));
@@ -138,14 +137,16 @@ impl BackupController {
     fn plan_release(&mut self, key: &Key, now: Timestamp) -> Option<Operation> {
         self.waiting_for_bucket.retain(|_, queue| !(queue.remove(key) && queue.is_empty()));
         let (stores, deadline) = (&self.stores, self.incomplete.remove(key));
-        let release =
-            stores.releases.get(key).filter(|it| it.is_settled() && !it.execution().is_from_a_later_version())?;
+        let Some(release) = stores.releases.get(key) else {
+            return self.plan_retired(&stores.retired.get(key)?.clone());
+        };
+        let release = Some(release).filter(|it| it.is_settled() && !it.execution().is_from_a_later_version())?;
         let bucket = Some(stores.archive_bucket_for(release)).filter(|bucket| stores.is_responsible_for(*bucket))?;
         // As when the bucket is missing, the release is neither archived nor deleted.
         if stores.is_closed_to(bucket, &CalendarRef::of(release).key) {
             return None;
         }
-        let are_actions_decided = stores.actions_on(release).all(|action| action.status.is_some());
+        let are_actions_decided = stores.actions_on(key).all(|action| action.status.is_some());
         let version = self.expired.get(&CalendarRef::of(release)).and_then(|expired| expired.get(key));
         let is_expired = are_actions_decided && version == Some(&release.version());
         let record = (is_expired || bucket.is_some()).then(|| stores.record(release))?;
@@ -165,9 +166,7 @@ impl BackupController {
         if !may_remove_finalizer && !may_delete && target.as_ref().is_some_and(is_archived) {
             return None;
         }
-        let bucket_name = bucket.cloned().unwrap_or_default();
-        if !self.can_take_release(&bucket_name) {
-            self.waiting_for_bucket.entry(bucket_name).or_default().insert(key.clone());
+        if !self.take_turn_at(bucket.cloned(), key) {
             return None;
         }
         Some(match (may_delete, may_remove_finalizer) {

@@ -14,6 +14,7 @@ use tracing::{debug, info, warn};
 
 use super::delete_revisions::delete_revisions;
 use super::messages::{BucketTarget, Input, Job, Operation, ReconcileKey, Reply};
+use super::retired_record::{self, RetiredRelease};
 use super::scheduled_job::{ScheduledJob, ScheduledJobKind};
 use super::state::BackupController;
 use crate::api::labels::ARCHIVE_FINALIZER;
@@ -21,6 +22,7 @@ use crate::api::{BackupBucket, BackupSchedule, ReleaseEvent, StorageFault};
 use crate::backup::archive::Record;
 use crate::backup::snapshot::{self, Backup};
 use crate::backup::{Error, Storage, StorageAccess, StorageError};
+use crate::retired::Outline;
 use crate::runtime::cache::Delta;
 use crate::runtime::client::Client;
 use crate::runtime::conditions::{self, READY};
@@ -45,6 +47,7 @@ impl Executor<BackupController> for BackupExecutor {
         match job {
             Job::Perform(key, operation) => return Some(self.0.clone().perform_and_log(key, operation).boxed()),
             Job::UpdateBucketMetrics(delta) => self.0.update_bucket_metrics(&delta),
+            Job::CountRetired(deltas) => deltas.iter().for_each(|delta| self.0.count_retired(delta)),
             Job::UpdateScheduleMetrics(delta) => self.0.update_schedule_metrics(&delta),
         }
         None
@@ -116,6 +119,16 @@ impl Inner {
             Operation::DeleteRevisions(unused) => delete_revisions(client, unused).await.map(|()| Reply::Nothing),
             Operation::DeleteRelease(target, record) => {
                 self.delete_release(target.as_ref(), &record).await.map(|()| Reply::Nothing)
+            }
+            Operation::ArchiveRetired(target, release) => {
+                self.archive_retired(target.as_ref(), &release).await.map(|()| Reply::Nothing)
+            }
+            Operation::DeleteRetired(target, release) => {
+                self.delete_retired(target.as_ref(), &release).await.map(|()| Reply::Nothing)
+            }
+            Operation::RemoveRetiredLabel(release) => {
+                let removed = retired_record::remove_label(client, &release).await;
+                removed.map(|()| Reply::Nothing).map_err(Error::cluster("remove the retired label"))
             }
         }
     }
@@ -209,6 +222,36 @@ impl Inner {
             self.client.collection_of(&**action).delete(&**action).await.map_err(Error::cluster("delete an action"))?;
         }
         Ok(())
+    }
+
+    async fn archive_retired(&self, target: Option<&BucketTarget>, release: &RetiredRelease) -> Result<(), Error> {
+        if let Some(target) = target {
+            self.archive(target, &self.read_retired(release).await?).await?;
+            let noted = release.note_archived(&self.client, &target.access.provider).await;
+            noted.map_err(Error::cluster("note that a release is archived"))?;
+        }
+        release.retire_actions(&self.client).await.map_err(Error::cluster("retire an action"))
+    }
+
+    /// The collector does not see a retired release's reports, so they are deleted here.
+    async fn delete_retired(&self, target: Option<&BucketTarget>, release: &RetiredRelease) -> Result<(), Error> {
+        let record = self.read_retired(release).await?;
+        self.delete_release(target, &record).await?;
+        for report in record.reports.iter().map(|report| &**report) {
+            self.client.collection_of(report).delete(report).await.map_err(Error::cluster("delete a report"))?;
+        }
+        Ok(())
+    }
+
+    async fn read_retired(&self, release: &RetiredRelease) -> Result<Record, Error> {
+        release.read_record(&self.client).await.map_err(Error::cluster("read a retired release"))
+    }
+
+    fn count_retired(&self, Delta { key, old, new }: &Delta<Outline>) {
+        for (release, step) in [(new, 1), (old, -1)] {
+            let Some(shared) = release.as_ref().map(|release| &release.shared) else { continue };
+            self.metrics.releases.add([&key.namespace, &shared.calendar, shared.phase.into()], step);
+        }
     }
 
     fn update_bucket_metrics(&self, Delta { key, new, .. }: &Delta<BackupBucket>) {

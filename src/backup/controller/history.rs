@@ -6,61 +6,49 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
 use super::stores::Stores;
 use crate::api::labels::RELEASE_FINALIZER;
 use crate::api::{EnvironmentStatus, Phase, PredecessorBinding, ReleaseCalendar, ReleaseEvent, RunAfter};
 use crate::calendar::Offset;
-use crate::release::overview::finished_at;
 use crate::release::{CalendarRef, sequence};
-use crate::runtime::object::Object;
-use crate::schedule::schedule_of;
+use crate::retired::{FinishOrder, Outline};
+use crate::runtime::object::{Key, Object, Version};
 
 /// The default history limits of a `ReleaseSchedule`, which are those of a CronJob.
 const SUCCESSFUL_LIMIT: i32 = 3;
 const FAILED_LIMIT: i32 = 1;
 
-/// The labels and annotations by which Argo CD and Flux track the objects that they would recreate.
-const GITOPS_KEYS: [&str; 5] = [
-    "argocd.argoproj.io/tracking-id",
-    "argocd.argoproj.io/instance",
-    "app.kubernetes.io/instance",
-    "kustomize.toolkit.fluxcd.io/name",
-    "helm.toolkit.fluxcd.io/name",
-];
-
 type Release<'a> = &'a Arc<ReleaseEvent>;
 
+/// A finished release, whether or not it is retired.
+struct Finished<'a> {
+    key: Key,
+    version: Version,
+    order: FinishOrder,
+    schedule: Option<&'a String>,
+    phase: Phase,
+    /// It counts towards the limits, but is not deleted.
+    stays: bool,
+}
+
 /// Returns the releases to delete now, and when the next one expires if nothing changes.
-pub fn expired_releases<'a>(
-    stores: &'a Stores,
+pub fn expired_releases(
+    stores: &Stores,
     used: &CalendarRef,
     calendar: &ReleaseCalendar,
     now: Timestamp,
-) -> (Vec<Release<'a>>, Option<Timestamp>) {
+) -> (BTreeMap<Key, Version>, Option<Timestamp>) {
     let history = calendar.spec.history.clone().unwrap_or_default();
     if history.keep.is_none() && history.ttl.is_none() && !stores.scheduled_releases_of_calendar.contains(used) {
-        return (Vec::new(), None);
+        return Default::default();
     }
-    let mut all: Vec<_> = stores.releases_of(used).collect();
-    // A release that a later version wrote may need any of the others.
-    if all.iter().any(|release| release.execution().is_from_a_later_version()) {
-        return (Vec::new(), None);
-    }
-    // A release that is being deleted must not count as the newest, or the ones before it would go too.
-    all.retain(|release| release.metadata.deletion_timestamp.is_none() || !release.is_settled());
-    let settled = all.iter().copied().filter(|release| release.is_settled());
-    let mut finished: Vec<_> = settled.filter_map(|release| Some((finished_at(release)?, release))).collect();
-    finished.sort_by_key(|(time, release)| Reverse((*time, release.created(), sequence(release))));
-
     let ttl = history.ttl.and_then(|ttl| Offset::duration(&ttl).ok());
-    let (needed, mut counts) = (still_needed(stores, calendar, &all), BTreeMap::new());
-    let (mut expired, mut expiries) = (Vec::new(), Vec::new());
-    for (position, (time, release)) in (0..).zip(finished) {
-        let expiry = ttl.and_then(|ttl| time.checked_add(ttl).ok());
-        let is_past_its_schedules_limit = schedule_limit(stores, release).is_some_and(|limit| {
-            let count = counts.entry((schedule_of(release), release.phase() == Phase::Completed)).or_insert(0);
+    let (mut counts, mut expired, mut expiries) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    for (position, release) in (0..).zip(finished_releases(stores, used, calendar)) {
+        let expiry = ttl.and_then(|ttl| release.order.time().checked_add(ttl).ok());
+        let is_past_its_schedules_limit = schedule_limit(stores, &release).is_some_and(|limit| {
+            let count = counts.entry((release.schedule, release.phase == Phase::Completed)).or_insert(0);
             *count += 1;
             *count > limit
         });
@@ -68,8 +56,7 @@ pub fn expired_releases<'a>(
             || history.keep.is_some_and(|keep| position >= keep)
             || expiry.is_some_and(|expiry| expiry <= now)
         {
-            let stays = needed.contains(release.run_key()) || release.has_finalizer(RELEASE_FINALIZER);
-            expired.extend((!stays && !is_tracked_by_gitops(release)).then_some(release));
+            expired.extend((!release.stays).then_some((release.key, release.version)));
         } else {
             expiries.extend(expiry);
         }
@@ -77,18 +64,51 @@ pub fn expired_releases<'a>(
     (expired, expiries.into_iter().min())
 }
 
-fn schedule_limit(stores: &Stores, release: &ReleaseEvent) -> Option<i32> {
-    let spec = &stores.release_schedules.get(&schedule_of(release)?)?.spec;
-    Some(match release.phase() {
+/// The last to finish comes first. There are none if a later version wrote one, since that may need any of the others.
+fn finished_releases<'a>(stores: &'a Stores, used: &CalendarRef, calendar: &ReleaseCalendar) -> Vec<Finished<'a>> {
+    let (mut all, retired) = (Vec::from_iter(stores.releases_of(used)), Vec::from_iter(stores.retired_of(used)));
+    if all.iter().any(|it| it.execution().is_from_a_later_version())
+        || retired.iter().any(|it| it.shared.is_from_a_later_version)
+    {
+        return Vec::new();
+    }
+    // A release that is being deleted must not count as the newest, or the ones before it would go too.
+    all.retain(|release| !release.is_deleting() || !release.is_settled());
+    let needed = still_needed(stores, calendar, &all);
+    let of_release = |release: Release<'a>| {
+        Some(Finished {
+            key: release.key(),
+            version: release.version(),
+            order: FinishOrder::of(release)?,
+            schedule: release.schedule(),
+            phase: release.phase(),
+            stays: needed.contains(release.run_key())
+                || release.has_finalizer(RELEASE_FINALIZER)
+                || release.is_tracked_by_gitops(),
+        })
+    };
+    let of_retired = |release: &'a Arc<Outline>| {
+        Some(Finished {
+            key: release.key(),
+            version: release.version(),
+            order: release.finish_order.filter(|_| release.shared.is_final && !release.shared.is_deleting)?,
+            schedule: release.shared.schedule.as_ref(),
+            phase: release.shared.phase,
+            stays: release.shared.is_tracked_by_gitops,
+        })
+    };
+    let mut finished = Vec::from_iter(all.iter().copied().filter_map(of_release));
+    finished.extend(retired.into_iter().filter_map(of_retired));
+    finished.sort_by_key(|release| Reverse(release.order));
+    finished
+}
+
+fn schedule_limit(stores: &Stores, release: &Finished) -> Option<i32> {
+    let spec = &stores.release_schedules.get(&release.key.sibling(release.schedule?))?.spec;
+    Some(match release.phase {
         Phase::Completed => spec.successful_history_limit.unwrap_or(SUCCESSFUL_LIMIT),
         _ => spec.failed_history_limit.unwrap_or(FAILED_LIMIT),
     })
-}
-
-/// A scheduled release never counts: its template often has the chart's labels, but no tool tracks the release.
-fn is_tracked_by_gitops(release: &ReleaseEvent) -> bool {
-    let has = |key: &&str| release.labels().contains_key(*key) || release.annotations().contains_key(*key);
-    schedule_of(release).is_none() && GITOPS_KEYS.iter().any(has)
 }
 
 /// The keys of the releases that something may still read.

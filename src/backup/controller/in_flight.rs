@@ -41,7 +41,9 @@ impl InFlight {
             }
             Operation::Archive(target, record) => (Some(target), Purpose::Archive(record_version(target, record))),
             Operation::RemoveArchiveFinalizer(target, _) => (Some(target), Purpose::Write),
-            Operation::DeleteRelease(target, _) => (target.as_ref(), Purpose::Write),
+            Operation::DeleteRelease(target, _)
+            | Operation::ArchiveRetired(target, _)
+            | Operation::DeleteRetired(target, _) => (target.as_ref(), Purpose::Write),
             _ => (None, Purpose::Write),
         };
         Self { target: target.cloned(), purpose }

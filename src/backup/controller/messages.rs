@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 
+use super::retired_record::RetiredRelease;
 use super::revisions::UnusedRevision;
 use super::scheduled_job::{ScheduledJob, ScheduledJobKind};
 use crate::api::{
@@ -15,6 +16,7 @@ use crate::api::{
 use crate::backup::archive::Record;
 use crate::backup::{Error, StorageAccess};
 use crate::release::CalendarRef;
+use crate::retired::Outline;
 use crate::runtime::cache::Delta;
 use crate::runtime::object::Key;
 use crate::runtime::watch::Change;
@@ -27,6 +29,7 @@ pub enum Input {
     ReleaseSchedules(Change<ReleaseSchedule>),
     Calendars(Change<ReleaseCalendar>),
     Releases(Change<ReleaseEvent>),
+    Retired(Change<Outline>),
     Groups(Change<ReleaseGroup>),
     Actions(Change<ReleaseAction>),
     Reports(Change<PipelineRunReport>),
@@ -73,6 +76,7 @@ pub struct BucketTarget {
 pub enum Job {
     Perform(ReconcileKey, Operation),
     UpdateBucketMetrics(Delta<BackupBucket>),
+    CountRetired(Vec<Delta<Outline>>),
     UpdateScheduleMetrics(Delta<BackupSchedule>),
 }
 
@@ -102,6 +106,12 @@ pub enum Operation {
     RemoveArchiveFinalizer(BucketTarget, Record),
     /// Archives the record if there is a bucket, and then deletes the release if it is unchanged.
     DeleteRelease(Option<BucketTarget>, Record),
+    /// Archives the release if there is a bucket, and then retires those of its actions that are not retired yet.
+    ArchiveRetired(Option<BucketTarget>, RetiredRelease),
+    /// Archives the release if there is a bucket, and then deletes it if it is unchanged.
+    DeleteRetired(Option<BucketTarget>, RetiredRelease),
+    /// Takes the label off a release that could still run, if it is unchanged.
+    RemoveRetiredLabel(Arc<Outline>),
     /// Deletes these revisions, except those that live lists show to be in use.
     DeleteRevisions(Vec<UnusedRevision>),
 }

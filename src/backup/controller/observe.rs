@@ -12,16 +12,16 @@ use super::revision_references::RefersToRevisions;
 use super::revisions::is_revision_secret;
 use super::schedule::LastTry;
 use super::state::BackupController;
-use super::stores::{bound_predecessors, history_bucket, pending_archive_bucket, runs_of, secret_of};
+use super::stores::{calendar_of_retired, history_bucket, pending_archive_bucket, runs_of, secret_of};
 use crate::api::{BackupBucket, BackupSchedule, PipelineRunReport, ReleaseCalendar, ReleaseEvent};
 use crate::backup::Error;
 use crate::backup::audit::release_of;
 use crate::backup::storage::provider;
-use crate::release::{CalendarRef, calendar_of};
+use crate::release::{CalendarRef, bound_predecessors, calendar_of};
+use crate::retired::Outline;
 use crate::runtime::backoff;
 use crate::runtime::cache::Delta;
 use crate::runtime::object::{Key, Object};
-use crate::schedule::schedule_of;
 
 /// Finding the expired releases reads all of a calendar's releases, so a burst of changes shares one pass.
 const HISTORY_DEBOUNCE: Duration = Duration::from_secs(1);
@@ -52,6 +52,11 @@ impl BackupController {
             }
             Input::Releases(change) => {
                 stores.releases.apply(change).iter().for_each(|delta| self.release_changed(delta, now))
+            }
+            Input::Retired(change) => {
+                let deltas = stores.retired.apply(change);
+                deltas.iter().for_each(|delta| self.retired_changed(delta, now));
+                jobs.push(Job::CountRetired(deltas));
             }
             Input::Groups(change) => {
                 for delta in stores.groups.apply(change) {
@@ -103,7 +108,7 @@ impl BackupController {
         if is_new_here {
             self.bucket_health.remove(&delta.key.name);
         }
-        if is_new_here || delta.differs_in(|bucket| bucket.spec.namespaces.clone()) {
+        if is_new_here || delta.differs_in(|it| (it.spec.namespaces.clone(), provider::address(&it.spec.provider))) {
             for calendar in self.stores.calendars_of_bucket.get(&delta.key.name).cloned().collect::<Vec<_>>() {
                 self.enqueue_releases_of(&calendar);
                 self.recompute_histories_of(&calendar);
@@ -176,8 +181,19 @@ impl BackupController {
 
     fn enqueue_releases_of(&mut self, calendar: &Key) {
         for used in self.stores.uses_of(calendar) {
-            self.stores.releases_of(&used).for_each(|release| self.queue.enqueue(ReconcileKey::Release(release.key())));
+            let retired = self.stores.retired_of(&used).map(|release| release.key());
+            let all = self.stores.releases_of(&used).map(|release| release.key()).chain(retired);
+            all.for_each(|key| self.queue.enqueue(ReconcileKey::Release(key)));
         }
+    }
+
+    fn retired_changed(&mut self, delta: &Delta<Outline>, now: Timestamp) {
+        self.count_revision_references(delta);
+        self.stores.retired_of_calendar.apply_delta(delta, |release| {
+            [((calendar_of_retired(release).key, delta.key.namespace.clone()), delta.key.clone())]
+        });
+        self.queue.enqueue(ReconcileKey::Release(delta.key.clone()));
+        delta.old_and_new().for_each(|release| self.enqueue_history_soon(calendar_of_retired(release), now));
     }
 
     fn release_changed(&mut self, delta: &Delta<ReleaseEvent>, now: Timestamp) {
@@ -198,12 +214,12 @@ impl BackupController {
             .apply_delta(delta, |release| [((calendar_of(release), delta.key.namespace.clone()), delta.key.clone())]);
         stores
             .scheduled_releases_of_calendar
-            .apply_delta(delta, |release| schedule_of(release).map(|_| (CalendarRef::of(release), release.key())));
+            .apply_delta(delta, |release| release.schedule().map(|_| (CalendarRef::of(release), release.key())));
         stores.releases_of_run.apply_delta(delta, |release| {
             runs_of(release).filter(|_| release.is_settled()).map(|run| (run, delta.key.clone())).collect::<Vec<_>>()
         });
         self.archived.remove(&delta.key);
-        if delta.old_and_new().any(ReleaseEvent::is_settled) {
+        if delta.new.is_none() || delta.old_and_new().any(ReleaseEvent::is_settled) {
             self.queue.enqueue(ReconcileKey::Release(delta.key.clone()));
         }
         for release in delta.old_and_new() {
@@ -213,7 +229,7 @@ impl BackupController {
             }
             self.enqueue_history_soon(CalendarRef::of(release), now);
         }
-        if delta.differs_in(bound_predecessors) {
+        if delta.differs_in(awaited_predecessors) {
             self.predecessors_changed(delta, now);
         }
     }
@@ -221,9 +237,9 @@ impl BackupController {
     /// A predecessor may be in another calendar or namespace, whose history nothing else would recompute.
     fn predecessors_changed(&mut self, delta: &Delta<ReleaseEvent>, now: Timestamp) {
         self.stores.successors_of_release.apply_delta(delta, |release| {
-            bound_predecessors(release).into_iter().map(|predecessor| (predecessor, delta.key.clone()))
+            awaited_predecessors(release).into_iter().map(|predecessor| (predecessor, delta.key.clone()))
         });
-        for key in delta.old_and_new().flat_map(bound_predecessors) {
+        for key in delta.old_and_new().flat_map(awaited_predecessors) {
             let Some(used) = self.stores.releases.get(&key).map(|it| CalendarRef::of(it)) else { continue };
             self.expired.get_mut(&used).and_then(|expired| expired.remove(&key));
             self.enqueue_history_soon(used, now);
@@ -301,4 +317,8 @@ impl BackupController {
             (Err(_), _) => {}
         }
     }
+}
+
+fn awaited_predecessors(release: &ReleaseEvent) -> Vec<Key> {
+    if release.is_settled() { Vec::new() } else { bound_predecessors(release) }
 }

@@ -6,6 +6,7 @@ use crate::api::{
     DeploymentRecord, ReleaseCalendar, ReleaseCalendarStatus, ReleaseEvent, ReleaseEventStatus, ReleaseGroup,
     ReleaseGroupStatus,
 };
+use crate::retired::Outline;
 
 pub trait RefersToRevisions {
     /// The names of the revisions. `None` if a later version wrote the object, which may refer to revisions in ways
@@ -15,8 +16,13 @@ pub trait RefersToRevisions {
 
 impl RefersToRevisions for ReleaseEventStatus {
     fn referenced_revisions(&self) -> Option<BTreeSet<&String>> {
-        let amended_to = self.amendments.iter().filter_map(|amendment| amendment.revision.as_ref());
-        (!self.execution.is_from_a_later_version()).then(|| self.execution.revisions().chain(amended_to).collect())
+        (!self.execution.is_from_a_later_version()).then(|| self.revisions().collect())
+    }
+}
+
+impl RefersToRevisions for Outline {
+    fn referenced_revisions(&self) -> Option<BTreeSet<&String>> {
+        (!self.shared.is_from_a_later_version).then(|| self.shared.revisions.iter().collect())
     }
 }
 

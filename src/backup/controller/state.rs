@@ -62,9 +62,19 @@ impl BackupController {
         self.in_flight.iter().filter(move |(_, in_flight)| is_in_bucket(in_flight)).map(|(key, _)| key)
     }
 
-    pub(super) fn can_take_release(&self, bucket: &str) -> bool {
+    fn can_take_release(&self, bucket: &str) -> bool {
         let busy = self.in_flight_at(bucket).filter(|key| matches!(key, ReconcileKey::Release(_))).count();
         busy < CONCURRENT_RELEASES_PER_BUCKET && (bucket.is_empty() || self.target(bucket).is_some())
+    }
+
+    /// Whether the bucket can take the release now. If not, the release waits for it.
+    pub(super) fn take_turn_at(&mut self, bucket: Option<String>, release: &Key) -> bool {
+        let bucket = bucket.unwrap_or_default();
+        let can_take_it = self.can_take_release(&bucket);
+        if !can_take_it {
+            self.waiting_for_bucket.entry(bucket).or_default().insert(release.clone());
+        }
+        can_take_it
     }
 
     /// Enqueues one release for each bucket with capacity, so that a backlog costs nothing while its bucket is down.

@@ -1,11 +1,12 @@
 //! The backup controller's caches and indexes, and the lookups that its decisions make in them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
+use super::archived_actions::actions_to_archive;
 use super::revision_references::RefersToRevisions;
 use crate::api::labels::ARCHIVE_FINALIZER;
 use crate::api::{
@@ -15,16 +16,11 @@ use crate::api::{
 use crate::backup::archive::Record;
 use crate::backup::{S3Credentials, StorageAccess, StorageError};
 use crate::release::CalendarRef;
+use crate::retired::Outline;
 use crate::runtime::cache::Cache;
 use crate::runtime::config::BucketUrl;
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
-
-/// Roughly how much of a record may go to actions that the release's status no longer lists. Anyone who may act on a
-/// release can add these without limit, and a record too large to read back would fail the bucket for everyone.
-const UNLISTED_ACTION_BYTES: usize = 8 << 20;
-/// The approximate size of an action, without an Amend's params.
-const ACTION_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct Stores {
@@ -39,12 +35,15 @@ pub struct Stores {
     pub release_schedules: Cache<ReleaseSchedule>,
     pub calendars: Cache<ReleaseCalendar>,
     pub releases: Cache<ReleaseEvent>,
+    /// For a moment, a release may be both here and in `releases`, or in neither.
+    pub retired: Cache<Outline>,
     pub groups: Cache<ReleaseGroup>,
     pub actions: Cache<ReleaseAction>,
     pub reports: Cache<PipelineRunReport>,
     pub revisions: Cache<ReleaseRevision>,
     pub deployments: Cache<DeploymentRecord>,
     /// By the calendar, and then the releases' namespace.
+    pub retired_of_calendar: Index<(Key, String), Key>,
     pub releases_of_calendar: Index<(Key, String), Key>,
     /// The releases that a schedule created.
     pub scheduled_releases_of_calendar: Index<CalendarRef, Key>,
@@ -68,6 +67,7 @@ impl Stores {
             self.release_schedules.is_synced(),
             self.calendars.is_synced(),
             self.releases.is_synced(),
+            self.retired.is_synced(),
             self.groups.is_synced(),
             self.actions.is_synced(),
             self.reports.is_synced(),
@@ -87,11 +87,17 @@ impl Stores {
         keys.filter_map(|key| self.releases.get(key))
     }
 
+    /// Those that [`Self::releases_of`] lacks.
+    pub fn retired_of(&self, used: &CalendarRef) -> impl Iterator<Item = &Arc<Outline>> {
+        let keys = self.retired_of_calendar.get(&(used.key.clone(), used.namespace.clone()));
+        keys.filter(|key| self.releases.get(key).is_none()).filter_map(|key| self.retired.get(key))
+    }
+
     /// The calendar, once for each namespace that has releases of it.
-    pub fn uses_of(&self, calendar: &Key) -> Vec<CalendarRef> {
-        let from_the_first = self.releases_of_calendar.keys_from((calendar.clone(), String::new()));
-        from_the_first
-            .take_while(|(key, _)| key == calendar)
+    pub fn uses_of(&self, calendar: &Key) -> BTreeSet<CalendarRef> {
+        let indexes = [&self.releases_of_calendar, &self.retired_of_calendar].into_iter();
+        indexes
+            .flat_map(|index| index.keys_from((calendar.clone(), String::new())).take_while(|(key, _)| key == calendar))
             .map(|(key, namespace)| CalendarRef { namespace: namespace.clone(), key: key.clone() })
             .collect()
     }
@@ -163,8 +169,8 @@ impl Stores {
             .map_or_else(|| pending_archive_bucket(release), |calendar| history_bucket(calendar))
     }
 
-    pub fn actions_on(&self, release: &ReleaseEvent) -> impl Iterator<Item = &Arc<ReleaseAction>> {
-        self.actions_of_release.get(&release.key()).filter_map(|key| self.actions.get(key))
+    pub fn actions_on(&self, release: &Key) -> impl Iterator<Item = &Arc<ReleaseAction>> {
+        self.actions_of_release.get(release).filter_map(|key| self.actions.get(key))
     }
 
     pub fn report_of(&self, run: &Key) -> Option<&Arc<PipelineRunReport>> {
@@ -176,7 +182,11 @@ impl Stores {
         let revisions = self.revisions_of(release).flatten().cloned().collect();
         Record {
             revisions,
-            ..Record::new(release.clone(), reports.cloned().collect(), self.actions_to_archive(release))
+            ..Record::new(
+                release.clone(),
+                reports.cloned().collect(),
+                actions_to_archive(release, self.actions_on(&release.key())),
+            )
         }
     }
 
@@ -197,35 +207,6 @@ impl Stores {
             .flatten()
             .map(|name| self.revisions.get(&Key::new(&self.hub_namespace, name)))
     }
-
-    /// The actions that the release's status lists, and then the oldest of those that it has dropped, as far as they
-    /// fit.
-    fn actions_to_archive(&self, release: &ReleaseEvent) -> Vec<Arc<ReleaseAction>> {
-        let (listed, mut unlisted): (Vec<_>, Vec<_>) =
-            self.actions_on(release).partition(|action| release.execution().action(action.first_uid()).is_some());
-        unlisted.retain(|action| was_decided_for(action, release));
-        unlisted.sort_by_key(|action| decided_at(action));
-        let mut bytes = 0;
-        let that_fit = unlisted.into_iter().take_while(|action| {
-            let params = action.spec.params.iter().map(|param| param.name.len() + param.value.len());
-            bytes += ACTION_BYTES + params.chain(action.spec.unset.iter().map(String::len)).sum::<usize>();
-            bytes <= UNLISTED_ACTION_BYTES
-        });
-        listed.into_iter().chain(that_fit).cloned().collect()
-    }
-}
-
-/// Whether the action was decided for this release, and not for an earlier one with the same object name. UIDs are not
-/// compared after a restore, which changes them.
-fn was_decided_for(action: &ReleaseAction, release: &ReleaseEvent) -> bool {
-    let is_its_uid =
-        |uid: &String| release.metadata.uid.as_ref() == Some(uid) || release.execution().restored.is_some();
-    decided_at(action).is_some_and(|time| Some(time) >= release.created())
-        && action.spec.release_uid.as_ref().is_none_or(is_its_uid)
-}
-
-fn decided_at(action: &ReleaseAction) -> Option<Timestamp> {
-    Some(action.status.as_ref()?.conditions.first()?.last_transition_time.0)
 }
 
 /// The bucket that the release's status names, while the release has the archive finalizer.
@@ -245,10 +226,6 @@ pub fn runs_of(release: &ReleaseEvent) -> impl Iterator<Item = Key> {
     release.execution().pipeline_runs.iter().filter_map(|record| Some(release.key().sibling(record.uid.as_ref()?)))
 }
 
-/// The predecessors that an unsettled release is bound to. Only the hub binds, and only where the predecessor's
-/// namespace allows it, so a `runAfter` alone keeps nothing in another namespace.
-pub fn bound_predecessors(release: &ReleaseEvent) -> Vec<Key> {
-    let own_namespace = release.metadata.namespace.as_deref().unwrap_or_default();
-    let bindings = release.status.iter().filter(|_| !release.is_settled()).flat_map(|status| &status.run_after);
-    bindings.map(|binding| Key::new(binding.namespace.as_deref().unwrap_or(own_namespace), &binding.release)).collect()
+pub fn calendar_of_retired(release: &Outline) -> CalendarRef {
+    CalendarRef::new(&release.key().namespace, &release.shared.calendar)
 }

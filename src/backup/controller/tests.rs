@@ -58,6 +58,7 @@ fn controller_with(mut calendar: Value, releases: &[Value], others: &[(&str, Val
     let inputs = [
         Input::Buckets(listed(&of("bucket"))),
         Input::Secrets(listed(&of("secret"))),
+        Input::Retired(listed(&of("retired"))),
         Input::BackupSchedules(listed(&of("backups"))),
         Input::ReleaseSchedules(listed(&of("schedule"))),
         Input::Calendars(listed(&[object("shop", calendar)])),

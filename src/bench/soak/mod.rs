@@ -5,11 +5,13 @@
 //! window with [`holidays`].
 //!
 //! Afterwards [`check`] tests the guarantees against the runs that the workers saw, [`hub_records`] compares the hub's
-//! records with those runs, and [`leaks`] looks for resources that the hub has not freed.
+//! records with those runs, and [`leaks`] looks for resources that the hub has not freed. Last,
+//! [`going_back`] returns to releases that have been retired.
 
 mod check;
 mod editor;
 mod faults;
+mod going_back;
 mod holidays;
 mod hub_records;
 mod leaks;

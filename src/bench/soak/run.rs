@@ -16,6 +16,7 @@ use tokio::time::sleep;
 use super::check::RunHistory;
 use super::check::merges::MergeHistory;
 use super::faults::{FaultInjector, HALT_FAULTS, HUB_FAULTS, LINK_FAULTS, TUNNEL_FAULTS, WINDOW_FAULTS, WORKER_FAULTS};
+use super::going_back;
 use super::holidays::{self, Holidays};
 use super::hub_records;
 use super::leaks::{ResourceUsage, check_for_leaks};
@@ -27,7 +28,7 @@ use super::users::Users;
 use crate::api::{BackupBucket, PipelineRunReport, ReleaseFreeze, ReleaseSchedule};
 use crate::bench::agents::Agents;
 use crate::bench::error::Result;
-use crate::bench::figures::{Table, Target};
+use crate::bench::figures::{AtMost, Table};
 use crate::bench::setup::Setup;
 use crate::bench::testbed::{NAMESPACE, Testbed};
 use crate::runtime::conditions::whole_seconds;
@@ -63,6 +64,7 @@ pub async fn run(setup: &Setup, seed: u64) -> Result<(Table, Result<()>)> {
     let sinks = json!({"soak": {"type": "cloudevents", "url": url}});
     let config = json!({
         "notifications": {"sinks": sinks},
+        "retireAfter": "5s",
         "backup": {"revisionGracePeriod": "10s"},
         "workers": {"maxConcurrentRequests": REQUESTS_PER_WORKER},
         "tunnels": agents.config,
@@ -166,11 +168,13 @@ impl Soak<'_> {
             ("Merges that did not finish", merges.unfinished()),
             ("Records and reports that differ from their runs", discrepancies),
         ] {
-            table.add(name, [Some(found.len() as f64)], Some(Target::AtMost(0.0)));
+            table.add(name, [Some(found.len() as f64)], Some(AtMost(0.0)));
             violations.extend(found.into_iter().take(5));
         }
         self.faults.move_tunnel_to_leader().await?;
-        violations.extend(check_for_leaks(self.replicas, baseline, &mut table).await?);
+        violations.extend(check_for_leaks(self.setup, self.replicas, baseline, &mut table).await?);
+        violations
+            .extend(going_back::to_retired_releases(self.testbed, self.replicas, &users, &releases, &mut table).await?);
         self.add_counts(&releases, history.runs(), notifications.load(Ordering::Relaxed), &mut table).await?;
         table.add("Minutes", [Some(began.elapsed().as_secs_f64() / 60.0)], None);
         Ok((table, if violations.is_empty() { Ok(()) } else { Err(violations.join("\n").into()) }))

@@ -14,7 +14,7 @@ use super::editor::CalendarEditor;
 use super::observations::{AppliedApproval, SubmittedRelease};
 use super::retry::retry_request;
 use super::script::{Intervention, ScriptedRelease};
-use crate::api::{Phase, Reason, ReleaseAction, ReleaseEvent, Verb};
+use crate::api::{ActionPhase, Phase, Reason, ReleaseAction, ReleaseActionStatus, ReleaseEvent, Verb};
 use crate::bench::error::Result;
 use crate::bench::testbed::{NAMESPACE, RelayedCluster, new_watch, with_type_meta};
 use crate::bench::wait::{poll_until, with_timeout};
@@ -158,22 +158,48 @@ impl Users {
         Ok(())
     }
 
-    /// Creates a ReleaseAction, waits until the release's status records it, and returns whether it was applied.
-    async fn take_action(&self, submitted: &mut SubmittedRelease, verb: Verb, mut spec: Value) -> Result<bool> {
-        let (release, actions) =
-            (&submitted.script.name, self.hub.objects::<ReleaseAction>(submitted.script.namespace()));
-        let name = format!("{release}-{}", submitted.actions.len());
-        let required = [("release", json!(release)), ("action", json!(verb)), ("by", json!("admin"))];
-        spec.as_object_mut()
-            .into_iter()
-            .for_each(|it| it.extend(required.clone().map(|(key, it)| (key.to_owned(), it))));
-        let action = with_type_meta::<ReleaseAction>(json!({"metadata": {"name": name}, "spec": spec}));
+    /// Goes back to the release in production. Returns the name of the release that did so, or the hub's refusal.
+    pub async fn go_back_to(&self, old: &ScriptedRelease) -> Result<std::result::Result<String, String>> {
+        let spec = json!({"environment": "production", "reason": "the soak"});
+        let answer = self.answer_to(old, &format!("{}-back", old.name), Verb::GoBack, spec).await?;
+        let Some(name) = answer.release.filter(|_| answer.phase == ActionPhase::Applied) else {
+            return Ok(Err(answer.message));
+        };
+        let mut new =
+            SubmittedRelease { script: ScriptedRelease { name, ..old.clone() }, ..SubmittedRelease::default() };
+        self.approve_all(&mut new, |_| false).await.map(|()| Ok(new.script.name))
+    }
+
+    /// Returns whether the action was applied, once the release's status records it. A retired release records none.
+    async fn take_action(&self, submitted: &mut SubmittedRelease, verb: Verb, spec: Value) -> Result<bool> {
+        let name = format!("{}-{}", submitted.script.name, submitted.actions.len());
         submitted.actions.push((verb, Timestamp::now()));
-        retry_request(async || actions.create::<PartialObjectMeta>(&action).await).await?;
+        self.create_action(&submitted.script, &name, verb, spec).await?;
         let is_applied = |it: &ReleaseEvent| {
             it.execution().actions.iter().find(|action| action.name == name).map(|action| action.refused.is_none())
         };
-        Ok(is_applied(&*self.until_release(&submitted.script, |it| is_applied(it).is_some()).await?) == Some(true))
+        let release = self.until_release(&submitted.script, |it| is_applied(it).is_some() || it.is_retired()).await?;
+        Ok(is_applied(&release) == Some(true))
+    }
+
+    async fn answer_to(
+        &self,
+        script: &ScriptedRelease,
+        name: &str,
+        verb: Verb,
+        spec: Value,
+    ) -> Result<ReleaseActionStatus> {
+        self.create_action(script, name, verb, spec).await?;
+        let actions = self.hub.objects::<ReleaseAction>(script.namespace());
+        let answer = async || Ok(actions.get::<ReleaseAction>(name).await?.and_then(|action| action.status.clone()));
+        poll_until(&format!("the answer to {name}"), POLL_INTERVAL, answer).await
+    }
+
+    async fn create_action(&self, script: &ScriptedRelease, name: &str, verb: Verb, mut spec: Value) -> Result<()> {
+        json_patch::merge(&mut spec, &json!({"release": script.name, "action": verb, "by": "admin"}));
+        let action = with_type_meta::<ReleaseAction>(json!({"metadata": {"name": name}, "spec": spec}));
+        let actions = self.hub.objects::<ReleaseAction>(script.namespace());
+        retry_request(async || actions.create::<PartialObjectMeta>(&action).await).await.map(drop)
     }
 
     async fn set_version(&self, script: &ScriptedRelease, version: &str) -> Result<()> {

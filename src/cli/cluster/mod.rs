@@ -15,7 +15,7 @@ use super::cluster_access::ClusterArgs;
 use super::error::Error;
 use super::output::{self, Format, OutputArgs};
 use super::terminal::{print, print_stderr};
-use crate::api::{ReleaseEvent, WorkerCluster};
+use crate::api::WorkerCluster;
 use crate::operations::lookup::{self, failed_to};
 use crate::runtime::client::{Client, Selector};
 
@@ -105,7 +105,7 @@ async fn list(client: &Client, selector: Option<String>, format: Format) -> Resu
 
 async fn describe(client: &Client, name: &str, format: Format) -> Result<(), Error> {
     let worker = lookup::require::<WorkerCluster>(client, "", name).await?;
-    let releases = lookup::list::<ReleaseEvent>(client, "", Selector::default()).await.unwrap_or_default();
+    let releases = lookup::current_releases(client, "").await.unwrap_or_default();
     Ok(print(&format.render(&worker, |worker| tables::describe(worker, &releases))?)?)
 }
 

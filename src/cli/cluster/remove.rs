@@ -4,11 +4,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::{account, agent_manifests};
-use crate::api::{ReleaseEvent, WorkerCluster, labels};
+use crate::api::{WorkerCluster, labels};
 use crate::cli::error::Error;
 use crate::cli::terminal::print;
 use crate::operations::lookup::{self, failed_to};
-use crate::runtime::client::{Client, Selector};
+use crate::runtime::client::Client;
 use crate::tunnel::AgentRecord;
 
 pub async fn run(client: &Client, name: &str, force: bool, hub_namespace: &str) -> Result<(), Error> {
@@ -22,7 +22,7 @@ pub async fn run(client: &Client, name: &str, force: bool, hub_namespace: &str) 
 /// Looks at the releases, since the worker's `status.activeRuns` is stale while it is unreachable. For a user who may
 /// not list all releases, that count has to do.
 async fn require_no_active_runs(client: &Client, worker: &WorkerCluster) -> Result<(), Error> {
-    let (name, releases) = (worker.name_any(), lookup::list::<ReleaseEvent>(client, "", Selector::default()).await);
+    let (name, releases) = (worker.name_any(), lookup::current_releases(client, "").await);
     let is_busy = match releases {
         Ok(releases) => {
             releases.iter().any(|release| release.execution().open_attempts().any(|record| record.cluster == name))

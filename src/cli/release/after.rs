@@ -14,7 +14,6 @@ use crate::cli::terminal::print_stderr;
 use crate::operations::client::NamespacedClient;
 use crate::operations::lookup;
 use crate::release::CalendarRef;
-use crate::runtime::client::Selector;
 
 pub const SYNTAX: &str = "[NAMESPACE/]NAME[:STAGE][@CALENDAR]";
 
@@ -124,7 +123,7 @@ async fn warn_if_deployed_elsewhere(hub: &NamespacedClient, own: &CalendarRef, n
 }
 
 async fn releases_named(hub: &NamespacedClient, namespace: &str, name: &str) -> Vec<Arc<ReleaseEvent>> {
-    let mut all = lookup::list::<ReleaseEvent>(&hub.client, namespace, Selector::default()).await.unwrap_or_default();
+    let mut all = lookup::current_releases(&hub.client, namespace).await.unwrap_or_default();
     all.retain(|release| release_name(release) == Some(name));
     all
 }

@@ -1,6 +1,7 @@
 //! `yardmaster release list`.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -19,7 +20,8 @@ use crate::operations::lookup;
 use crate::release::calendar_of;
 use crate::release::overview::{Urgency, current_stages, format_elapsed, summary};
 use crate::release::versions::release_name;
-use crate::runtime::client::Selector;
+use crate::retired;
+use crate::runtime::client::{Client, Selector};
 
 /// How many stages the STAGE column names.
 const MAX_STAGES: usize = 3;
@@ -57,8 +59,7 @@ impl Args {
             )
             .await?
         } else {
-            let selector = self.selector.clone().map(Selector::labels).unwrap_or_default();
-            (lookup::list(&cluster.client().await?, namespace, selector).await?, Ok(()))
+            (self.read_from_the_hub(&cluster.client().await?, namespace).await?, Ok(()))
         };
         let names = BTreeSet::from_iter(releases.iter().map(|release| release_name(release)));
         releases.retain(|release| {
@@ -85,6 +86,16 @@ impl Args {
         };
         print(&self.read_args.format.output.render(&output::kubernetes_list(&releases), to_text)?)?;
         completeness
+    }
+
+    /// Reads no retired release that would not be listed. None of them needs attention.
+    async fn read_from_the_hub(&self, client: &Client, namespace: &str) -> Result<Vec<Arc<ReleaseEvent>>, Error> {
+        let selector = self.selector.as_deref().unwrap_or_default();
+        match &self.name {
+            _ if self.attention => lookup::list(client, namespace, retired::current().and_labels(selector)).await,
+            Some(name) => lookup::releases_with_past_of(client, (namespace, name), selector).await,
+            None => lookup::list(client, namespace, Selector::default().and_labels(selector)).await,
+        }
     }
 }
 

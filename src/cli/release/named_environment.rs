@@ -15,7 +15,7 @@ pub async fn read_one_name(
     calendar: Option<&str>,
     fits: impl Fn(&KnownName) -> bool,
 ) -> Result<KnownName, Error> {
-    let mut found = names::read_named(&hub.client, &hub.namespace, name).await?;
+    let mut found = names::read_with_past(&hub.client, &hub.namespace, name).await?;
     let calendars = Vec::from_iter(found.iter().map(|known| known.status.calendar.clone())).join(" or ");
     found.retain(|known| {
         let key = &known.history.calendar.key;

@@ -7,4 +7,5 @@ mod claim;
 pub mod created_run;
 mod store;
 
+pub use claim::report_key;
 pub use store::DispatchedRuns;

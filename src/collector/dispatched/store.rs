@@ -7,9 +7,11 @@ use kube::ResourceExt;
 
 use super::claim::{self, Claim};
 use super::created_run::{add_created_run, lacks_created_run};
+use crate::api::labels::RETIRED;
 use crate::api::{Owner, OwnerKind, PipelineRunReport, ReleaseEvent, ReleaseGroup};
 use crate::collector::write::{Absence, Write};
 use crate::fleet::{RunKey, WorkerStore};
+use crate::retired::Outline;
 use crate::runtime::cache::{Cache, Delta};
 use crate::runtime::index::Index;
 use crate::runtime::object::Key;
@@ -20,6 +22,7 @@ use crate::tekton::Run;
 #[derive(Default)]
 pub struct DispatchedRuns {
     releases: Cache<ReleaseEvent>,
+    retired: Cache<Outline>,
     groups: Cache<ReleaseGroup>,
     /// By the key of their reports.
     claims: BTreeMap<Key, Claim>,
@@ -37,6 +40,11 @@ impl DispatchedRuns {
 
     pub fn releases_changed(&mut self, change: Change<ReleaseEvent>) -> Vec<Key> {
         self.releases.apply(change).into_iter().flat_map(|delta| self.owner_changed(delta, Owner::Release)).collect()
+    }
+
+    /// This concerns no report by itself. Until it comes, deleting a retired release's report fails, and is tried again.
+    pub fn retired_changed(&mut self, change: Change<Outline>) {
+        self.retired.apply(change);
     }
 
     pub fn groups_changed(&mut self, change: Change<ReleaseGroup>) -> Vec<Key> {
@@ -65,7 +73,7 @@ impl DispatchedRuns {
         stored: Option<&Arc<PipelineRunReport>>,
         workers: &WorkerStore,
     ) -> Option<Write> {
-        let Some(claim) = self.claims.get(key) else { return self.delete_if_orphaned(key, stored?) };
+        let Some(claim) = self.claims.get(key) else { return self.follow_owner(key, stored?) };
         let live = workers.run(&claim.run()?).filter(|run| claim.is_for(run));
         let [pruned, with_json] =
             [&self.pruned, &self.with_json].map(|runs| runs.get(key).filter(|it| claim.is_for(it)));
@@ -106,17 +114,25 @@ impl DispatchedRuns {
         concerned
     }
 
-    /// A report goes with its owner, whether or not a garbage collector runs.
-    fn delete_if_orphaned(&self, key: &Key, stored: &Arc<PipelineRunReport>) -> Option<Write> {
-        let reference = stored.owner_references().first().filter(|_| stored.metadata.deletion_timestamp.is_none())?;
+    /// A report is retired with its owner, and is deleted with it whether or not a garbage collector runs.
+    fn follow_owner(&self, key: &Key, stored: &Arc<PipelineRunReport>) -> Option<Write> {
+        let is_leaving = stored.metadata.deletion_timestamp.is_some() || stored.labels().contains_key(RETIRED);
+        let reference = stored.owner_references().first().filter(|_| !is_leaving)?;
         let (owner, uid) = (key.sibling(&reference.name), reference.uid.clone());
         let (kind, current_uid) = match reference.kind.as_str() {
+            "ReleaseEvent" if self.is_retired(&owner) => {
+                return Some(Write::Retire(stored.clone(), reference.name.clone()));
+            }
             "ReleaseEvent" => (OwnerKind::Release, self.releases.get(&owner).and_then(|release| release.uid())),
             "ReleaseGroup" => (OwnerKind::Group, self.groups.get(&owner).and_then(|group| group.uid())),
             _ => return None,
         };
         (current_uid.as_ref() != Some(&uid))
             .then(|| Write::Delete { stored: stored.clone(), absence: Absence::Owner(kind, owner, uid) })
+    }
+
+    fn is_retired(&self, release: &Key) -> bool {
+        self.releases.get(release).is_none() && self.retired.get(release).is_some_and(|outline| outline.shared.is_final)
     }
 }
 

@@ -105,6 +105,7 @@ impl Harness {
             Write::Retain { .. } => "retain",
             Write::Delete { .. } => "delete",
             Write::Acknowledge(_) => "acknowledge",
+            Write::Retire(..) => "retire",
         };
         (kind, report)
     }

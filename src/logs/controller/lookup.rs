@@ -1,7 +1,10 @@
 //! Finding the attempt that a `RunLog` names, and the automatic log for an attempt. Nothing here reads a release or
 //! group outside the log's own namespace.
 
-use crate::api::names::label_value;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::api::names::{is_safe_in_a_path, label_value};
 use crate::api::{Owner, ReleaseEvent, ReleaseGroup, RunLog, RunLogSpec, RunRecord, WorkerCluster, labels};
 use crate::logs::attempts::AttemptSelector;
 use crate::logs::fill::{LogError, LogErrorReason};
@@ -11,6 +14,8 @@ use crate::runtime::object::Key;
 #[derive(Default)]
 pub struct Stores {
     pub releases: Cache<ReleaseEvent>,
+    /// By log: the answer to a live read of its release, which the cache lacks if it is retired.
+    pub read_releases: BTreeMap<Key, Option<Arc<ReleaseEvent>>>,
     pub groups: Cache<ReleaseGroup>,
     pub clusters: Cache<WorkerCluster>,
 }
@@ -20,10 +25,17 @@ impl Stores {
         self.releases.is_synced() && self.groups.is_synced() && self.clusters.is_synced()
     }
 
+    /// The release that the log names, if neither the cache nor a live read has answered for it.
+    pub fn release_to_read(&self, log: &Key, spec: &RunLogSpec) -> Option<Key> {
+        let key = log.sibling(spec.release.as_ref().filter(|name| is_safe_in_a_path(name))?);
+        (self.releases.get(&key).is_none() && !self.read_releases.contains_key(log)).then_some(key)
+    }
+
     /// The release or group that the log names, and the record of the one run that its spec selects.
     pub fn find_attempt(&self, log: &Key, spec: &RunLogSpec) -> Result<(Owner, RunRecord), LogError> {
         let group = |name: Option<&String>| self.groups.get(&log.sibling(name?));
         let release = spec.release.as_ref().and_then(|name| self.releases.get(&log.sibling(name)));
+        let release = release.or_else(|| self.read_releases.get(log)?.as_ref());
         let (title, owner) = match (&spec.release, &spec.group) {
             (Some(name), _) => (format!("ReleaseEvent {name}"), release.cloned().map(Owner::Release)),
             (None, name) => {

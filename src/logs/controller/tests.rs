@@ -119,9 +119,10 @@ impl Hub {
     }
 
     fn execute(&mut self, job: Job) {
-        self.jobs.extend(format!("{job:?}").chars().next());
+        self.jobs.extend(format!("{job:?}").chars().next().filter(|_| !matches!(job, Job::ReadRelease(..))));
         let key = job.key();
         let result = match job {
+            Job::ReadRelease(..) => return self.observe(Input::ReleaseRead(key, Ok(None))),
             Job::Create(log) => {
                 let created = self.put(json!(log));
                 return self.observe(Input::Created(key, Ok(created)));

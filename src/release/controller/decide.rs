@@ -118,6 +118,10 @@ impl Decider {
         self.throttle.answered(&(reconcile_key.clone(), request))
     }
 
+    pub fn awaits_a_create_on(&self, owner: &ReconcileKey, cluster: &str) -> bool {
+        self.states.get(owner).is_some_and(|state| state.requests.creates().any(|run| run.cluster == cluster))
+    }
+
     /// The name of the revision that the object's write was creating, if any. Call this when the write has ended.
     pub fn take_created_revision(&mut self, reconcile_key: &ReconcileKey) -> Option<String> {
         self.creating_revisions.remove(reconcile_key)
@@ -164,9 +168,8 @@ impl Decider {
 fn priority_of(request: &Request) -> Priority {
     match request {
         Request::Withdraw(_) | Request::Cancel(..) | Request::Delete(_) | Request::StopTasks(..) => Priority::Urgent,
-        Request::Start(_) | Request::Read(_) | Request::Relabel(..) | Request::Query(_) | Request::ReadArchive(_) => {
-            Priority::Started
-        }
+        Request::Start(_) | Request::Read(_) | Request::Relabel(..) | Request::Query(_) => Priority::Started,
+        Request::ReadArchive(_) | Request::ReadRelease(_) => Priority::Started,
         Request::Create(_) | Request::TrialRender(_) | Request::ReadPipeline(_) => Priority::New,
         Request::ReadTasks(_) => Priority::Background,
     }

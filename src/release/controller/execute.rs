@@ -176,15 +176,16 @@ impl ReleaseExecutor {
         let id = request.id();
         let (clients, renders) = (self.clients.clone(), self.renders.for_key(&id.run.run.namespace));
         let (metrics, followers) = (self.metrics.cluster(&id.run.cluster), self.followers.clone());
-        let others = self.other_servers.clone();
+        let (hub, others) = (self.hub.clone(), self.other_servers.clone());
         async move {
             if let Some(others) = others
                 && let Some(answer) = other_servers::answer(&*others, &renders, &request).await
             {
                 return Input::Answered(reconcile_key, id, answer);
             }
-            let answer =
-                send::request(&clients, &renders, followers.as_deref(), &request).await.unwrap_or_else(Answer::Failed);
+            let answer = send::request(&hub, &clients, &renders, followers.as_deref(), &request)
+                .await
+                .unwrap_or_else(Answer::Failed);
             let error = if let Answer::Failed(error) = &answer { Some(error.to_string()) } else { None };
             debug!(object = %reconcile_key, error, "asked to {id}");
             let is_a_refused_cancel =

@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::{Namespace, Secret};
 use tokio::sync::mpsc;
 
 use crate::api::{
-    BackupBucket, ClusterPlacementPolicy, DefinitionKind, DeploymentRecord, PlacementPolicy, ReleaseAction,
-    ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, ReleaseRevision, RunLogOutline, SchedulerWebhook,
-    SchedulingProfile, WorkerCluster,
+    BackupBucket, ClusterPlacementPolicy, DefinitionKind, DeploymentRecord, PipelineRunReport, PlacementPolicy,
+    ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, ReleaseRevision, RunLogOutline,
+    SchedulerWebhook, SchedulingProfile, WorkerCluster,
 };
 use crate::fleet::ClusterEvent;
 use crate::follower::WatchedDefinition;
@@ -43,6 +43,7 @@ pub enum Input {
     Revisions(Change<ReleaseRevision>),
     RevisionSecrets(Change<Secret>),
     DeploymentRecords(Change<DeploymentRecord>),
+    Reports(Change<PipelineRunReport>),
     RunLogs(Change<RunLogOutline>),
     Templates(TemplateSource, Lookup<Arc<Templates>>),
     Followed(DefinitionKind, Result<Change<WatchedDefinition>, ApiError>),

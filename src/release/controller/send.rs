@@ -45,13 +45,14 @@ pub async fn write(hub: &Client, write: Write, preconditions: &[Precondition]) -
         Write::Metadata(seen, metadata_change) => {
             let ObjectMeta { uid, resource_version, labels, annotations, finalizers, .. } =
                 metadata_change.applied_to(&seen).metadata;
-            let ours =
-                |all: Option<BTreeMap<_, _>>, key: &str| BTreeMap::from_iter(all.unwrap_or_default().remove_entry(key));
+            let ours = |all: Option<BTreeMap<String, _>>, keys: &[&str]| {
+                BTreeMap::from_iter(all.into_iter().flatten().filter(|(key, _)| keys.contains(&key.as_str())))
+            };
             let metadata = json!({
                 "uid": uid,
                 "resourceVersion": resource_version,
-                "labels": ours(labels, labels::HELD),
-                "annotations": ours(annotations, labels::SEALED),
+                "labels": ours(labels, &[labels::HELD, labels::RETIRED]),
+                "annotations": ours(annotations, &[labels::SEALED]),
                 "finalizers": finalizers,
             });
             hub.collection_of(&*seen)
@@ -95,15 +96,23 @@ async fn create_revision(
 async fn confirm(hub: &Client, precondition: &Precondition) -> Result<(), ApiError> {
     match precondition {
         Precondition::OwnerIsGone(kind, key, run_key) => {
-            let is_match = |owner: &Owner| run_key.as_ref().is_none_or(|run_key| run_key == owner.run_key());
+            let is_match = |owner: &Owner| {
+                run_key.as_ref().is_none_or(|run_key| run_key == owner.run_key())
+                    && !matches!(owner, Owner::Release(release) if release.is_retired())
+            };
             live_check::confirm_owner_absent(hub, *kind, key, is_match).await
         }
         Precondition::MemberIsGone { release, run_key, group } => {
             let is_member = |it: Arc<ReleaseEvent>| it.run_key() == run_key && it.group_name() == Some(group);
             live_check::confirm_absent(hub, release, is_member).await
         }
-        Precondition::ActionIsGone(key, uid) => live_check::confirm_uid_absent::<ReleaseAction>(hub, key, uid).await,
-        Precondition::NoActionCalled(key) => live_check::confirm_absent(hub, key, |_: Arc<ReleaseAction>| true).await,
+        Precondition::ActionIsGone(key, uid) => {
+            let is_match = |it: Arc<ReleaseAction>| it.metadata.uid.as_ref() == Some(uid) && !it.is_retired();
+            live_check::confirm_absent(hub, key, is_match).await
+        }
+        Precondition::NoActionCalled(key) => {
+            live_check::confirm_absent(hub, key, |it: Arc<ReleaseAction>| !it.is_retired()).await
+        }
         Precondition::ActionIsUnanswered(key, uid) => {
             let is_unanswered = |it: Arc<ReleaseAction>| it.metadata.uid.as_ref() == Some(uid) && it.status.is_none();
             live_check::confirm_unchanged(hub, key, |action| action.is_some_and(is_unanswered)).await
@@ -120,6 +129,7 @@ async fn confirm(hub: &Client, precondition: &Precondition) -> Result<(), ApiErr
 }
 
 pub async fn request(
+    hub: &Client,
     clients: &ClusterClients,
     renders: &Semaphore,
     followers: Option<&FollowerManager>,
@@ -129,13 +139,14 @@ pub async fn request(
     let NamespacedName { namespace, name } = &*run;
     let worker = match request {
         Request::TrialRender(trial) => return Ok(trial_render(trial.clone(), renders).await),
+        Request::ReadRelease(_) => return hub.objects::<ReleaseEvent>(namespace).get(name).await.map(Answer::Release),
         _ => clients.get(&cluster)?,
     };
     let runs = worker.client.collection_at(tekton::runs_path(namespace));
     let work = async {
         match request {
             Request::TrialRender(trial) => Ok(trial_render(trial.clone(), renders).await),
-            Request::Query(_) | Request::ReadArchive(_) => Ok(Answer::Absent),
+            Request::Query(_) | Request::ReadArchive(_) | Request::ReadRelease(_) => Ok(Answer::Absent),
             Request::Create(spec) => match render(spec.clone(), RunSpec::manifest, renders).await {
                 Ok(manifest) => create_with_followers(followers, &worker, &runs, spec, manifest).await,
                 Err(error) => Ok(Answer::Unrenderable(error)),
@@ -197,6 +208,7 @@ async fn create_with_followers(
     {
         Ok(events) => events,
         Err(CopyBlocked::Failed(why)) => return Ok(Answer::Postponed(Reason::Followers, why)),
+        Err(CopyBlocked::NoNamespace(error)) => return Err(error),
         Err(CopyBlocked::Unapproved(definitions)) => return Ok(Answer::Unapproved(definitions)),
     };
     let answer = create_run(worker, runs, spec, manifest).await?;

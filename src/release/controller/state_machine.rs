@@ -13,11 +13,13 @@ use super::input::Input;
 use super::job::Job;
 use super::throttle::Throttle;
 use crate::api::{Owner, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup};
-use crate::fleet::{ClusterChange, ClusterEvent};
+use crate::fleet::{ClusterChange, ClusterEvent, RunKey};
+use crate::follower::WorkerNamespace;
 use crate::release::effects::request::{Answer, RequestId};
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::dependency::Dependency;
 use crate::release::model::key::ReconcileKey;
+use crate::release::model::slots::DispatchStep;
 use crate::release::model::template_watches::{TemplateWatches, WatchChanges};
 use crate::release::model::templates::TemplateSource;
 use crate::release::model::watches::Watched;
@@ -133,6 +135,11 @@ impl Controller for ReleaseController {
                 let deltas = stores.deployment_records.apply(change);
                 self.wake(deltas.iter().flat_map(changes_in_deployment_record));
             }
+            Input::Reports(change) => {
+                let deltas = stores.reports.as_mut().map(|reports| reports.apply(change)).unwrap_or_default();
+                let dependencies = Vec::from_iter(deltas.iter().flat_map(|delta| stores.report_changed(delta)));
+                self.wake(dependencies);
+            }
             Input::RunLogs(change) => {
                 let runs = self.awaited_logs.as_mut().map(|logs| logs.apply(change));
                 self.wake(runs.into_iter().flatten().map(Dependency::Run));
@@ -234,6 +241,7 @@ impl Controller for ReleaseController {
             let changed = self.stores.set_why_unstoppable(key, decision.why_unstoppable);
             self.wake(changed);
         }
+        self.check_still_tries_namespaces(&reconcile_key, now);
         let changed = self.stores.slots.set_reservations(&reconcile_key, decision.reservations);
         self.wake(changed);
         jobs.append(&mut self.jobs);
@@ -259,9 +267,16 @@ impl ReleaseController {
         Self { awaited_logs: Some(AwaitedLogs::default()), ..self }
     }
 
+    /// Has a release be retired only once its reports are written.
+    pub fn waiting_for_reports(mut self) -> Self {
+        self.stores.reports = Some(Default::default());
+        self
+    }
+
     pub fn with_config(mut self, config: &Config) -> Self {
         (self.stores.sinks, self.stores.people) = (config.notifications.clone(), config.people.clone());
         self.stores.console_url = config.console_url.clone().map(|url| url.0);
+        self.stores.retire_after = Some(config.retire_after.0);
         self.stores.providers = Some(config.metric_providers.clone());
         self.decider.throttle = Throttle::new(config.workers.max_concurrent_requests.get().into());
         self.stores.revisions.namespace.clone_from(&config.namespace.0);
@@ -468,11 +483,36 @@ impl ReleaseController {
         if let Answer::Run(run) = &answer {
             self.apply_returned_run(&request.run.cluster, run.clone());
         }
+        if request.step == Some(DispatchStep::Create) {
+            self.create_answered(&reconcile_key, &request.run, &answer, now);
+        }
         self.decider
             .answered(&reconcile_key, Some(request.clone()))
             .into_iter()
             .for_each(|next| self.queue.enqueue(next));
         self.decider.state(reconcile_key.clone()).requests.answered(request, answer, now);
         self.queue.enqueue(reconcile_key);
+    }
+
+    fn create_answered(&mut self, owner: &ReconcileKey, run: &RunKey, answer: &Answer, now: Timestamp) {
+        let (place, missing) =
+            (WorkerNamespace::new(&run.cluster, &run.run.namespace), &mut self.stores.missing_namespaces);
+        if answer.failure().is_some_and(|error| error.missing() == Some("namespaces")) {
+            missing.found_missing(place, owner, now);
+        } else if !missing.is_tried_by_another(&place, owner) && missing.forget(&place) {
+            self.wake([Dependency::MissingNamespace(place)]);
+        }
+    }
+
+    /// If the owner no longer tries a missing namespace, those that wait for its answer try for themselves.
+    fn check_still_tries_namespaces(&mut self, owner: &ReconcileKey, now: Timestamp) {
+        for (place, until) in self.stores.missing_namespaces.tried_by(owner) {
+            if now < until && self.decider.awaits_a_create_on(owner, &place.cluster) {
+                self.queue.enqueue_at(owner.clone(), until);
+            } else {
+                self.stores.missing_namespaces.forget(&place);
+                self.wake([Dependency::MissingNamespace(place)]);
+            }
+        }
     }
 }

@@ -101,6 +101,8 @@ pub enum Request {
     /// Ask a metric provider.
     Query(Arc<Query>),
     ReadArchive(Arc<ArchiveLookup>),
+    /// Read a release that the cache lacks from the management cluster, since it may be retired.
+    ReadRelease(Key),
 }
 
 /// Which of a run's children are stopped.
@@ -145,6 +147,7 @@ impl Request {
                 let bucket = format!("bucket/{}", lookup.bucket.metadata.name.as_deref().unwrap_or_default());
                 ("read release", &RunKey::new(&bucket, lookup.release.clone()), "")
             }
+            Self::ReadRelease(key) => ("read release", &RunKey::new("the management cluster", key.clone()), ""),
         };
         let step = match self {
             Self::Create(_) => Some(DispatchStep::Create),
@@ -183,6 +186,8 @@ pub enum Answer {
     Sample(Result<Reading, String>),
     /// The release, if the archive has it, or why the archive cannot be read.
     Archived(Result<Option<Arc<ArchivedRelease>>, String>),
+    /// The release of that name, if the management cluster has one.
+    Release(Option<Arc<ReleaseEvent>>),
     Failed(ApiError),
 }
 

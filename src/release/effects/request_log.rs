@@ -62,6 +62,10 @@ impl RequestLog {
         request.last = Some((answer, backoff::retry_at(request.answers, now)));
     }
 
+    pub fn creates(&self) -> impl Iterator<Item = &RunKey> {
+        self.0.keys().filter(|id| id.step == Some(DispatchStep::Create)).map(|id| &id.run)
+    }
+
     pub fn is_any_in_flight(&self) -> bool {
         self.0.values().any(|request| request.is_in_flight)
     }

@@ -1,15 +1,19 @@
 //! How a plan sends requests to workers: never one that is already in flight, and each repeat after a longer delay.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::output::Effects;
 use super::request::{Answer, Request, RequestId};
 use super::request_log::SendTime;
 use super::state::{ReconcileState, Timer};
-use crate::api::Reason;
+use crate::api::{Reason, ReleaseEvent};
+use crate::fleet::RunKey;
 use crate::release::model::time::time_after;
 use crate::release::model::wait::{Because, Blocked, Gate};
 use crate::runtime::client::ApiError;
+use crate::runtime::object::Key;
 
 /// Reads earlier answers and timers from `state`, and adds requests and wake-up times to `effects`.
 pub struct Requester<'a, 'o> {
@@ -54,6 +58,18 @@ impl<'a> Requester<'a, '_> {
         answer
     }
 
+    /// The release that the cache lacks if it is retired, and `None` if there is no such release.
+    pub fn retired_release(&mut self, key: &Key) -> Result<Option<&'a Arc<ReleaseEvent>>, Blocked> {
+        let request = Request::ReadRelease(key.clone());
+        match self.answer(&request) {
+            Some(Answer::Release(found)) if found.as_ref().is_none_or(|release| release.is_retired()) => {
+                Ok(found.as_ref())
+            }
+            // If the release exists and is not retired, the cache is behind.
+            _ => self.send(request).and(Err(Blocked::Undetermined)),
+        }
+    }
+
     /// Whether the run with this UID has been in the state `timer` for `duration`. The timer starts at the first call,
     /// and is reset by any plan that does not call this.
     pub fn has_lasted(&mut self, uid: &str, timer: Timer, duration: SignedDuration) -> bool {
@@ -72,8 +88,11 @@ impl<'a> Requester<'a, '_> {
     }
 }
 
+pub fn namespace_not_found(RunKey { cluster, run }: &RunKey) -> Blocked {
+    Reason::NamespaceNotFound.because(format!("worker {cluster} has no namespace {}: create it there", run.namespace))
+}
+
 fn wait_for_failed_request(request: &RequestId, error: &ApiError) -> Blocked {
-    let (cluster, namespace) = (&request.run.cluster, &request.run.run.namespace);
     let fix = match error.code() {
         Some(403) if error.to_string().contains("cannot") => {
             "; give the hub's account there the role in deploy/worker-rbac.yaml"
@@ -81,9 +100,7 @@ fn wait_for_failed_request(request: &RequestId, error: &ApiError) -> Blocked {
         _ => "",
     };
     match error.missing() {
-        Some("namespaces") => {
-            Reason::NamespaceNotFound.because(format!("worker {cluster} has no namespace {namespace}: create it there"))
-        }
+        Some("namespaces") => namespace_not_found(&request.run),
         _ => Reason::WorkerError.because(format!("cannot {request}; trying again: {error}{fix}")),
     }
 }

@@ -3,6 +3,7 @@
 use super::series::{GroupKey, SeriesKey};
 use super::watches::Watched;
 use crate::fleet::RunKey;
+use crate::follower::WorkerNamespace;
 use crate::runtime::object::Key;
 
 /// Something that a plan can read. A change to it wakes every object whose last plan read it.
@@ -13,6 +14,10 @@ pub enum Dependency {
     Action(Key),
     Calendar(Key),
     Run(RunKey),
+    /// Whether the run with this namespace and UID has a report that shows its end.
+    FinalReport(Key),
+    /// Which release finds out when this namespace exists on this worker.
+    MissingNamespace(WorkerNamespace),
     /// A `ReleaseRevision` and its Secret.
     Revision(String),
     /// A `DeploymentRecord`.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
+use super::series::SeriesKey;
 use crate::api::{
     DeploymentRecord, OwnerKind, ReleaseAction, ReleaseActionStatus, ReleaseCalendar, ReleaseCalendarStatus,
     ReleaseEvent, ReleaseEventStatus, ReleaseGroup, ReleaseGroupStatus, ReleaseRevision, labels,
 };
+use crate::retired;
 use crate::runtime::object::{Key, Version};
 use crate::tekton::Run;
 
@@ -32,20 +34,27 @@ pub enum Write {
     DeploymentRecord(Box<DeploymentRecord>),
 }
 
-/// The parts of a release's metadata that the hub writes. It adds the annotation and the label, but never removes them.
+/// The parts of a release's metadata that the hub writes. It adds the annotation and the labels, but never removes
+/// them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReleaseMetadata {
     /// Whether the release has the annotation [`labels::SEALED`].
     pub is_sealed: bool,
     /// Whether the release has the label [`labels::HELD`].
     pub is_held: bool,
+    /// Whether the release has the label [`labels::RETIRED`].
+    pub is_retired: bool,
     pub finalizers: Vec<String>,
 }
 
 impl ReleaseMetadata {
     pub fn of(release: &ReleaseEvent) -> Self {
-        let is_held = release.labels().contains_key(labels::HELD);
-        Self { is_sealed: release.has_sealed_annotation(), is_held, finalizers: release.finalizers().to_vec() }
+        Self {
+            is_sealed: release.has_sealed_annotation(),
+            is_held: release.is_held(),
+            is_retired: release.labels().contains_key(labels::RETIRED),
+            finalizers: release.finalizers().to_vec(),
+        }
     }
 
     pub fn set_finalizer(&mut self, finalizer: &str, is_wanted: bool) {
@@ -65,9 +74,19 @@ impl ReleaseMetadata {
         if self.is_held {
             release.labels_mut().entry(labels::HELD.to_owned()).or_insert("recreated".to_owned());
         }
+        if self.is_retired {
+            release.labels_mut().insert(labels::RETIRED.to_owned(), retired::label_for(&SeriesKey::of(seen).name));
+        }
         release.metadata.finalizers = Some(self.finalizers);
         release
     }
+}
+
+/// Whether the stored status is sealed. The annotation must not be written before that: if the release is re-created,
+/// the annotation says that it may have run.
+pub fn is_sealed(release: &ReleaseEvent) -> bool {
+    let execution = release.execution();
+    execution.revision.is_some() || execution.pipeline_runs.iter().any(|record| record.uid.is_some())
 }
 
 impl Write {
@@ -95,7 +114,7 @@ pub enum Written {
 }
 
 /// A fact about another object that a write relies on. The plan read it from a cache, which may be stale, so the
-/// executor confirms it with a live read before it writes.
+/// executor confirms it with a live read before it writes. A retired release or action counts as not existing.
 #[derive(Debug)]
 pub enum Precondition {
     /// The release or group does not exist. If a `status.key` is given, an object of that name with another key does

@@ -174,6 +174,7 @@ pub fn answer_without_run(
             Some(Answer::Sample(query.text().map(|_| Reading::of(good))))
         }
         Request::ReadArchive(_) => Some(Answer::Archived(Ok(None))),
+        Request::ReadRelease(_) => Some(Answer::Release(None)),
         Request::ReadPipeline(key) => Some(Answer::DeclaredParams(params_of(&key.run.name))),
         _ => None,
     }

@@ -63,6 +63,7 @@ pub fn cannot_be_created_now(plan: &PlanDraft, spec: &Arc<RunSpec>) -> bool {
         last,
         Some(Answer::Failed(_) | Answer::Unrenderable(_) | Answer::Postponed(..) | Answer::Unapproved(_))
     );
+    let has_failed = has_failed || plan.view.is_namespace_missing(&spec.key, &plan.queue_entry.owner);
     plan.created_run(spec).is_none()
         && (has_failed || !slots.is_taken(&spec.key) && limit_for(plan, &spec.key, false).is_some_and(is_full))
 }

@@ -14,6 +14,7 @@ use crate::api::end_reasons::{NOTHING_TO_RESTORE, RUN_REFUSED};
 use crate::api::{Reason, RunRecord, RunStatus};
 use crate::fleet::RunKey;
 use crate::release::effects::request::{Answer, Request, RunRef, is_refusal};
+use crate::release::effects::requester::namespace_not_found;
 use crate::release::execution::choose_rollbacks::runs_not_undone;
 use crate::release::execution::draft::{PlanDraft, Progress};
 use crate::release::execution::failures::failure_at;
@@ -139,6 +140,7 @@ fn create(plan: &mut PlanDraft, mut spec: Arc<RunSpec>) -> Gate {
             Err(Reason::RunConflict
                 .because(format!("PipelineRun {run} on {cluster} is not this hub's: delete it there")))
         }
+        _ if plan.view.is_namespace_missing(&spec.key, &plan.queue_entry.owner) => Err(namespace_not_found(&spec.key)),
         _ => take_slot(plan, &spec, &request).and_then(|()| plan.send(request)),
     }
 }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 
 use crate::api::Verb;
 use crate::api::{
-    BackupBucket, ClusterPlacementPolicy, DeploymentRecord, EnvironmentState, OwnerKind, PlacementPolicy,
-    ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook, SchedulingProfile,
-    WorkerCluster,
+    BackupBucket, ClusterPlacementPolicy, DeploymentRecord, EnvironmentState, OwnerKind, PipelineRunReport,
+    PlacementPolicy, ReleaseAction, ReleaseCalendar, ReleaseEvent, ReleaseFreeze, ReleaseGroup, SchedulerWebhook,
+    SchedulingProfile, WorkerCluster,
 };
 use crate::fleet::{ClusterChange, ClusterEvent, Health, RunKey, WorkerStore};
 use crate::follower::Definitions;
@@ -18,6 +19,8 @@ use crate::placement::WorkerIndex;
 use crate::release::model::admission_policies::AdmissionPolicies;
 use crate::release::model::definition::Definition;
 use crate::release::model::dependency::Dependency;
+use crate::release::model::missing_namespaces::MissingNamespaces;
+use crate::release::model::retirement::bound_predecessors;
 use crate::release::model::revisions::Revisions;
 use crate::release::model::series::{GroupKey, Rank, SeriesKey};
 use crate::release::model::slots::Slots;
@@ -43,9 +46,16 @@ pub struct Stores {
     pub providers: Option<MetricProviders>,
     pub people: People,
     pub console_url: Option<String>,
+    /// `None` where no release is retired, as in a preview.
+    pub retire_after: Option<Duration>,
+    /// All but the retired ones, as with `actions` and `reports`.
     pub releases: Cache<ReleaseEvent>,
     pub groups: Cache<ReleaseGroup>,
     pub actions: Cache<ReleaseAction>,
+    /// `None` where nothing writes reports. Only retirement waits for them.
+    pub reports: Option<Cache<PipelineRunReport>>,
+    /// By a dispatched run's namespace and UID: its report, once that shows its end.
+    pub final_reports: Index<Key, Key>,
     pub calendars: Cache<ReleaseCalendar>,
     pub freezes: Cache<ReleaseFreeze>,
     pub namespaces: Cache<Namespace>,
@@ -61,6 +71,7 @@ pub struct Stores {
     /// Each worker's health and runs.
     pub workers: WorkerStore,
     pub slots: Slots,
+    pub missing_namespaces: MissingNamespaces,
     pub templates: BTreeMap<TemplateSource, Lookup<Arc<Templates>>>,
     /// By calendar: its parsed rules of time, or why they are invalid.
     pub timetables: BTreeMap<Key, Result<Timetables, Blocked>>,
@@ -78,6 +89,8 @@ pub struct Stores {
     /// The releases that no newer one has overtaken, or that still have `finally` stages to run. They are few even in
     /// a long series.
     pub not_overtaken: Index<SeriesKey, Rank>,
+    /// By predecessor: the releases that are bound to it, and can still run.
+    pub successors: Index<Key, Key>,
     pub unfinished_runs: Index<SeriesKey, RunKey>,
     /// For the runs that no open attempt records: why the run's last cleanup plan could not stop it.
     pub unstoppable_runs: BTreeMap<RunKey, String>,
@@ -142,6 +155,10 @@ impl Stores {
             (release.overtaken_by().is_none() || release.execution().ending.is_some() && !release.is_settled())
                 .then(|| series_entry(release))
         });
+        self.successors.apply_delta(delta, |release| {
+            let predecessors = if release.is_final() { Vec::new() } else { bound_predecessors(release) };
+            predecessors.into_iter().map(|predecessor| (predecessor, delta.key.clone()))
+        });
         self.unfinished_by_group_key.apply_delta(delta, |release| {
             GroupKey::of(release).filter(|_| !release.phase().is_finished()).zip(Some(release.key()))
         });
@@ -189,6 +206,15 @@ impl Stores {
             .map(Dependency::Groups)
             .chain([Dependency::Group(delta.key.clone())])
             .collect()
+    }
+
+    pub fn report_changed(&mut self, delta: &Delta<PipelineRunReport>) -> Vec<Dependency> {
+        let ended_run = |report: &PipelineRunReport| {
+            let has_ended = report.status.as_ref().is_some_and(|status| status.phase.has_ended());
+            (has_ended && report.spec.source.is_none()).then(|| delta.key.sibling(&report.spec.uid))
+        };
+        self.final_reports.apply_delta(delta, |report| ended_run(report).zip(Some(delta.key.clone())));
+        Vec::from_iter(delta.new.as_deref().and_then(ended_run).map(Dependency::FinalReport))
     }
 
     pub fn action_changed(&mut self, delta: &Delta<ReleaseAction>) -> Vec<Dependency> {

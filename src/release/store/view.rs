@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::ResourceExt;
 
@@ -17,12 +18,13 @@ use crate::api::{
     SchedulingProfile, Stage, WorkerCluster, labels,
 };
 use crate::fleet::{Denial, Health, RunKey};
-use crate::follower::Definitions;
+use crate::follower::{Definitions, WorkerNamespace};
 use crate::placement::{Worker, WorkerIndex};
 use crate::release::model::admission_policies::AdmissionPolicies;
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::definition::{Definition, revision_not_found};
 use crate::release::model::dependency::Dependency;
+use crate::release::model::key::ReconcileKey;
 use crate::release::model::revisions::Revisions;
 use crate::release::model::series::{GroupKey, Rank, SeriesKey};
 use crate::release::model::slots::Slots;
@@ -66,6 +68,11 @@ impl<'a> View<'a> {
         self.stores.default_cluster.as_deref()
     }
 
+    pub fn retire_after(&self) -> Option<Duration> {
+        self.stores.retire_after
+    }
+
+    /// `None` for a retired release too.
     pub fn release(&self, key: &Key) -> Option<&'a Arc<ReleaseEvent>> {
         self.depend_on(Dependency::Release(key.clone())).releases.get(key)
     }
@@ -159,6 +166,17 @@ impl<'a> View<'a> {
         let stores = self.depend_on(Dependency::ReleaseName(name.clone()));
         let all = series_named(&stores.series, name.clone()).flat_map(|series| stores.series.get(series));
         all.filter_map(|rank| stores.releases.get(&rank.key))
+    }
+
+    /// The releases that are bound to this predecessor, and can still run. The caller depends on those that it takes.
+    pub fn successors_of(&self, predecessor: &Key) -> impl Iterator<Item = &'a Arc<ReleaseEvent>> {
+        self.stores.successors.get(predecessor).filter_map(|key| self.release(key))
+    }
+
+    /// Whether the run with this namespace and UID has yet to get a report that shows its end.
+    pub fn awaits_report(&self, run: &Key) -> bool {
+        let stores = self.depend_on(Dependency::FinalReport(run.clone()));
+        stores.reports.is_some() && !stores.final_reports.contains(run)
     }
 
     /// The runs of the series that may still be active, including those of deleted releases.
@@ -287,6 +305,13 @@ impl<'a> View<'a> {
         let key = series.deployment_record_key();
         let record = self.depend_on(Dependency::EnvironmentEntries(key.clone())).deployment_records.get(&key);
         record.map_or(&[], |record| &record.spec.pins)
+    }
+
+    /// See [`DeploymentRecord::releases_in_place`].
+    pub fn releases_in_place(&self, series: &SeriesKey) -> impl Iterator<Item = &'a String> + use<'a> {
+        let key = series.deployment_record_key();
+        let record = self.depend_on(Dependency::EnvironmentEntries(key.clone())).deployment_records.get(&key);
+        record.into_iter().flat_map(|record| record.releases_in_place())
     }
 
     /// Finds a record by scanning the namespace's. This is for an Unpin, whose release may be gone.
@@ -439,6 +464,16 @@ impl<'a> View<'a> {
     /// Why the hub cannot use a namespace on the worker, although the worker's `spec.namespaces` lists it.
     pub fn denial(&self, cluster: &str, namespace: &str) -> Option<Denial> {
         self.depend_on(Dependency::Worker(cluster.to_owned())).workers.denial(cluster, namespace)
+    }
+
+    /// Whether an owner other than `owner` has found that the run's worker lacks its namespace, and keeps trying.
+    pub fn is_namespace_missing(&self, run: &RunKey, owner: &ReconcileKey) -> bool {
+        let place = WorkerNamespace::new(&run.cluster, &run.run.namespace);
+        let is_missing = self.stores.missing_namespaces.is_tried_by_another(&place, owner);
+        if is_missing {
+            self.depend_on(Dependency::MissingNamespace(place));
+        }
+        is_missing
     }
 
     /// Why cleanup cannot stop a run that no open attempt records, if it cannot.

@@ -12,6 +12,11 @@ impl Selector {
         Self { labels: Some(selector.into()), fields: None }
     }
 
+    pub fn and_labels(self, selector: &str) -> Self {
+        let all = Vec::from_iter(self.labels.as_deref().into_iter().chain([selector]).filter(|it| !it.is_empty()));
+        Self { labels: Some(all.join(",")), ..self }
+    }
+
     pub fn and_fields(self, selector: impl Into<String>) -> Self {
         Self { fields: Some(selector.into()), ..self }
     }

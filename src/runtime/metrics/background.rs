@@ -12,6 +12,8 @@ pub struct BackgroundMetrics {
     pub backup_last_success: IntGaugeVec,
     pub backup_failed: IntGaugeVec,
     pub history: IntCounterVec,
+    /// A vector without labels, so that the metric is absent until it is known.
+    pub history_bytes: IntGaugeVec,
     pub notifications: IntCounterVec,
     pub notifications_lost: IntCounterVec,
     pub run_logs: IntCounterVec,
@@ -46,6 +48,7 @@ impl BackgroundMetrics {
             backup_last_success: gauge("backup_last_success_timestamp_seconds", "When a job last succeeded.", task)?,
             backup_failed: gauge("backup_failed", "1 if a job's last result is a failure.", task)?,
             history,
+            history_bytes: gauge("history_bytes", "About how much of etcd releases, reports and actions take.", &[])?,
             notifications: counter("notifications_total", "Tries to deliver a notification.", &["sink", "result"])?,
             notifications_lost: counter("notifications_lost_total", "Notifications that were given up.", &["sink"])?,
             run_logs: counter("run_logs_total", "RunLogs that were written or have failed.", &["result"])?,

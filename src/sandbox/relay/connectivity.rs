@@ -33,6 +33,10 @@ impl Connectivity {
         });
     }
 
+    pub fn connections(&self) -> usize {
+        self.0.receiver_count()
+    }
+
     pub fn silence_connections(&self) {
         self.0.send_modify(|state| state.silencings += 1);
     }

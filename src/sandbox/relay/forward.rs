@@ -58,7 +58,7 @@ impl Forwarder {
         std::mem::take(&mut *self.watch_silencer.lock()).cancel();
     }
 
-    /// Answers `request`. An error closes its connection unanswered.
+    /// Answers `request`. An error closes its connection, or resets its stream, unanswered.
     pub async fn answer(&self, request: Request<Incoming>) -> Result<Response<ReplyBody>, BoxError> {
         let (mut head, body) = request.into_parts();
         let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await?.to_bytes();
@@ -75,6 +75,8 @@ impl Forwarder {
         for name in [header::HOST, header::CONNECTION, header::TRANSFER_ENCODING] {
             head.headers.remove(name);
         }
+        head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+        head.version = http::Version::HTTP_11;
         let exchange = self.exchange(Request::from_parts(head, body.into()));
         let reply = match trap {
             // In a task of its own, so that the request goes on even if the caller disconnects.

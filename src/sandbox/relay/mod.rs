@@ -8,17 +8,20 @@ mod balancer;
 mod call;
 mod connectivity;
 mod forward;
+mod idle_worker;
 mod refusal;
 mod trap;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::StatusCode;
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use rcgen::{CertifiedKey, KeyPair};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -39,11 +42,17 @@ use super::endpoint::{self, ANY_PORT, Endpoint};
 /// The pause after a failed accept. Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
+const HTTP2: &[u8] = b"h2";
+
+/// The fewest streams on one connection that servers allow.
+const MAX_STREAMS: u32 = 100;
+
 /// A second address for a cluster. Dropping it closes the port and every connection.
 ///
 /// It terminates TLS with its own certificate and has no credentials: callers bring theirs.
 pub struct Relay {
     endpoint: Endpoint,
+    tls: Arc<Mutex<ServerConfig>>,
     connectivity: Connectivity,
     forwarder: Arc<Forwarder>,
     _server: AbortOnDropHandle<()>,
@@ -51,18 +60,27 @@ pub struct Relay {
 
 impl Relay {
     pub(super) async fn start(upstream: &Endpoint) -> Result<Self, Error> {
+        Self::in_front_of(&upstream.cluster, upstream.client(None)?).await
+    }
+
+    /// A relay with no cluster behind it, but a light stand-in for a worker that runs nothing.
+    pub async fn to_an_idle_worker(name: &str) -> Result<Self, Error> {
+        Self::in_front_of(name, idle_worker::client(name)).await
+    }
+
+    async fn in_front_of(cluster: &str, upstream: kube::Client) -> Result<Self, Error> {
         let identity = endpoint::new_certificate()?;
-        let tls = acceptor(&identity).map_err(Error::making_keys)?;
+        let tls = Arc::new(Mutex::new(tls_config(&identity).map_err(Error::making_keys)?));
         let listener = TcpListener::bind(ANY_PORT).await.map_err(Error::Listen)?;
         let endpoint = Endpoint {
-            cluster: upstream.cluster.clone(),
+            cluster: cluster.to_owned(),
             address: listener.local_addr().map_err(Error::Listen)?,
             certificate: identity.cert,
         };
         let connectivity = Connectivity::default();
-        let forwarder = Arc::new(Forwarder::new(upstream.client(None)?));
-        let server = tokio::spawn(accept(listener, tls, connectivity.clone(), Arc::clone(&forwarder)));
-        Ok(Self { endpoint, connectivity, forwarder, _server: AbortOnDropHandle::new(server) })
+        let forwarder = Arc::new(Forwarder::new(upstream));
+        let server = tokio::spawn(accept(listener, tls.clone(), connectivity.clone(), Arc::clone(&forwarder)));
+        Ok(Self { endpoint, tls, connectivity, forwarder, _server: AbortOnDropHandle::new(server) })
     }
 
     /// A self-contained kubeconfig that reaches the cluster through this relay.
@@ -78,6 +96,16 @@ impl Relay {
     pub fn mount(&self, prefix: &str, other: &Self) -> Result<(), Error> {
         self.forwarder.mounts.lock().push((prefix.to_owned(), other.endpoint.client(None)?));
         Ok(())
+    }
+
+    /// Offers later connections no HTTP/2, like an old proxy.
+    pub fn speak_only_http1(&self) {
+        self.tls.lock().alpn_protocols.clear();
+    }
+
+    /// How many connections are open.
+    pub fn connections(&self) -> usize {
+        self.connectivity.connections()
     }
 
     /// Closes the open connections, and every new one at once.
@@ -145,22 +173,29 @@ impl Relay {
     }
 }
 
-fn acceptor(identity: &CertifiedKey<KeyPair>) -> Result<TlsAcceptor, rustls::Error> {
+fn tls_config(identity: &CertifiedKey<KeyPair>) -> Result<ServerConfig, rustls::Error> {
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let config = ServerConfig::builder_with_provider(crate::runtime::tls::provider().into())
+    let mut config = ServerConfig::builder_with_provider(crate::runtime::tls::provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.der().clone()], key.into())?;
-    Ok(Arc::new(config).into())
+    config.alpn_protocols = vec![HTTP2.to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
 }
 
-async fn accept(listener: TcpListener, tls: TlsAcceptor, connectivity: Connectivity, forwarder: Arc<Forwarder>) {
+async fn accept(
+    listener: TcpListener,
+    tls: Arc<Mutex<ServerConfig>>,
+    connectivity: Connectivity,
+    forwarder: Arc<Forwarder>,
+) {
     // Owned here, so that aborting this task closes them all.
     let mut connections = JoinSet::new();
     loop {
         match listener.accept().await {
             Ok((socket, _)) => {
-                connections.spawn(connectivity.drive(serve(socket, tls.clone(), Arc::clone(&forwarder))));
+                let tls = Arc::new(tls.lock().clone()).into();
+                connections.spawn(connectivity.drive(serve(socket, tls, Arc::clone(&forwarder))));
             }
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
@@ -171,8 +206,15 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, connectivity: Connectiv
 /// Serves one connection. The relay breaks connections on purpose, so their errors go unreported.
 async fn serve(socket: TcpStream, tls: TlsAcceptor, forwarder: Arc<Forwarder>) {
     let _ = socket.set_nodelay(true);
-    if let Ok(stream) = tls.accept(socket).await {
-        let service = service_fn(|request| forwarder.answer(request));
-        let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
-    }
+    let Ok(stream) = tls.accept(socket).await else { return };
+    let service = service_fn(|request| {
+        let forwarder = forwarder.clone();
+        async move { forwarder.answer(request).await.map_err(io::Error::other) }
+    });
+    let _ = if stream.get_ref().1.alpn_protocol() == Some(HTTP2) {
+        let mut server = http2::Builder::new(TokioExecutor::new());
+        server.max_concurrent_streams(MAX_STREAMS).serve_connection(TokioIo::new(stream), service).await
+    } else {
+        http1::Builder::new().serve_connection(TokioIo::new(stream), service).await
+    };
 }

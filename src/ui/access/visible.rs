@@ -15,10 +15,13 @@ use crate::release::versions::{KnownName, NameHistory, histories, release_name};
 use crate::runtime::object::Key;
 use crate::ui::board::Board;
 use crate::ui::hub_silence::silent_since;
+use crate::ui::retired::{OlderReleases, RetiredRelease};
 
 #[derive(Default)]
 pub struct Visible {
     pub releases: Vec<Arc<ReleaseEvent>>,
+    /// The rest of the releases, by namespace and release name.
+    pub older: BTreeMap<Key, Arc<OlderReleases>>,
     pub records: Vec<Arc<DeploymentRecord>>,
     pub calendars: BTreeMap<Key, Arc<ReleaseCalendar>>,
     /// `None` if the person may not list them, or they have not been read.
@@ -51,7 +54,10 @@ impl Readable {
         let calendars = || board.calendars.values().flat_map(|cache| cache.objects());
         let shared = calendars().filter(|it| it.is_shared());
         Self {
-            releases: namespaces_of(board.releases.objects()),
+            releases: namespaces_of(board.releases.objects().chain(board.retired.recent.values()))
+                .into_iter()
+                .chain(board.retired.older.keys().map(|name| name.namespace.clone()))
+                .collect(),
             records: namespaces_of(board.records.objects()),
             calendars: namespaces_of(calendars()),
             shared_calendars: shared.map(|it| Key::new(namespace_of(it), &it.name_any())).collect(),
@@ -68,8 +74,11 @@ impl Visible {
         let may_read =
             |key: &Key| readable.calendars.contains(&key.namespace) || readable.shared_calendars.contains(key);
         let namespace = |name: &String| Some((name.clone(), board.namespaces.get(&Key::cluster_scoped(name))?.clone()));
+        let recent = board.retired.recent.iter().filter(|(key, _)| board.releases.get(key).is_none()).map(|it| it.1);
+        let older = board.retired.older.iter().filter(|(name, _)| readable.releases.contains(&name.namespace));
         Self {
-            releases: those_in(&readable.releases, board.releases.objects()),
+            releases: those_in(&readable.releases, board.releases.objects().chain(recent)),
+            older: older.map(|(name, releases)| (name.clone(), releases.clone())).collect(),
             records: those_in(&readable.records, board.records.objects()),
             calendars: calendars.filter(|(key, _)| may_read(key)).collect(),
             workers: (readable.workers && board.workers.is_synced())
@@ -86,6 +95,12 @@ impl Visible {
         self.releases
             .iter()
             .find(|it| namespace_of(it) == key.namespace && it.metadata.name.as_ref() == Some(&key.name))
+    }
+
+    /// The releases of this name and calendar that the board does not keep whole.
+    pub fn older_releases_of<'a>(&'a self, history: &'a NameHistory) -> impl Iterator<Item = &'a Arc<RetiredRelease>> {
+        let of_name = self.older.get(&Key::new(&history.calendar.namespace, &history.name));
+        of_name.into_iter().flat_map(|all| all.values()).filter(|it| it.calendar == history.calendar.key)
     }
 
     pub fn calendar_of(&self, release: &ReleaseEvent) -> Option<&ReleaseCalendar> {
@@ -118,11 +133,12 @@ impl Visible {
     /// Drops the releases and records of all other names, so that a change to those does not refresh the page.
     pub fn keep_name(&mut self, namespace: &str, name: &str) {
         self.releases.retain(|it| namespace_of(it) == namespace && release_name(it) == name);
+        self.older.retain(|key, _| key.namespace == namespace && key.name == name);
         self.records.retain(|it| namespace_of(it) == namespace && it.spec.release_name == name);
     }
 
     pub fn drop_releases(&mut self) {
-        (self.releases, self.records) = Default::default();
+        (self.releases, self.older, self.records) = Default::default();
     }
 
     pub fn keep_name_of(&mut self, release: &Key) {
@@ -139,6 +155,7 @@ impl Visible {
         for metadata in releases.chain(self.calendars.values().map(|it| it.meta())).chain(fleet) {
             metadata.resource_version.hash(hasher);
         }
+        self.older.values().for_each(|releases| releases.len().hash(hasher));
         (self.is_loaded, self.outage.is_some(), self.hub_silent_since.is_some()).hash(hasher);
     }
 }

@@ -56,7 +56,7 @@ pub async fn submit(visit: Visit, Path((namespace, name)): Address) -> Result<Re
 }
 
 async fn open(visit: &Visit, key: &Key, verb: &str) -> Result<(View, Arc<ReleaseEvent>, RunRecord), Problem> {
-    let view = visit.view_of(|visible| visible.keep_name_of(key)).await?;
+    let view = visit.view_of_release(key).await?;
     let release = view.visible.release(key).cloned().ok_or_else(|| Problem::not_found(NO_SUCH_RELEASE))?;
     visit.access.require(&Right::to::<RunLog>(verb, &key.namespace)).await?;
     let record =

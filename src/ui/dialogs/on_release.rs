@@ -61,7 +61,7 @@ pub async fn submit(visit: Visit, address: Address, body: Bytes) -> Result<Respo
 impl Request {
     async fn open(visit: Visit, Path((namespace, name, action)): Address) -> Result<Self, Problem> {
         let key = Key::new(&namespace, &name);
-        let view = visit.view_of(|visible| visible.keep_name_of(&key)).await?;
+        let view = visit.view_of_release(&key).await?;
         let release = view.visible.release(&key).cloned().ok_or_else(|| Problem::not_found(NO_SUCH_RELEASE))?;
         let verb = VERBS.into_iter().find(|verb| verb.to_string().to_lowercase() == action);
         let verb = verb.ok_or_else(|| Problem::not_found("There is no such action."))?;

@@ -16,8 +16,8 @@ use crate::release::overview::{
     StageView, Urgency, approval_offers, is_plain_chain, stages, steps, why_may_not_approve,
 };
 use crate::ui::components::{
-    empty_list, goes_on, paginate, release_summary, release_title, sentence_case, stage_class_and_symbol, stage_graph,
-    state_pill,
+    empty_list, goes_on, older_releases_note, paginate, release_summary, release_title, sentence_case,
+    stage_class_and_symbol, stage_graph, state_pill,
 };
 use crate::ui::fields::Fields;
 use crate::ui::layout::Page;
@@ -117,6 +117,7 @@ fn page(view: &View, query: &Fields, abilities: &Abilities) -> Page {
             p #calm.banner.good { "Nothing needs you." }
         }
         @for rows in shown.chunk_by(|one, next| one.section == next.section) { (section(rows, view)) }
+        @if !visible.older.is_empty() { (older_releases_note()) }
         (pager)
     };
     Page::new(if yours > 0 { format!("({yours}) Home") } else { "Home".to_owned() }, HOME, body)

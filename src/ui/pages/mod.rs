@@ -15,3 +15,5 @@ pub mod timeline;
 
 pub use self::buttons::caption;
 pub use self::failed_steps::step_logs;
+
+pub use charts::WEEKS;

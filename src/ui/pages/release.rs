@@ -33,7 +33,7 @@ pub const NO_SUCH_RELEASE: &str =
 
 pub async fn show(visit: Visit, Path((namespace, name)): Path<(String, String)>) -> Result<Response, Problem> {
     let key = Key::new(&namespace, &name);
-    let view = visit.view_of(|visible| visible.keep_name_of(&key)).await?;
+    let view = visit.view_of_release(&key).await?;
     let Some(release) = view.visible.release(&key) else {
         let page = Page::new(&name, HOME, html! { h1 { (name) } (empty_list(&view.visible, NO_SUCH_RELEASE)) });
         return Ok(Page { status: StatusCode::NOT_FOUND, ..page }.respond(&view));

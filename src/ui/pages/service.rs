@@ -1,7 +1,12 @@
 //! One release name: what each environment has, its delivery figures, and its releases.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use axum::extract::Path;
 use axum::response::Response;
+use futures::future::try_join_all;
 use jiff::Zoned;
 use kube::ResourceExt;
 use maud::{Markup, html};
@@ -10,20 +15,31 @@ use super::buttons::environments_to_go_back_in;
 use super::charts::delivery_charts;
 use super::services::{figures_note, name_title, place_cell, trend};
 use crate::api::{Deployment, ReleaseEvent};
-use crate::release::versions::{KnownName, version_label};
+use crate::release::sequence;
+use crate::release::versions::{KnownName, NameHistory, version_label};
+use crate::runtime::object::Key;
+use crate::ui::access::Visible;
 use crate::ui::components::{capitalized, paginate, release_summary, release_title, state_pill, table_heading};
 use crate::ui::layout::Page;
 use crate::ui::links::{go_back_url, release_url, service_url};
 use crate::ui::problem::Problem;
+use crate::ui::retired::RetiredRelease;
 use crate::ui::times::relative_time;
 use crate::ui::visit::{View, Visit};
 
 const RELEASES_PER_PAGE: usize = 25;
 
-/// The name that the address means, which is all that the view has.
+/// A release in the table. One that the board does not keep whole is read only if it is on the page.
+#[derive(Clone, Copy)]
+enum Listed<'a> {
+    Whole(&'a Arc<ReleaseEvent>),
+    Older(&'a RetiredRelease),
+}
+
+/// The name that the address means, which is all that the view has. It includes the release that `to` names.
 pub async fn view_of_name(visit: &Visit, namespace: &str) -> Result<(View, KnownName), Problem> {
     let (name, calendar) = (visit.query.as_typed("name").unwrap_or_default(), visit.query.get("calendar"));
-    let view = visit.view_of(|visible| visible.keep_name(namespace, name)).await?;
+    let view = visit.view_with(&Key::new(namespace, visit.query.get("to")), |it| it.keep_name(namespace, name)).await?;
     let history = view.visible.histories().into_iter().find(|history| history.calendar.name() == calendar);
     let known = view.visible.with_statuses(history).pop();
     Ok((view, known.ok_or_else(|| Problem::not_found("Nothing of that name has been released that you may see."))?))
@@ -33,9 +49,12 @@ pub async fn show(visit: Visit, Path(namespace): Path<String>) -> Result<Respons
     let (view, known) = view_of_name(&visit, &namespace).await?;
     let (KnownName { history, status, .. }, now) = (&known, &view.now);
     let address = service_url("history", &history.calendar, &history.name);
-    let (shown, pager) = paginate(&history.releases, RELEASES_PER_PAGE, visit.query.number("page"), &address);
+    let listed = newest_first(history, &view.visible);
+    let (on_the_page, pager) = paginate(&listed, RELEASES_PER_PAGE, visit.query.number("page"), &address);
+    let is_last_page = on_the_page.last().map(|it| it.run_key()) == listed.last().map(|it| it.run_key());
+    let shown = try_join_all(on_the_page.iter().map(|it| it.read(&visit))).await?;
     let environments = Vec::from_iter(status.environments().map(|place| Some(&place.name)));
-    let is_on_the_hub = |it: &Deployment| history.releases.iter().any(|release| release.run_key() == it.key);
+    let is_on_the_hub = |it: &Deployment| listed.iter().any(|release| release.run_key() == it.key);
     let mut deleted = Vec::from_iter(history.recorded().filter(|it| !is_on_the_hub(it)));
     deleted.dedup_by_key(|deployment| &deployment.key);
     let body = html! {
@@ -50,8 +69,8 @@ pub async fn show(visit: Visit, Path(namespace): Path<String>) -> Result<Respons
         div.card { table #history.stacked {
             (table_heading(&["Release", "State", "Status", "Go back in"]))
             tbody {
-                @for release in shown { (release_row(&known, release, now)) }
-                @if shown.last().map(|it| it.uid()) == history.releases.last().map(|it| it.uid()) {
+                @for release in shown.iter().flatten() { (release_row(&known, release, now)) }
+                @if is_last_page {
                     @for deployment in deleted { (deleted_row(&known, deployment, now)) }
                 }
             }
@@ -59,11 +78,43 @@ pub async fn show(visit: Visit, Path(namespace): Path<String>) -> Result<Respons
         (pager)
         @for environment in if environments.is_empty() { vec![None] } else { environments } {
             h2 { "Delivery" @if let Some(name) = environment { " to " (name) } }
-            (delivery_charts(&trend(std::slice::from_ref(&known), |it| it.environment.as_ref() == environment, now)))
+            (delivery_charts(&trend(&view, std::slice::from_ref(&known), |it| it.environment.as_ref() == environment)))
         }
         (figures_note())
     };
     Ok(Page::new(name_title(status), "services", body).respond(&view))
+}
+
+fn newest_first<'a>(history: &'a NameHistory, visible: &'a Visible) -> Vec<Listed<'a>> {
+    let whole = BTreeSet::from_iter(history.releases.iter().map(|release| release.run_key()));
+    let older = visible.older_releases_of(history).filter(|it| !whole.contains(&*it.run_key));
+    let mut listed =
+        Vec::from_iter(history.releases.iter().map(Listed::Whole).chain(older.map(|it| Listed::Older(it))));
+    listed.sort_by_key(|release| Reverse(release.sequence().unwrap_or(i64::MAX)));
+    listed
+}
+
+impl<'a> Listed<'a> {
+    fn sequence(self) -> Option<i64> {
+        match self {
+            Self::Whole(release) => sequence(release),
+            Self::Older(release) => release.sequence,
+        }
+    }
+
+    fn run_key(self) -> &'a str {
+        match self {
+            Self::Whole(release) => release.run_key(),
+            Self::Older(release) => &release.run_key,
+        }
+    }
+
+    async fn read(self, visit: &Visit) -> Result<Option<Arc<ReleaseEvent>>, Problem> {
+        match self {
+            Self::Whole(release) => Ok(Some(release.clone())),
+            Self::Older(release) => visit.read_retired(&release.key).await,
+        }
+    }
 }
 
 fn release_row(known: &KnownName, release: &ReleaseEvent, now: &Zoned) -> Markup {

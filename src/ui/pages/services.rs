@@ -12,7 +12,7 @@ use crate::ui::components::{empty_list, paginate, tone_class};
 use crate::ui::layout::Page;
 use crate::ui::links::{service_url, with_query};
 use crate::ui::problem::Problem;
-use crate::ui::visit::Visit;
+use crate::ui::visit::{View, Visit};
 
 const NAMES_PER_PAGE: usize = 50;
 
@@ -28,7 +28,7 @@ pub async fn show(visit: Visit) -> Result<Response, Problem> {
             @for table in by_columns(&names) { (status_table(&table, &view.now)) }
             (pager)
             h2 { "Delivery of these names to their last environment" }
-            (delivery_charts(&trend(&names, is_last_place, &view.now)))
+            (delivery_charts(&trend(&view, &names, is_last_place)))
             (figures_note())
         }
     };
@@ -40,10 +40,12 @@ fn is_last_place_of(target: &Target, status: &NameStatus) -> bool {
         && target.environment.as_ref() == status.environments().last().map(|place| &place.name)
 }
 
-pub fn trend(names: &[KnownName], counted: impl Fn(&Target) -> bool, now: &Zoned) -> Trend {
+pub fn trend(view: &View, names: &[KnownName], counted: impl Fn(&Target) -> bool) -> Trend {
     let mut history = History::default();
     names.iter().flat_map(|known| &known.history.releases).for_each(|release| history.add(release));
-    history.trend(counted, now.timestamp(), WEEKS)
+    let older = names.iter().flat_map(|known| view.visible.older_releases_of(&known.history));
+    older.filter_map(|release| release.figures.clone()).for_each(|release| history.add_reduced(release));
+    history.trend(counted, view.now.timestamp(), WEEKS)
 }
 
 pub fn figures_note() -> Markup {

@@ -16,11 +16,14 @@ use crate::release::Tone;
 use crate::release::overview::{self, Urgency};
 use crate::runtime::object::{Key, Object};
 use crate::ui::access::Visible;
-use crate::ui::components::{empty_list, paginate, release_class, release_summary, release_title, tone_class};
+use crate::ui::components::{
+    empty_list, older_releases_note, paginate, release_class, release_summary, release_title, tone_class,
+};
 use crate::ui::fields::Fields;
 use crate::ui::layout::Page;
 use crate::ui::links::{HOME, release_url, with_query};
 use crate::ui::problem::Problem;
+use crate::ui::retired::WHOLE_FOR;
 use crate::ui::visit::{View, Visit};
 
 const CALENDARS_PER_PAGE: usize = 10;
@@ -115,6 +118,7 @@ fn page(View { visible, now, .. }: &View, query: &Fields) -> Page {
         @for calendar in shown {
             (chart(visible, calendar, releases.remove(&calendar.key()).unwrap_or_default(), (&axis, &ticks), now))
         }
+        @if !visible.older.is_empty() && now.timestamp().duration_since(axis.0.start) > WHOLE_FOR { (older_releases_note()) }
         (pager)
     };
     Page::new("Timeline", "timeline", body)
@@ -232,7 +236,7 @@ fn lifetime(release: &ReleaseEvent, now: Timestamp) -> Range<Timestamp> {
     let last_run =
         release.execution().pipeline_runs.iter().filter_map(|record| Some(record.completion_time.as_ref()?.0)).max();
     release.created().unwrap_or(now)
-        ..overview::finished_at(release).map_or(until, |end| last_run.map_or(end, |run| run.max(end)))
+        ..release.finished_at().map_or(until, |end| last_run.map_or(end, |run| run.max(end)))
 }
 
 fn open_periods(timetable: &Timetable, Axis(range): &Axis) -> Vec<Range<Timestamp>> {

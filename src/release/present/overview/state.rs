@@ -1,10 +1,8 @@
 //! The state of a release as a whole, and how urgently it needs a person.
 
-use jiff::Timestamp;
-
 use super::failures::{failed_finally_stages, failed_stages};
 use crate::api::{Phase, Reason, ReleaseEvent, Waiting};
-use crate::release::reconcile::release::{FINISHED, ROLLED_BACK};
+use crate::release::reconcile::release::ROLLED_BACK;
 use crate::runtime::conditions::{self, READY};
 
 /// The groups that lists sort releases into, most urgent first. Users see the names of the variants.
@@ -97,11 +95,6 @@ pub fn state_name(release: &ReleaseEvent) -> String {
 pub fn summary(release: &ReleaseEvent) -> &str {
     let ready = release.status.as_ref().and_then(|status| conditions::find(&status.conditions, READY));
     ready.map_or("the hub has yet to see it", |ready| &ready.message)
-}
-
-pub fn finished_at(release: &ReleaseEvent) -> Option<Timestamp> {
-    let finished = conditions::find(&release.status.as_ref()?.conditions, FINISHED)?;
-    (release.is_settled() && finished.status == "True").then_some(finished.last_transition_time.0)
 }
 
 #[cfg(test)]

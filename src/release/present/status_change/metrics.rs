@@ -1,7 +1,6 @@
 //! Updating the release metrics for a change of status.
 
 use kube::ResourceExt;
-use prometheus::IntGaugeVec;
 
 use super::records::{changed_records, new_outcome};
 use crate::api::{Owner, Reason, ReleaseEvent};
@@ -12,21 +11,11 @@ use crate::runtime::metrics::Metrics;
 pub fn update_release_gauges(metrics: &Metrics, old: Option<&Owner>, new: Option<&Owner>) {
     for (owner, step) in [(new, 1), (old, -1)] {
         let Some(Owner::Release(release)) = owner else { continue };
-        add_to_gauge(&metrics.releases, release, release.phase().into(), step);
+        let (namespace, calendar) = (&release.namespace().unwrap_or_default(), &release.spec.calendar);
+        metrics.releases.add([namespace, calendar, release.phase().into()], step);
         if let Some(wait) = release.waiting() {
-            add_to_gauge(&metrics.releases_waiting, release, &wait.reason, step);
+            metrics.releases_waiting.add([namespace, calendar, &wait.reason], step);
         }
-    }
-}
-
-fn add_to_gauge(gauges: &IntGaugeVec, release: &ReleaseEvent, state: &str, step: i64) {
-    let labels = [&release.namespace().unwrap_or_default(), &release.spec.calendar, state];
-    let gauge = gauges.with_label_values(&labels);
-    gauge.add(step);
-    // A release may name any calendar, so a time series is removed with its last release. Otherwise they could grow
-    // without bound.
-    if gauge.get() == 0 {
-        let _ = gauges.remove_label_values(&labels);
     }
 }
 

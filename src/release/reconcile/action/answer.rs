@@ -7,6 +7,7 @@ use crate::api::{
     ActionPhase, ActionRecord, ExecutionStatus, OwnerKind, ReleaseAction, ReleaseActionStatus, ReleaseGroup,
 };
 use crate::release::effects::output::Effects;
+use crate::release::effects::requester::Requester;
 use crate::release::model::writes::Precondition;
 use crate::release::model::writes::Write;
 use crate::release::store::view::View;
@@ -30,7 +31,8 @@ impl Answer {
 
 /// The action's status, or `None` while its release or group has yet to decide it. The status only repeats their
 /// `status.actions`, or states a fact that cannot change, so every hub replica writes the same one.
-pub fn answer(view: &View, action: &ReleaseAction, now: Timestamp) -> Option<Answer> {
+pub fn answer(view: &View, action: &ReleaseAction, requester: &mut Requester) -> Option<Answer> {
+    let now = requester.now;
     let refuse = |message: String, precondition| {
         Some(Answer { status: status(ActionPhase::Refused, message, now), precondition })
     };
@@ -42,8 +44,11 @@ pub fn answer(view: &View, action: &ReleaseAction, now: Timestamp) -> Option<Ans
     };
 
     let (key, wanted_uid) = (action.key().sibling(&action.spec.release), action.spec.release_uid.as_deref());
-    let release =
-        view.release(&key).filter(|release| wanted_uid.is_none_or(|uid| release.metadata.uid.as_deref() == Some(uid)));
+    let release = match view.release(&key) {
+        None => requester.retired_release(&key).ok()?,
+        cached => cached,
+    };
+    let release = release.filter(|release| wanted_uid.is_none_or(|uid| release.metadata.uid.as_deref() == Some(uid)));
     let Some(release) = release else {
         let uid = action.uid()?;
         if let Some(group) = view.find_group(&key.namespace, |group| group.execution().action(&uid).is_some()) {
@@ -59,6 +64,12 @@ pub fn answer(view: &View, action: &ReleaseAction, now: Timestamp) -> Option<Ans
         );
     };
     let own_record = release.execution().action(&action.uid()?);
+    if let Some(newer) = release.overtaken_by().filter(|_| own_record.is_none() && view.release(&key).is_none()) {
+        return refuse(
+            format!("it has finished, and release {newer} has taken the turn: create a new release instead"),
+            None,
+        );
+    }
     let Some((group, group_key)) = own_record.and_then(|record| record.group.as_ref().zip(record.group_key.as_deref()))
     else {
         // A deleted release of the same object name may have forwarded it to a group, whose decision then counts.

@@ -16,10 +16,10 @@ use crate::release::model::writes::Write;
 use crate::release::store::view::View;
 
 /// The next write for an action that has no status. Its preconditions are added to the requester's effects.
-pub fn plan(view: &View, action: &Arc<ReleaseAction>, requester: Requester) -> Option<Write> {
+pub fn plan(view: &View, action: &Arc<ReleaseAction>, mut requester: Requester) -> Option<Write> {
     match action.spec.action {
         Verb::GoBack => go_back::plan(view, action, requester),
         Verb::Unpin => unpin::plan(view, action, requester),
-        _ => Some(answer::answer(view, action, requester.now)?.into_write(action, requester.effects)),
+        _ => Some(answer::answer(view, action, &mut requester)?.into_write(action, requester.effects)),
     }
 }

@@ -15,14 +15,14 @@ use crate::runtime::object::Object;
 /// How many UIDs `unpins` keeps. Each is needed only until its action has a status.
 const KEPT_UNPINS: usize = 16;
 
-pub fn plan(view: &View, action: &Arc<ReleaseAction>, Requester { effects, now, .. }: Requester) -> Option<Write> {
+pub fn plan(view: &View, action: &Arc<ReleaseAction>, mut requester: Requester) -> Option<Write> {
     let (key, uid) = (action.key().sibling(&action.spec.release), action.uid()?);
     if view.find_deployment_record(&key.namespace, |record| record.spec.unpins.contains(&uid)).is_some() {
         let by = Via::after_user(action.spec.via, &action.spec.by);
-        let applied = status(ActionPhase::Applied, format!("Unpin by {by}"), now);
+        let applied = status(ActionPhase::Applied, format!("Unpin by {by}"), requester.now);
         return Some(Write::Action(action.clone(), applied));
     }
-    let (answer, release) = (answer(view, action, now)?, view.release(&key));
+    let (answer, release, effects) = (answer(view, action, &mut requester)?, view.release(&key), requester.effects);
     let is_its_pin = |record: &DeploymentRecord| record.spec.pins.iter().any(|pin| pin.release == key.name);
     let pinned = view.find_deployment_record(&key.namespace, |it| is_its_pin(it) && !it.is_from_a_later_version());
     match pinned.filter(|_| release.is_none() || answer.status.phase == ActionPhase::Applied) {

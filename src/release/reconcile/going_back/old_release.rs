@@ -27,7 +27,11 @@ impl OldRelease {
             action.spec.release_uid.as_ref().is_none_or(|uid| release.metadata.uid.as_ref() == Some(uid))
                 && archived.and_then(|it| it.key.as_ref()).is_none_or(|key| release.run_key() == key)
         };
-        let old = match (view.release(&key).filter(is_meant), archived) {
+        let on_the_hub = match view.release(&key) {
+            None => requester.retired_release(&key).map_err(|_| Refusal::NotYet)?,
+            cached => cached,
+        };
+        let old = match (on_the_hub.filter(is_meant), archived) {
             (Some(release), _) => Self { release: release.clone(), archived: None },
             (None, Some(archived)) => Self::from_archive(view, key, archived, requester)?,
             (None, None) => {

@@ -6,15 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::planner::ReleasePlanner;
-use super::status::FINISHED;
-use crate::api::{Reason, ReleaseEvent, ReportTo, labels};
+use crate::api::{FINISHED, Reason, ReleaseEvent, ReportTo, labels};
 use crate::release::execution::previous::own_completed_runs;
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::completed_runs::CompletedRuns;
 use crate::release::model::deployments::{check_record_format, updated_record};
 use crate::release::model::time::time_after;
 use crate::release::model::wait::{Because, Gate, wait_if};
-use crate::release::model::writes::{ReleaseMetadata, Write};
+use crate::release::model::writes::{ReleaseMetadata, Write, is_sealed};
 use crate::release::store::view::View;
 use crate::runtime::conditions;
 use crate::runtime::object::Object;
@@ -33,13 +32,6 @@ pub fn report_to(view: &View, release: &ReleaseEvent, last: Option<&ReportTo>) -
     }
 }
 
-/// Whether the stored status is sealed. The annotation must not be written before that: if the release is re-created,
-/// the annotation says that it may have run.
-fn is_sealed(release: &ReleaseEvent) -> bool {
-    let execution = release.execution();
-    execution.revision.is_some() || execution.pipeline_runs.iter().any(|record| record.uid.is_some())
-}
-
 impl ReleasePlanner<'_> {
     /// Plans the next write that the annotation and finalizers need, as the plan's prerequisite write. An error says
     /// what a deleted release still waits for after it has ended.
@@ -52,6 +44,7 @@ impl ReleasePlanner<'_> {
         let is_done_for_good =
             !has_work_left && !has_finalizers && !lacks_annotation && release.overtaken_by().is_some();
         if is_done_for_good && !self.leads_a_shared_run() {
+            self.retire_if_unneeded();
             return Ok(());
         }
         metadata.is_sealed |= lacks_annotation;

@@ -17,6 +17,7 @@ mod pins;
 mod planner;
 mod predecessor_choice;
 mod predecessors;
+mod retirement;
 mod shared_stages;
 mod stage_owner;
 mod stage_status;
@@ -53,7 +54,7 @@ use crate::tekton::RunIdentity;
 pub use self::amend::AMEND_ADVICE;
 pub use self::finalizers::report_to;
 pub use self::first_status::hold_if_recreated;
-pub use self::status::{FINISHED, ROLLED_BACK};
+pub use self::status::ROLLED_BACK;
 
 /// The result of planning one release.
 #[derive(Debug)]

@@ -3,12 +3,13 @@
 use jiff::Timestamp;
 
 use crate::api::names::abridge;
-use crate::api::{ExecutionStatus, Phase, Reason, ReleaseEventStatus, RunRecord, RunStatus, StageState, Waiting};
+use crate::api::{
+    ExecutionStatus, FINISHED, Phase, Reason, ReleaseEventStatus, RunRecord, RunStatus, StageState, Waiting,
+};
 use crate::release::execution::draft::Progress;
 use crate::release::model::wait::{Blocked, name_list};
 use crate::runtime::conditions::{ConditionStatus, Conditions, MAX_MESSAGE, READY, STALLED};
 
-pub const FINISHED: &str = "Finished";
 const SUCCEEDED: &str = "Succeeded";
 pub const ROLLED_BACK: &str = "RolledBack";
 const FINALLY_SUCCEEDED: &str = "FinallySucceeded";

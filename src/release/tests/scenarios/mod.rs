@@ -21,6 +21,7 @@ mod pauses;
 mod placement;
 mod races;
 mod restores;
+mod retirement;
 mod rollouts;
 mod run_logs;
 mod shared_calendars;

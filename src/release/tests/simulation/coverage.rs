@@ -28,7 +28,7 @@ const REQUIRED: [&str; 23] = [
     "start:covered start:approvedByTwo start:approvedAfterAmend applied:Reject refused:Reject record:Rejected \
      record:ApprovalTimedOut wait:NoAuthor",
     "previous:nothing previous:own previous:deleted previous:unfinished previous:elsewhere record:NothingToRestore",
-    "deleted:afterRun",
+    "deleted:afterRun retired",
     "recreated wait:Held start:recreated",
     "start:parallel start:join start:secondRoot start:forwardNeed start:siblingResult start:twoGates \
      failure:besideARun record:skippedByStage",
@@ -54,7 +54,7 @@ const RARE: &str = "\
     start:afterWindowClosed finally:Superseded edit:window start:afterFailureElsewhere entry:expedited \
     rollback:newerIsElsewhere rollback:leftToANewer check:withinLimit check:wavePassed check:waveFailed \
     rollback:failedCheck goBack:pausedOrClosed goBack:Retry goBack:Rollback pin:removedAfterDeletion \
-    entry:olderAfterUnpin wait:EnvironmentMoved previous:wentBack previous:imported";
+    entry:olderAfterUnpin wait:EnvironmentMoved previous:wentBack previous:imported retired:Applied retired:Refused";
 
 #[derive(Default)]
 pub struct Coverage(BTreeMap<String, u64>);

@@ -17,6 +17,7 @@ use super::api_server::rest_api::{HttpRequest, Server};
 use super::clients::{ClientRequests, OtherServersClient, ReplySender, in_memory_client};
 use super::json::Json;
 use super::names::{BUCKET, HUB_NAMESPACE, NAMESPACE, PROVIDER, Worker};
+use super::probabilities::FeatureMix;
 use super::templates::is_secret;
 use super::watch_stream::{WatchEvent, WatchStream};
 use crate::fleet::{ClusterChange, ClusterClients, ClusterEvent, Health};
@@ -25,6 +26,7 @@ use crate::release::controller::execute::ReleaseExecutor;
 use crate::release::controller::input::Input;
 use crate::release::controller::job::Job;
 use crate::release::controller::state_machine::ReleaseController;
+use crate::release::controller::throttle::DEFAULT_LIMIT;
 use crate::release::model::templates::{TemplateSource, Templates};
 use crate::release::model::watches::Watched;
 use crate::runtime::config::Config;
@@ -68,7 +70,9 @@ pub struct HubProcess {
 }
 
 impl HubProcess {
-    pub fn new(request_limit: usize, calendar_namespace: &'static str) -> Self {
+    pub fn new(features: &FeatureMix) -> Self {
+        let (request_limit, calendar_namespace) =
+            (features.request_limit.unwrap_or(DEFAULT_LIMIT), features.calendar_namespace());
         let (client_requests, worker_clients) = (ClientRequests::default(), ClusterClients::default());
         let client = in_memory_client(&client_requests, Server::Hub, Weak::new());
         let restarts = METRICS.hub_watch_restarts.clone();
@@ -78,6 +82,7 @@ impl HubProcess {
         let webhooks = WebhookClients::new(client.clone(), String::new(), METRICS.clone());
         let mut config = Config::default();
         config.workers.max_concurrent_requests = u16::try_from(request_limit).unwrap().try_into().unwrap();
+        config.retire_after.0 = features.retire_after.unwrap_or(config.retire_after.0);
         config.metric_providers =
             Deserialize::deserialize(json!({PROVIDER: {"url": "http://metrics.invalid"}})).unwrap();
         let bucket = json!({"metadata": {"name": BUCKET}, "spec": {"provider": {"type": "filesystem", "path": "/"}}});
@@ -180,7 +185,7 @@ impl HubProcess {
             Kind::Freeze => Some(Input::Freezes(to_change(event, ""))),
             Kind::Policy => Some(Input::Policies(to_change(event, self.calendar_namespace))),
             Kind::Calendar => Some(Input::Calendars(to_change(event, self.calendar_namespace))),
-            Kind::Release => Some(Input::Releases(to_change(event, NAMESPACE))),
+            Kind::Release => Some(Input::Releases(to_change(&without_retired(event), NAMESPACE))),
             Kind::Group => Some(Input::Groups(to_change(event, NAMESPACE))),
             Kind::Action => Some(Input::Actions(to_change(event, NAMESPACE))),
             Kind::Revision => Some(Input::Revisions(to_change(event, HUB_NAMESPACE))),
@@ -285,6 +290,19 @@ fn to_watched(kind: Kind) -> Watched {
         Kind::Deployments => Watched::DeploymentRecords,
         other => unreachable!("no watch of {other:?} fails"),
     }
+}
+
+/// The event as a watch with a label selector has it. The checker's record keeps the retired releases, so the hub is
+/// held to every rule as if it still knew them.
+fn without_retired(event: &WatchEvent) -> WatchEvent {
+    let is_current = |release: &Arc<Value>| release.hub_metadata("retired").is_empty();
+    let mut event = event.clone();
+    match &mut event {
+        WatchEvent::Listed(releases, _) => releases.retain(is_current),
+        WatchEvent::Changed(_, release, _) => *release = release.take().filter(is_current),
+        _ => {}
+    }
+    event
 }
 
 fn to_change<T: Object>(event: &WatchEvent, namespace: &str) -> Change<T> {

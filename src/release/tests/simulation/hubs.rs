@@ -14,14 +14,10 @@ use super::names::Worker;
 use super::state::Simulation;
 use super::watch_stream::WatchEvent;
 use super::{network, watches};
-use crate::release::controller::throttle::DEFAULT_LIMIT;
 
 pub fn start_hub(simulation: &mut Simulation) {
     simulation.hubs_started += 1;
-    let hub = HubProcess::new(
-        simulation.features.request_limit.unwrap_or(DEFAULT_LIMIT),
-        simulation.features.calendar_namespace(),
-    );
+    let hub = HubProcess::new(&simulation.features);
     simulation.hubs.insert(simulation.hubs_started, hub);
     watches::open_watches(simulation, simulation.hubs_started);
 }

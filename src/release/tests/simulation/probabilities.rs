@@ -1,5 +1,7 @@
 //! How likely each feature and each small fault is. Every history draws its own probabilities from its seed.
 
+use std::time::Duration;
+
 use super::names::{NAMESPACE, PLATFORM_NAMESPACE};
 use super::random::Random;
 
@@ -17,6 +19,8 @@ pub struct FeatureMix {
     pub lingering_tasks: u32,
     /// The hub's `maxConcurrentRequests`, if it is set so low that a few releases make a backlog.
     pub request_limit: Option<usize>,
+    /// The hub's `retireAfter`, if it is set so short that releases are retired while users still act on them.
+    pub retire_after: Option<Duration>,
     /// Approval gates that have an `approvalPolicy`.
     pub approval_policies: u32,
     /// Users' steps that edit, amend, delete or restore.
@@ -100,6 +104,7 @@ impl FeatureMix {
             release_names,
             lingering_tasks: random.pick(&[0, 0, 10, 30]),
             request_limit: random.pick(&[None, None, Some(1), Some(2)]),
+            retire_after: random.pick(&[None, Some(1), Some(1), Some(60)]).map(Duration::from_secs),
             graph: None,
             recovery: None,
         }

@@ -9,6 +9,7 @@ use crate::fleet::Health;
 use crate::runtime::watch_health::WatchHealth;
 
 /// The numbers are resource versions. A change without an object is a deletion.
+#[derive(Clone)]
 pub enum WatchEvent {
     Listed(Vec<Arc<Value>>, usize),
     Changed(String, Option<Arc<Value>>, usize),

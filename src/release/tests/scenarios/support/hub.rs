@@ -39,6 +39,9 @@ pub struct TestHub {
     pub unwritable_release: &'static str,
     /// No run of the release of this name can be rendered, and so none is created.
     pub unrenderable_release: &'static str,
+    /// The worker of this name refuses every create, since it lacks the run's namespace.
+    pub worker_without_the_namespace: &'static str,
+    pub refused_creates: usize,
     /// How many starts the workers have accepted.
     pub starts: usize,
     /// What a worker reports of the tasks of any run.
@@ -86,6 +89,8 @@ impl TestHub {
             controller: synced_controller(Vec::new()),
             unwritable_release: "",
             unrenderable_release: "",
+            worker_without_the_namespace: "",
+            refused_creates: 0,
             starts: 0,
             tasks: TasksSummary::default(),
             sent_requests: Vec::new(),
@@ -237,7 +242,15 @@ impl TestHub {
 
     fn observe_release(&mut self, release: Arc<ReleaseEvent>) {
         self.releases.insert(release.key().name.clone(), release.clone());
-        self.observe(Input::Releases(Change::Applied(release)));
+        self.observe(Input::Releases(match release.is_retired() {
+            true => Change::Deleted(release.key(), release.version()),
+            false => Change::Applied(release),
+        }));
+    }
+
+    /// The names of the retired releases, with spaces between them.
+    pub fn retired(&self) -> String {
+        Vec::from_iter(self.releases.iter().filter(|(_, it)| it.is_retired()).map(|(name, _)| name.as_str())).join(" ")
     }
 
     pub fn release(&self, release: &str) -> ReleaseEvent {
@@ -401,6 +414,12 @@ impl TestHub {
     fn answer(&mut self, request: &Request) -> Answer {
         match request {
             Request::ReadArchive(_) => return Answer::Archived(Ok(self.archived.clone())),
+            Request::ReadRelease(key) => return Answer::Release(self.releases.get(&key.name).cloned()),
+            Request::Create(spec) if spec.key.cluster == self.worker_without_the_namespace => {
+                self.refused_creates += 1;
+                let (message, missing) = ("namespaces \"team\" not found".into(), Some("namespaces".into()));
+                return Answer::Failed(ApiError::Refused { code: 404, message, missing });
+            }
             Request::Query(query) => {
                 self.queries.extend(query.text());
                 if let Some(metric) = self.metric.clone() {

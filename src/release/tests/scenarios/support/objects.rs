@@ -45,8 +45,13 @@ pub fn sealed(mut release: ReleaseEvent) -> ReleaseEvent {
         (&mut release.status.as_mut().unwrap().execution, Definition::live(&calendar(&[]), None).name);
     execution.pipeline_runs.iter_mut().for_each(|record| record.revision = Some(revision.clone()));
     execution.revision = Some(revision);
-    ReleaseMetadata { is_sealed: true, is_held: false, finalizers: vec![labels::RELEASE_FINALIZER.into()] }
-        .applied_to(&release)
+    ReleaseMetadata {
+        is_sealed: true,
+        is_held: false,
+        is_retired: false,
+        finalizers: vec![labels::RELEASE_FINALIZER.into()],
+    }
+    .applied_to(&release)
 }
 
 /// The record of a stage's first attempt, on the worker `eu`.

@@ -10,7 +10,7 @@ use super::query::runs;
 use super::result::{CheckResult, ensure};
 use super::rules::{
     actions, approvals, checks, conditions, deletions, entries, finally, going_back, membership, needs, pins,
-    predecessors, previous, records, rollbacks, rollouts, run_writes, seals, turns,
+    predecessors, previous, records, retirement, rollbacks, rollouts, run_writes, seals, turns,
 };
 use crate::release::tests::simulation::api_server::history::{SendContext, StoredWrite, Writer};
 use crate::release::tests::simulation::api_server::objects::Kind;
@@ -50,6 +50,9 @@ fn check_release_write(facts: &mut Facts, write: &StoredWrite, coverage: &mut Co
         finally::check_none_is_lost(facts, old)?;
         previous::record_leaderless_runs(facts, old, &write.writer);
     }
+    if let (Writer::Hub(_), Some(old), Some(new)) = (&write.writer, &write.old, &write.new) {
+        retirement::check_write(facts, old, new, coverage)?;
+    }
     match (&write.writer, write.old.as_deref(), write.new.as_deref()) {
         (Writer::Hub(sent), Some(old), Some(new)) if old["status"] != new["status"] => {
             check_status_write(facts, write, sent, coverage)
@@ -73,7 +76,10 @@ fn check_status_write(
     let (Some(old), Some(new)) = (&write.old, &write.new) else { return Ok(()) };
     let update = HubUpdate { old, new, sent };
     match write.kind {
-        Kind::Action => actions::check_action_status(facts, &update, coverage),
+        Kind::Action => {
+            retirement::record_answer(facts, new, coverage);
+            actions::check_action_status(facts, &update, coverage)
+        }
         Kind::Release if going_back::is_made_up_front(&update) => {
             going_back::check_made_up_front(facts, &update, coverage)
         }

@@ -31,6 +31,7 @@ pub mod pins;
 pub mod predecessors;
 pub mod previous;
 pub mod records;
+pub mod retirement;
 pub mod rollbacks;
 pub mod rollouts;
 pub mod run_writes;

@@ -1,0 +1,153 @@
+//! The first start with a history from before retirement: labelling it page by page, before any watch would list it whole.
+//!
+//! Nothing depends on this but memory and speed. Whatever it leaves, the controllers retire. So a failure is logged, and
+//! never keeps the hub from starting.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::PartialObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use crate::api::{DeploymentRecord, PipelineRunReport, ReleaseAction, ReleaseEvent, labels};
+use crate::backup::audit::release_of;
+use crate::release::{Chosen, FirstRetirement};
+use crate::retired;
+use crate::runtime::client::{ApiError, Client, Selector, log_failure};
+use crate::runtime::config::Config;
+use crate::runtime::object::{Key, Object};
+use crate::runtime::standby::Leadership;
+
+/// In the hub's namespace. It exists once this has been done.
+pub const MARKER: &str = "yardmaster-retirement";
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const CONCURRENT_WRITES: usize = 16;
+
+/// The releases are labelled, and their reports are not. Those can wait, since no stage needs the watch of reports.
+pub struct UnlabelledReports {
+    hub: Client,
+    hub_namespace: String,
+    retired: BTreeSet<Key>,
+}
+
+/// Returns once releases and actions may be watched. A standby waits until a leader has labelled them, or it leads itself.
+pub async fn label_releases(hub: Client, config: &Config, leadership: &Leadership) -> Option<UnlabelledReports> {
+    let markers = hub.objects::<ConfigMap>(&config.namespace.0);
+    loop {
+        let is_leading = leadership.has_begun();
+        match markers.get::<ConfigMap>(MARKER).await {
+            Ok(Some(_)) => return None,
+            _ if is_leading => break,
+            _ => _ = tokio::time::timeout(POLL_INTERVAL, leadership.until_begun()).await,
+        }
+    }
+    let mut retired = BTreeSet::new();
+    if let Err(error) = label_releases_and_actions(&hub, config.retire_after.0, &mut retired).await {
+        warn!(%error, "cannot retire old releases before listing them");
+    }
+    Some(UnlabelledReports { hub, hub_namespace: config.namespace.0.clone(), retired })
+}
+
+async fn label_releases_and_actions(
+    hub: &Client,
+    retire_after: Duration,
+    retired: &mut BTreeSet<Key>,
+) -> Result<(), ApiError> {
+    let mut first = FirstRetirement::default();
+    for_each::<ReleaseEvent>(hub, |release| first.add_release(release)).await?;
+    for_each::<DeploymentRecord>(hub, |record| first.add_record(record)).await?;
+    for_each::<ReleaseAction>(hub, |action| first.add_action(action)).await?;
+    retired.extend(first.already_retired().iter().cloned());
+    let chosen = Vec::from_iter(first.choose(retire_after));
+    if !chosen.is_empty() {
+        info!(releases = chosen.len(), "retiring old releases, once; no stage starts until they are labelled");
+    }
+    for batch in chosen.chunks(1000) {
+        retired.extend(apply::<ReleaseEvent>(hub, batch.iter().map(patch_for).collect()).await);
+    }
+    let release_of = |action: &ReleaseAction| action.status.as_ref().map(|_| release_of(action).to_owned());
+    label_with_their_releases(hub, retired, release_of).await
+}
+
+fn patch_for(release: &Chosen) -> (Key, Value) {
+    let annotations = Value::from_iter(release.is_sealed.then(|| (labels::SEALED, release.key.name.as_str())));
+    let labels = json!({labels::RETIRED: retired::label_for(release.release_name)});
+    let metadata =
+        json!({"resourceVersion": release.version.0.to_string(), "labels": labels, "annotations": annotations});
+    (release.key.clone(), json!({"metadata": metadata}))
+}
+
+impl UnlabelledReports {
+    pub async fn label(self) {
+        let release_of = |report: &PipelineRunReport| {
+            report.owner_references().first().filter(|owner| owner.kind == "ReleaseEvent").map(|it| it.name.clone())
+        };
+        if let Err(error) = label_with_their_releases(&self.hub, &self.retired, release_of).await {
+            warn!(%error, "cannot retire old reports before listing them");
+        }
+        let marker = json!({"metadata": {"name": MARKER}});
+        let created = self.hub.objects::<ConfigMap>(&self.hub_namespace).create::<ConfigMap>(&marker).await;
+        log_failure(&created, "create ConfigMap", &MARKER);
+    }
+}
+
+/// Labels the objects of kind `K` whose release is among `releases`.
+async fn label_with_their_releases<K: Object + Resource<DynamicType = ()>>(
+    hub: &Client,
+    releases: &BTreeSet<Key>,
+    release_of: impl Fn(&K) -> Option<String>,
+) -> Result<(), ApiError> {
+    let patch_for = |object: K| {
+        let release = release_of(&object).filter(|name| releases.contains(&object.key().sibling(name)))?;
+        let mut patch = retired::patch(Some(&release));
+        retired::only_at(&mut patch, object.version());
+        Some((object.key(), patch))
+    };
+    let list = || hub.objects::<K>("").pages::<Box<RawValue>>(retired::current());
+    let (mut pages, mut has_progressed) = (list(), false);
+    while !releases.is_empty() {
+        match pages.next().await {
+            Ok(Some(page)) => {
+                has_progressed |= !apply::<K>(hub, readable(page).filter_map(patch_for).collect()).await.is_empty();
+            }
+            Ok(None) => break,
+            // A list can be continued only for about five minutes.
+            Err(error) if error.code() == Some(410) && has_progressed => (pages, has_progressed) = (list(), false),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Returns the objects that took their patch.
+async fn apply<K: Resource<DynamicType = ()>>(hub: &Client, patches: Vec<(Key, Value)>) -> Vec<Key> {
+    let writes = futures::stream::iter(patches).map(|(key, patch)| async move {
+        let result = hub.objects::<K>(&key.namespace).merge_patch::<PartialObjectMeta>(&key.name, patch).await;
+        log_failure(&result, "retire", &key);
+        result.ok().map(|_| key)
+    });
+    writes.buffer_unordered(CONCURRENT_WRITES).filter_map(std::future::ready).collect().await
+}
+
+async fn for_each<K: DeserializeOwned + Resource<DynamicType = ()>>(
+    hub: &Client,
+    mut add: impl FnMut(&K),
+) -> Result<(), ApiError> {
+    let mut pages = hub.objects::<K>("").pages(Selector::default());
+    while let Some(page) = pages.next().await? {
+        readable(page).for_each(|object| add(&object));
+    }
+    Ok(())
+}
+
+/// The watches leave out an object that cannot be read, so this does too.
+fn readable<K: DeserializeOwned>(page: Vec<Box<RawValue>>) -> impl Iterator<Item = K> {
+    page.into_iter().filter_map(|json| crate::runtime::later_version::decode(json.get()).ok())
+}

@@ -1,0 +1,174 @@
+//! Releases that have left the hub's watches: all that is done with a finished release still works for them.
+
+use serde_json::{Value, json};
+
+use crate::support::board::Board;
+use crate::support::bucket::Bucket;
+use crate::support::versions::*;
+use crate::support::*;
+
+const RETIRED: &str = "yardmaster.dev/retired";
+
+fn is_retired(object: &Value) -> bool {
+    object["metadata"]["labels"][RETIRED].is_string()
+}
+
+fn retired_names(objects: &[Value]) -> Vec<&str> {
+    objects.iter().filter(|it| is_retired(it)).map(|it| text(&it["metadata"]["name"])).collect()
+}
+
+/// `cart-1` to `cart-4` have gone to production, each approved by an action. None is retired yet.
+async fn four_releases() -> (TestEnv, Hub) {
+    let (env, hub) = hub_with_calendar(json!({
+        "environments": [{"name": "production", "cluster": "eu", "approval": "Required"}],
+        "pipelines": [{"name": "deploy", "environment": "production", "rollback": "undo"}],
+    }))
+    .await;
+    for id in ["cart-1", "cart-2", "cart-3", "cart-4"] {
+        create_release(&env, id, &[]).await;
+        env.approve(id).await;
+        env.until_finished(id).await;
+    }
+    (env, hub)
+}
+
+/// Like [`four_releases`], but the first two are retired, with their reports and actions.
+async fn two_of_four_retired() -> (TestEnv, Hub) {
+    let (mut env, hub) = four_releases().await;
+    hub.kill().await;
+    (env.config["retireAfter"], env.config["backup"]) = (json!("1s"), json!({"revisionGracePeriod": "1s"}));
+    let hub = env.start_hub().await;
+    until_the_first_two_are_retired(&env).await;
+    (env, hub)
+}
+
+async fn until_the_first_two_are_retired(env: &TestEnv) {
+    env.releases.until_list("are retired", |all| retired_names(all) == ["cart-1", "cart-2"]).await;
+    for objects in [&env.reports, &env.actions] {
+        objects.until_list("are retired", |all| all.len() == 4 && retired_names(all).len() == 2).await;
+    }
+}
+
+#[tokio::test]
+async fn a_retired_release_is_listed_shown_and_gone_back_to_but_status_does_not_read_it() {
+    let (env, _hub) = two_of_four_retired().await;
+
+    env.relay.take_calls();
+    env.cli("status cart").await.assert_exit(0, &["cart shop 4 ("]);
+    env.cli("release list --attention").await.assert_exit(0, &["No releases found"]);
+    let lists = env.relay.take_calls().into_iter().filter(|it| it.path.ends_with("/releaseevents") && !it.is_watch());
+    let queries = Vec::from_iter(lists.map(|call| call.query));
+    assert!(
+        queries.len() >= 2 && queries.iter().all(|query| query.contains("%21yardmaster.dev%2Fretired")),
+        "{queries:?}"
+    );
+
+    for command in ["release list", "release list cart"] {
+        env.cli(command).await.assert_exit(0, &["cart-1 1 shop Completed", "cart-4 4 shop Completed"]);
+    }
+    env.cli("release describe cart-1").await.assert_exit(0, &["Completed"]);
+    env.cli("audit").await.assert_exit(0, &["Approve cart-1"]);
+    assert_contains(&env.take_action("Retry", "cart-1", json!({})).await.unwrap_err(), "cart-2 has taken the turn");
+
+    let output = env.cli("release rollback cart --to 1 --yes --reason errors").await.assert_exit(0, &[]);
+    let back = output.stdout.lines().find(|line| line.contains("release watch")).unwrap().rsplit(' ').next().unwrap();
+    env.until_phase(back, "Completed").await;
+    assert_eq!(started_versions(&env.eu, back), ["deploy 1"]);
+}
+
+#[tokio::test]
+async fn the_board_reads_a_release_from_months_ago_when_a_page_needs_it() {
+    let (env, hub) = two_of_four_retired().await;
+    hub.kill().await;
+    let mut conditions = env.releases.get("cart-1").await["status"]["conditions"].take();
+    conditions
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|it| it["lastTransitionTime"] = json!("2020-01-01T00:00:00Z"));
+    env.releases.merge_status("cart-1", json!({"conditions": conditions})).await;
+    let (board, namespace) = (Board::serve(&env).await, &env.namespace);
+
+    let home =
+        until("it has read the retired", async || board.get("").await.body, |it| it.contains("a week ago")).await;
+    assert!(home.contains("/cart-2") && !home.contains("/cart-1"), "{home}");
+    let name = "name=cart&calendar=shop";
+    let history = board.get(&format!("services/{namespace}/history?{name}")).await.body;
+    let positions = ["/cart-4", "/cart-3", "/cart-2", "/cart-1"].map(|link| history.rfind(link).unwrap());
+    assert!(positions.is_sorted() && !history.contains("Deleted"), "{history}");
+    assert_contains(&board.get(&format!("releases/{namespace}/cart-1")).await.body, "the release completed");
+    let go_back = board.get(&format!("services/{namespace}/go-back?{name}&environment=production&to=cart-1")).await;
+    assert!(
+        go_back.body.contains("Go back to cart 1 in production") && !go_back.body.contains("archive"),
+        "{}",
+        go_back.body
+    );
+}
+
+#[tokio::test]
+async fn history_limits_archive_and_delete_retired_releases_and_their_revision_stays_until_then() {
+    let (env, hub) = two_of_four_retired().await;
+    let revisions = Objects::yardmaster(env.hub_cluster(), &env.hub_namespace, "ReleaseRevision");
+    let revision = env.releases.get("cart-1").await["status"]["revision"].take();
+    // Only the retired releases name it now, and a sweep is seen to have run.
+    hub.kill().await;
+    for release in ["cart-3", "cart-4"] {
+        env.releases.merge_status(release, json!({"revision": null, "pipelineRuns": null})).await;
+        env.releases.force_delete(release).await;
+    }
+    let records = Objects::yardmaster(env.hub_cluster(), &env.namespace, "DeploymentRecord");
+    records.delete(text(&records.list().await[0]["metadata"]["name"])).await;
+    env.set_template("deploy", &versioned_template("deploy", "another")).await;
+    revisions.apply("unused", json!({"spec": {}})).await;
+    let _hub = env.start_hub().await;
+    revisions.until_gone("unused").await;
+    revisions.get(text(&revision)).await;
+
+    let bucket = Bucket::new(&env).await;
+    bucket.register(&env, "Retain").await;
+    edit_calendar(&env, json!({"history": {"keep": 0, "bucket": "offsite"}})).await;
+
+    env.releases.until_list("are deleted", <[Value]>::is_empty).await;
+    let record: Value = serde_json::from_slice(&bucket.get(&bucket.paths_with("/cart-1.").await[0]).await).unwrap();
+    assert_eq!(record["actions"][0]["spec"]["action"], "Approve");
+    assert_eq!(record["reports"][0]["status"]["phase"], "Succeeded");
+    env.actions.until_list("have gone with them", |actions| retired_names(actions).is_empty()).await;
+}
+
+#[tokio::test]
+async fn the_first_start_labels_old_releases_before_any_watch_lists_them() {
+    let (mut env, hub) = four_releases().await;
+    env.reports.until_list("are written", |reports| reports.len() == 4).await;
+    hub.kill().await;
+    for (release, year) in [("cart-1", 2020), ("cart-2", 2021)] {
+        let mut conditions = env.releases.get(release).await["status"]["conditions"].take();
+        let time = json!(format!("{year}-01-01T00:00:00Z"));
+        conditions.as_array_mut().unwrap().iter_mut().for_each(|it| it["lastTransitionTime"] = time.clone());
+        env.releases.merge_status(release, json!({"conditions": conditions})).await;
+    }
+    Objects::new(env.hub_cluster(), "v1", &env.hub_namespace, "ConfigMap").delete("yardmaster-retirement").await;
+    env.config["leaderElect"] = json!(true);
+    env.relay.take_calls();
+
+    let _hub = env.start_hub().await;
+
+    until_the_first_two_are_retired(&env).await;
+    let calls = env.relay.calls();
+    let last_label =
+        calls.iter().rposition(|call| call.method == "PATCH" && call.path.contains("/releaseevents/cart-"));
+    let first_watch = calls.iter().position(|call| call.is_watch() && call.path.ends_with("/releaseevents"));
+    assert!(last_label.is_some() && last_label < first_watch, "{last_label:?} {first_watch:?}");
+}
+
+#[tokio::test]
+async fn a_retired_release_that_comes_back_without_its_status_loses_the_label_and_is_held() {
+    let (env, _hub) = two_of_four_retired().await;
+    let copy = exported(&env.releases.get("cart-1").await);
+    env.releases.delete("cart-1").await;
+    env.releases.until_gone("cart-1").await;
+
+    env.releases.create(copy).await;
+
+    assert!(!is_retired(&until_blocked_by(&env, "cart-1", "Held").await));
+    assert_eq!(started_versions(&env.eu, "cart-1"), ["deploy 1"]);
+}
