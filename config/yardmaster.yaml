@@ -50,7 +50,7 @@ workers:
   # The timeout of each request to a worker.
   requestTimeout: 10s
   # How often the hub checks that each worker answers. It notices an outage within
-  # probeInterval + requestTimeout. From 10s up, HTTP/2 pings replace two checks in three.
+  # probeInterval + requestTimeout. From 10s up, HTTP/2 pings and shorter watches replace most checks.
   probeInterval: 10s
   # How many requests to dispatch runs the hub sends to one worker at a time. It allows four more, so
   # that one namespace's backlog blocks no cancel, rollback or other namespace. After a halt, only

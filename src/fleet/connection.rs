@@ -246,8 +246,13 @@ impl Connection {
             && http_stack::ping_interval(interval).is_some();
         let mut probes = std::pin::pin!(probe::repeat(observer.clone(), &first_probe, interval, is_pinged));
         self.record_probe(first_probe);
+        // A proxy may answer pings for a server that hangs. A watch must then go silent as soon as a probe would fail.
+        let within =
+            is_pinged.then(|| interval + self.config().workers.request_timeout.0).filter(|_| observer.speaks_http2());
+        let watch_period =
+            self.config().watch_period.0.min(within.map_or(Duration::MAX, Watch::period_for_silence_after));
         let mut changes = futures::stream::select_all(
-            self.namespaces.iter().map(|namespace| self.watch(&observer, namespace, &leadership).boxed()),
+            self.namespaces.iter().map(|namespace| self.watch(&observer, namespace, watch_period, &leadership).boxed()),
         );
 
         let uid_due = Instant::now() + backoff::staggered(pause, Timestamp::now());
@@ -406,13 +411,13 @@ impl Connection {
         &self,
         client: &Client,
         namespace: &str,
+        period: Duration,
         leadership: &Leadership,
     ) -> impl Stream<Item = (String, Result<NamespaceEvent, ApiError>)> + use<> {
         let selector = Selector::labels(RunIdentity::selector(&self.connector.hub_id, &self.cluster));
         let (runs, restarts) =
             (client.collection_at(tekton::runs_path(namespace)), self.metrics.watch_restarts.clone());
-        let (period, max_list_bytes) =
-            (self.config().watch_period.0, MAX_RUN_BYTES / self.namespaces.len().clamp(1, 16));
+        let max_list_bytes = MAX_RUN_BYTES / self.namespaces.len().clamp(1, 16);
         let new_watch = move || {
             Watch::new(runs.clone(), selector.clone(), period, restarts.clone()).with_max_list_bytes(max_list_bytes)
         };

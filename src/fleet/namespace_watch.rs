@@ -38,7 +38,7 @@ pub struct NamespaceWatch<W> {
     pub new_watch: W,
     /// The pause between tries while the namespace is denied.
     pub pause: Duration,
-    /// Until this begins, the watch yields no changes.
+    /// Until this begins, the watch yields no changes and no denials.
     pub leadership: Leadership,
 }
 
@@ -49,12 +49,19 @@ impl<W: Fn() -> Watch + Send + Sync> NamespaceWatch<W> {
     pub fn into_stream(self) -> impl Stream<Item = (String, Result<NamespaceEvent, ApiError>)> {
         let changes = Some(self.start_watch());
         futures::stream::unfold((self, changes), |(watch, mut changes)| async move {
-            let event = match watch.next(&mut changes).await? {
-                Err(error) if error.code() == Some(403) && !watch.namespace.is_empty() => {
-                    changes = None;
-                    Ok(NamespaceEvent::Denied(watch.denial().await, error))
+            let event = loop {
+                match watch.next(&mut changes).await? {
+                    Err(error) if error.code() == Some(403) && !watch.namespace.is_empty() => {
+                        if watch.leadership.has_begun() {
+                            changes = None;
+                            break Ok(NamespaceEvent::Denied(watch.denial().await, error));
+                        }
+                        // A standby would not see a denial end, and so would take over with a stale one.
+                        watch.leadership.until_begun().await;
+                        changes = Some(watch.start_watch());
+                    }
+                    other => break other.map(NamespaceEvent::Changed),
                 }
-                other => other.map(NamespaceEvent::Changed),
             };
             Some(((watch.namespace.clone(), event), (watch, changes)))
         })

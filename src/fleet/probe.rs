@@ -17,9 +17,9 @@ use crate::tekton;
 
 const KUEUE_GROUP: &str = "kueue.x-k8s.io";
 
-/// While pings watch over the connection, probes are this many intervals apart. They are then needed only to notice
+/// While pings and watches notice an outage, probes are this many intervals apart. They are then needed only to notice
 /// Kueue, and for the worker's `lastContact`.
-const INTERVALS_BETWEEN_PINGED_PROBES: u32 = 3;
+const INTERVALS_BETWEEN_PINGED_PROBES: u32 = 6;
 
 /// How many probes there are for each that reads the server's version.
 const PROBES_PER_VERSION: usize = 10;

@@ -1,7 +1,5 @@
 //! Which watches feed which controllers.
 
-use futures::FutureExt;
-use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use tokio::sync::mpsc::Sender;
@@ -73,7 +71,7 @@ pub fn start_watches(hub: &Context, to: &Senders, unlabelled: Option<UnlabelledR
         releases = releases.to(&to.release, release::Input::Releases).to(&to.collector, collector::Input::Releases);
         releases = releases.to(&to.schedule, schedule::Input::Releases).to(&to.fleet, fleet::Input::Releases);
         releases = releases.to(&to.notify, notify::Input::Releases).to(&to.logs, logs::Input::Releases);
-        outlines = outlines.to(&to.collector, collector::Input::Retired);
+        outlines = outlines.to(&to.collector, collector::Input::Retired).to(&to.release, release::Input::Retired);
         groups = groups.to(&to.release, release::Input::Groups).to(&to.collector, collector::Input::Groups);
         groups = groups.to(&to.fleet, fleet::Input::Groups).to(&to.logs, logs::Input::Groups);
         calendars = calendars.to(&to.release, release::Input::Calendars).to(&to.notify, notify::Input::Calendars);
@@ -86,8 +84,11 @@ pub fn start_watches(hub: &Context, to: &Senders, unlabelled: Option<UnlabelledR
     }
     watches.add(Planned::new(of_current, "", current(), releases).for_gates(Watched::Releases));
     watches.add(Planned::new(of_current, "", current(), actions).for_gates(Watched::Actions));
-    let labelling = OptionFuture::from(unlabelled.map(UnlabelledReports::label)).map(drop);
-    watches.add(Planned::new(of_current, "", current(), reports).after(labelling));
+    let reports = Planned::new(of_current, "", current(), reports).kept_on_a_standby();
+    match unlabelled {
+        Some(unlabelled) => watches.add_unawaited(reports.after(unlabelled.label())),
+        None => watches.add(reports),
+    }
     watches.add(Planned::new(watcher, "", all(), groups).for_gates(Watched::Groups));
     watches.add(Planned::new(watcher, "", all(), calendars).for_gates(Watched::Calendars));
     watches.add(Planned::new(watcher, own, all(), revisions).for_gates(Watched::Revisions));

@@ -131,6 +131,13 @@ impl Hub {
     fn begin_leading(&self, hub_id: &str) {
         info!(hub_id, "leading");
         self.context.metrics.leader.set(1);
+        self.context.readiness.send_if_modified(|readiness| {
+            let was_standing_by = *readiness == Readiness::Standby;
+            if was_standing_by {
+                *readiness = Readiness::Starting;
+            }
+            was_standing_by
+        });
         self.context.leadership.begin();
     }
 

@@ -49,6 +49,7 @@ pub struct Planned<T> {
     feed: Feed<Change<T>>,
     standby_feed: Feed<Seen<T>>,
     watched: Option<Watched>,
+    is_kept_on_a_standby: bool,
     after: BoxFuture<'static, ()>,
 }
 
@@ -67,12 +68,25 @@ impl<T: Object> Planned<T> {
         feed: Feed<Change<T>>,
     ) -> Self {
         let (watch, resource) = (watcher.watch::<K>(namespace, selector), K::plural(&()).into_owned());
-        Self { watch, resource, feed, standby_feed: Feed::new(), watched: None, after: async {}.boxed() }
+        Self {
+            watch,
+            resource,
+            feed,
+            standby_feed: Feed::new(),
+            watched: None,
+            is_kept_on_a_standby: false,
+            after: async {}.boxed(),
+        }
     }
 
     /// Gates depend on this watch: no stage starts while it is not working.
     pub fn for_gates(self, watched: Watched) -> Self {
         Self { watched: Some(watched), ..self }
+    }
+
+    /// See [`StandbyWatch::keeping_its_objects`].
+    pub fn kept_on_a_standby(self) -> Self {
+        Self { is_kept_on_a_standby: true, ..self }
     }
 
     /// `standby_feed` gets every change, even on a standby.
@@ -121,23 +135,31 @@ impl Watches {
         self.listed.push(listed);
     }
 
-    /// Readiness does not wait for this watch. Call this last.
+    /// Readiness does not wait for this watch.
+    pub fn add_unawaited<T: Object>(&mut self, planned: Planned<T>) {
+        self.start(planned);
+    }
+
+    /// Readiness does not wait for this watch either. Call this last.
     pub fn add_retired(&mut self, selector: Selector, feed: Feed<Change<Outline>>) {
         // On a standby, the others' lists come only once it leads.
         let others = self.leadership.has_begun().then(|| self.until_listed());
         let after_the_others = OptionFuture::from(others).then(|_| tokio::time::sleep(RETIRED_DELAY));
-        self.start(Planned::of::<ReleaseEvent>(&self.watcher, "", selector, feed).after(after_the_others));
+        self.start(
+            Planned::of::<ReleaseEvent>(&self.watcher, "", selector, feed).kept_on_a_standby().after(after_the_others),
+        );
     }
 
     /// Returns a token that is cancelled when the watch's first current list arrives.
     fn start<T: Object>(&mut self, planned: Planned<T>) -> CancellationToken {
-        let Planned { watch, resource, feed, standby_feed, watched, after } = planned;
+        let Planned { watch, resource, feed, standby_feed, watched, is_kept_on_a_standby, after } = planned;
         let (name, failing, gauge) = ((resource.clone(), self.tasks.len()), self.failing.clone(), self.gauge.clone());
         let listeners: Feed<WatchHealth> =
             watched.zip(self.releases.as_ref()).map_or_else(Feed::new, |(watched, inbox)| watched.health_feed(inbox));
         let watch =
             watch.reporting_health_to(listeners.with_callback(move |it| failing.record_health(&name, it, &gauge)));
         let (watch, listed) = (StandbyWatch::new(watch, &self.leadership), CancellationToken::new());
+        let watch = if is_kept_on_a_standby { watch.keeping_its_objects() } else { watch };
         let has_listed = listed.clone();
         let deliver = move |result: Result<Seen<T>, _>| {
             let to_standby = result.clone().ok().map(|seen| standby_feed.publish(seen));

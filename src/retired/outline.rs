@@ -26,7 +26,7 @@ pub struct Outline {
 pub struct FinishOrder {
     finished: i64,
     created: i64,
-    sequence: i64,
+    pub sequence: i64,
 }
 
 /// What many releases have in common, and is stored once for them all.
@@ -34,6 +34,7 @@ pub struct FinishOrder {
 pub struct SharedFields {
     /// As in `spec.calendar`.
     pub calendar: String,
+    pub release_name: String,
     pub phase: Phase,
     pub schedule: Option<String>,
     pub revisions: BTreeSet<String>,
@@ -50,6 +51,7 @@ impl From<ReleaseEvent> for Outline {
     fn from(release: ReleaseEvent) -> Self {
         let shared = SharedFields {
             calendar: release.spec.calendar.clone(),
+            release_name: release.status.as_ref().map(|status| status.release_name.clone()).unwrap_or_default(),
             phase: release.phase(),
             schedule: release.schedule().cloned(),
             revisions: release.revisions().cloned().collect(),

@@ -1,8 +1,8 @@
-//! Watching on a standby, so that it need not read everything when it takes over.
+//! Watching on a standby.
 //!
-//! A standby's controllers run, but are told nothing, and so decide nothing. Each watch keeps its objects here instead.
-//! When the replica begins to lead, the watch catches up, and then hands them over as its first list. So a controller
-//! knows all that the last leader could have acknowledged, just as after a restart.
+//! A standby's controllers run, but are told nothing, and so decide nothing. When the replica begins to lead, each watch
+//! lists again. Only a list is a consistent read: a watch comes from an API server's cache, which may lack a halt that the
+//! last leader has acknowledged. So a controller knows as much as after a restart.
 
 use futures::Stream;
 use tokio_util::sync::CancellationToken;
@@ -11,10 +11,6 @@ use super::cache::Cache;
 use super::client::ApiError;
 use super::object::Object;
 use super::watch::{Change, Watch};
-
-/// Up to this many objects, listing them again is the quicker way to catch up. A trial takes a second however many
-/// there are.
-const MAX_LISTED_AGAIN: usize = 1000;
 
 /// Whether this replica leads. That never ends, since a leader that loses its Lease exits.
 #[derive(Clone, Default)]
@@ -75,25 +71,23 @@ impl<T> Seen<T> {
 pub struct StandbyWatch<T> {
     watch: Watch,
     leadership: Leadership,
-    phase: Phase,
-    held: Cache<T>,
-    held_bytes: usize,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    StandingBy,
-    CatchingUp,
-    Current,
+    is_current: bool,
+    /// `None` unless the objects are to be handed over without a new list.
+    kept: Option<Cache<T>>,
 }
 
 impl<T: Object> StandbyWatch<T> {
     pub fn new(mut watch: Watch, leadership: &Leadership) -> Self {
-        let phase = if leadership.has_begun() { Phase::Current } else { Phase::StandingBy };
-        if phase == Phase::StandingBy {
+        let is_current = leadership.has_begun();
+        if !is_current {
             watch.interrupt_on(leadership.0.clone());
         }
-        Self { watch, leadership: leadership.clone(), phase, held: Cache::default(), held_bytes: 0 }
+        Self { watch, leadership: leadership.clone(), is_current, kept: None }
+    }
+
+    /// Hands over what the standby has seen in place of a new list. That suits a long list that no gate reads.
+    pub fn keeping_its_objects(self) -> Self {
+        Self { kept: Some(Cache::default()), ..self }
     }
 
     /// See [`Watch::into_stream`].
@@ -108,40 +102,22 @@ impl<T: Object> StandbyWatch<T> {
 
     async fn next(&mut self) -> Result<Seen<T>, ApiError> {
         loop {
-            if self.phase == Phase::StandingBy && self.leadership.has_begun() {
-                self.catch_up();
-            } else if self.phase == Phase::CatchingUp && !self.watch.is_on_trial() {
-                self.phase = Phase::Current;
-                return Ok(Seen::Current(std::mem::take(&mut self.held).into_list()));
+            if !self.is_current && self.leadership.has_begun() {
+                self.is_current = true;
+                self.watch.interrupt_on(CancellationToken::new());
+                match self.kept.take().filter(Cache::is_synced) {
+                    Some(kept) => return Ok(Seen::Current(kept.into_list())),
+                    None => self.watch.list_again(),
+                }
             }
             match self.watch.try_next().await? {
-                Some(change) if self.phase == Phase::Current => return Ok(Seen::Current(change)),
-                Some(change) => return self.hold(change),
+                Some(change) if self.is_current => return Ok(Seen::Current(change)),
+                Some(change) => {
+                    self.kept.iter_mut().for_each(|kept| drop(kept.apply(change.clone())));
+                    return Ok(Seen::Early(change));
+                }
                 None => {}
             }
-        }
-    }
-
-    fn catch_up(&mut self) {
-        self.watch.interrupt_on(CancellationToken::new());
-        if self.held.objects().len() <= MAX_LISTED_AGAIN {
-            (self.phase, self.held) = (Phase::Current, Cache::default());
-            self.watch.list_again();
-        } else {
-            self.phase = Phase::CatchingUp;
-            self.watch.begin_trial();
-        }
-    }
-
-    fn hold(&mut self, change: Change<T>) -> Result<Seen<T>, ApiError> {
-        for delta in self.held.apply(change.clone()) {
-            let [old, new] = [delta.old, delta.new].map(|object| object.map_or(0, |it| it.estimated_bytes()));
-            self.held_bytes = (self.held_bytes + new).saturating_sub(old);
-        }
-        if self.held_bytes > self.watch.max_list_bytes() {
-            Err(ApiError::ListTooLarge)
-        } else {
-            Ok(Seen::Early(change))
         }
     }
 }

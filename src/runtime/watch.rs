@@ -106,6 +106,11 @@ impl Watch {
         }
     }
 
+    /// The period of a watch that is to count as silent after this long.
+    pub fn period_for_silence_after(time: Duration) -> Duration {
+        time * 4 / 5
+    }
+
     /// Fails a list whose objects take more memory than this, in case a server never ends one.
     pub fn with_max_list_bytes(self, max_list_bytes: usize) -> Self {
         Self { max_list_bytes, ..self }
@@ -138,10 +143,6 @@ impl Watch {
         Retries { path: self.collection.path().to_owned(), period: self.period }
     }
 
-    pub(super) fn max_list_bytes(&self) -> usize {
-        self.max_list_bytes
-    }
-
     pub(super) fn interrupt_on(&mut self, interruption: CancellationToken) {
         self.interruption = interruption;
     }
@@ -149,15 +150,6 @@ impl Watch {
     /// Closes the watch. The next change is a list.
     pub(super) fn list_again(&mut self) {
         (self.open, self.opened_at, self.version) = (None, None, None);
-    }
-
-    /// Reopens the watch. Once it is no longer on trial, it has delivered every change that was made before this call.
-    pub(super) fn begin_trial(&mut self) {
-        (self.open, self.opened_at, self.is_on_trial) = (None, None, true);
-    }
-
-    pub(super) fn is_on_trial(&self) -> bool {
-        self.is_on_trial
     }
 
     /// Takes one step, which may bring no change.

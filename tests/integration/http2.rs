@@ -43,3 +43,15 @@ async fn more_watches_than_one_connection_has_streams_hold_up_no_run() {
 
     assert!((2..=4).contains(&env.eu.relay.connections()), "{}", env.eu.relay.connections());
 }
+
+#[tokio::test]
+async fn a_watch_ends_soon_enough_to_find_a_server_that_hangs_behind_a_proxy_within_20_seconds() {
+    let env = TestEnv::new().await;
+    let _hub = env.start_hub().await;
+
+    let watches =
+        async || Vec::from_iter(env.eu.relay.calls().into_iter().filter(|it| it.is_watch()).map(|it| it.query));
+    let queries = until("the watch is renewed", watches, |queries| queries.len() > 1).await;
+
+    assert_contains(&queries[1], "timeoutSeconds=16");
+}

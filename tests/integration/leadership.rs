@@ -162,3 +162,14 @@ async fn a_standby_whose_watches_have_missed_a_freeze_learns_of_it_before_it_sta
     env.until_waiting("search", "Frozen").await;
     assert_eq!([env.started_stages("checkout"), env.started_stages("search")].concat(), ["build@eu"]);
 }
+
+#[tokio::test]
+async fn a_leader_that_may_not_list_freezes_is_not_ready_even_if_it_was_a_standby() {
+    let (_env, leader, standby, relay) = replicas_on_separate_relays().await;
+    let _refusal = relay.forbid(|call| call.path.ends_with("/releasefreezes"));
+
+    leader.signal("TERM").await;
+
+    let says_why = |(code, text): &(u16, String)| *code == 503 && text.contains("releasefreezes");
+    until("it says why it is not ready", async || standby.get("/readyz").await, says_why).await;
+}

@@ -53,10 +53,13 @@ async fn until_the_first_two_are_retired(env: &TestEnv) {
 async fn a_retired_release_is_listed_shown_and_gone_back_to_but_status_does_not_read_it() {
     let (env, _hub) = two_of_four_retired().await;
 
-    env.relay.take_calls();
-    env.cli("status cart").await.assert_exit(0, &["cart shop 4 ("]);
-    env.cli("release list --attention").await.assert_exit(0, &["No releases found"]);
-    let lists = env.relay.take_calls().into_iter().filter(|it| it.path.ends_with("/releaseevents") && !it.is_watch());
+    let (relay, file) = (env.hub_cluster().relay().await.unwrap(), env.folder.path().join("relayed"));
+    std::fs::write(&file, relay.kubeconfig(env.hub_cluster().admin_token())).unwrap();
+    for (command, output) in [("status cart", "cart shop 4 ("), ("release list --attention", "No releases found")] {
+        let mut command = env.cli_command(&format!("{command} -n {}", env.namespace));
+        cli::CliOutput::of(command.env("KUBECONFIG", &file)).await.assert_exit(0, &[output]);
+    }
+    let lists = relay.calls().into_iter().filter(|call| call.path.ends_with("/releaseevents"));
     let queries = Vec::from_iter(lists.map(|call| call.query));
     assert!(
         queries.len() >= 2 && queries.iter().all(|query| query.contains("%21yardmaster.dev%2Fretired")),

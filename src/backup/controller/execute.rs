@@ -227,7 +227,7 @@ impl Inner {
     async fn archive_retired(&self, target: Option<&BucketTarget>, release: &RetiredRelease) -> Result<(), Error> {
         if let Some(target) = target {
             self.archive(target, &self.read_retired(release).await?).await?;
-            let noted = release.note_archived(&self.client, &target.access.provider).await;
+            let noted = release.note_archived(&self.client).await;
             noted.map_err(Error::cluster("note that a release is archived"))?;
         }
         release.retire_actions(&self.client).await.map_err(Error::cluster("retire an action"))

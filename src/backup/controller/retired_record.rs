@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::archived_actions::actions_to_archive;
 use crate::api::names::Digest;
-use crate::api::{PipelineRunReport, Provider, ReleaseAction, ReleaseEvent, ReleaseRevision, labels};
+use crate::api::{BackupBucket, PipelineRunReport, ReleaseAction, ReleaseEvent, ReleaseRevision, labels};
 use crate::backup::archive::Record;
 use crate::backup::storage::provider;
 use crate::collector::report_key;
@@ -24,11 +24,16 @@ pub struct RetiredRelease {
     /// Those of its actions that are not retired yet.
     pub actions: Vec<Arc<ReleaseAction>>,
     pub revisions: Vec<Arc<ReleaseRevision>>,
+    /// What [`labels::ARCHIVED`] is to be, once it is archived.
+    pub archived: Option<String>,
 }
 
-/// The value of [`labels::ARCHIVED`] for a bucket.
-pub fn archived_annotation(bucket: &Provider) -> String {
-    Digest::of(&[&provider::address(bucket)]).chars().take(16).collect()
+/// The value of [`labels::ARCHIVED`] for a bucket. One that was created again at the same address may have been emptied.
+pub fn archived_annotation(bucket: &BackupBucket) -> String {
+    Digest::of(&[&provider::address(&bucket.spec.provider), &bucket.uid().unwrap_or_default()])
+        .chars()
+        .take(16)
+        .collect()
 }
 
 impl RetiredRelease {
@@ -64,13 +69,8 @@ impl RetiredRelease {
         Ok(())
     }
 
-    pub async fn note_archived(&self, hub: &Client, bucket: &Provider) -> Result<(), ApiError> {
-        patch_release(
-            hub,
-            &self.outline,
-            json!({"metadata": {"annotations": {labels::ARCHIVED: archived_annotation(bucket)}}}),
-        )
-        .await
+    pub async fn note_archived(&self, hub: &Client) -> Result<(), ApiError> {
+        patch_release(hub, &self.outline, json!({"metadata": {"annotations": {labels::ARCHIVED: self.archived}}})).await
     }
 }
 

@@ -19,6 +19,7 @@ use crate::release::model::key::ReconcileKey;
 use crate::release::model::templates::{TemplateSource, Templates};
 use crate::release::model::watches::Watched;
 use crate::release::model::writes::Written;
+use crate::retired::Outline;
 use crate::runtime::client::ApiError;
 use crate::runtime::feed::Feed;
 use crate::runtime::object::Version;
@@ -44,6 +45,7 @@ pub enum Input {
     RevisionSecrets(Change<Secret>),
     DeploymentRecords(Change<DeploymentRecord>),
     Reports(Change<PipelineRunReport>),
+    Retired(Change<Outline>),
     RunLogs(Change<RunLogOutline>),
     Templates(TemplateSource, Lookup<Arc<Templates>>),
     Followed(DefinitionKind, Result<Change<WatchedDefinition>, ApiError>),

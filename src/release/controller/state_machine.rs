@@ -140,6 +140,7 @@ impl Controller for ReleaseController {
                 let dependencies = Vec::from_iter(deltas.iter().flat_map(|delta| stores.report_changed(delta)));
                 self.wake(dependencies);
             }
+            Input::Retired(change) => stores.retired_sequences.apply(change),
             Input::RunLogs(change) => {
                 let runs = self.awaited_logs.as_mut().map(|logs| logs.apply(change));
                 self.wake(runs.into_iter().flatten().map(Dependency::Run));

@@ -4,14 +4,18 @@
 //! *replaced* once newer ones serve each of its purposes. Only final releases count as replacements, since any other
 //! could yet be rolled back. That cannot be undone, so a stale cache can only delay a retirement.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use internment::ArcIntern;
 use jiff::Timestamp;
 
+use super::calendar_ref::CalendarRef;
+use super::series::SeriesKey;
 use crate::api::end_reasons::LEFT_RUNNING;
 use crate::api::{DeploymentOrder, Phase, ReleaseEvent, RunRecord, RunStatus, labels};
-use crate::runtime::object::Key;
+use crate::retired::Outline;
+use crate::runtime::object::{Key, Object};
+use crate::runtime::watch::Change;
 
 /// Why a plan may look for a release.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -24,7 +28,7 @@ enum Purpose {
     Successor,
     /// As `_previous`.
     Previous,
-    /// As `_previous` of this stage, if it is in an environment.
+    /// As `_previous` of this stage, if it is in an environment, or as a failure there that has yet to be mended.
     PreviousAt(String),
     /// To write into the `DeploymentRecord` what a stage has left on a worker.
     Unrecorded { stage: String, cluster: String },
@@ -63,6 +67,9 @@ impl Standing {
         let runs = execution.pipeline_runs.iter().filter(|record| record.uid.is_some());
         let deployed = runs.clone().filter(|record| release.is_deployed() && record.status == RunStatus::Completed);
         let serves = needed_for.iter().cloned().chain(deployed.map(target)).collect();
+        // The delivery metrics count a failure as restored by the next deployment, even across a restart.
+        let failed = runs.clone().filter(|record| record.status != RunStatus::Completed && phase == Phase::Failed);
+        needed_for.extend(failed.map(|record| Purpose::PreviousAt(record.stage().to_owned())));
         // The record is written before the annotation, which a release from an earlier version lacks.
         needed_for.extend(runs.filter(|_| !release.has_sealed_annotation()).map(target));
         Self {
@@ -115,4 +122,32 @@ pub fn bound_predecessors(release: &ReleaseEvent) -> Vec<Key> {
     let own_namespace = release.metadata.namespace.as_deref().unwrap_or_default();
     let bindings = release.status.iter().flat_map(|status| &status.run_after);
     bindings.map(|binding| Key::new(binding.namespace.as_deref().unwrap_or(own_namespace), &binding.release)).collect()
+}
+
+/// The highest `status.sequence` that a retired release of each series has. If someone deletes the newer releases, the
+/// next one must not repeat it.
+#[derive(Default)]
+pub struct RetiredSequences(BTreeMap<SeriesKey, i64>);
+
+impl RetiredSequences {
+    pub fn apply(&mut self, change: Change<Outline>) {
+        match change {
+            Change::Listed(all, _) => {
+                self.0.clear();
+                all.iter().for_each(|release| self.add(release));
+            }
+            Change::Applied(release) => self.add(&release),
+            Change::Deleted(..) => {}
+        }
+    }
+
+    pub fn highest(&self, series: &SeriesKey) -> i64 {
+        self.0.get(series).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, release: &Outline) {
+        let calendar = CalendarRef::new(&release.key().namespace, &release.shared.calendar);
+        let highest = self.0.entry(SeriesKey { name: release.shared.release_name.clone(), calendar }).or_default();
+        *highest = release.finish_order.map_or(0, |order| order.sequence).max(*highest);
+    }
 }

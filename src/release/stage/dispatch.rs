@@ -140,7 +140,13 @@ fn create(plan: &mut PlanDraft, mut spec: Arc<RunSpec>) -> Gate {
             Err(Reason::RunConflict
                 .because(format!("PipelineRun {run} on {cluster} is not this hub's: delete it there")))
         }
-        _ if plan.view.is_namespace_missing(&spec.key, &plan.queue_entry.owner) => Err(namespace_not_found(&spec.key)),
+        // A create that is in doubt holds a slot until it is answered.
+        answer
+            if !answer.is_some_and(Answer::is_in_doubt)
+                && plan.view.is_namespace_missing(&spec.key, &plan.queue_entry.owner) =>
+        {
+            Err(namespace_not_found(&spec.key))
+        }
         _ => take_slot(plan, &spec, &request).and_then(|()| plan.send(request)),
     }
 }

@@ -20,7 +20,7 @@ use crate::release::model::admission_policies::AdmissionPolicies;
 use crate::release::model::definition::Definition;
 use crate::release::model::dependency::Dependency;
 use crate::release::model::missing_namespaces::MissingNamespaces;
-use crate::release::model::retirement::bound_predecessors;
+use crate::release::model::retirement::{RetiredSequences, bound_predecessors};
 use crate::release::model::revisions::Revisions;
 use crate::release::model::series::{GroupKey, Rank, SeriesKey};
 use crate::release::model::slots::Slots;
@@ -50,6 +50,7 @@ pub struct Stores {
     pub retire_after: Option<Duration>,
     /// All but the retired ones, as with `actions` and `reports`.
     pub releases: Cache<ReleaseEvent>,
+    pub retired_sequences: RetiredSequences,
     pub groups: Cache<ReleaseGroup>,
     pub actions: Cache<ReleaseAction>,
     /// `None` where nothing writes reports. Only retirement waits for them.

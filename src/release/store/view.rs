@@ -68,6 +68,10 @@ impl<'a> View<'a> {
         self.stores.default_cluster.as_deref()
     }
 
+    pub fn highest_retired_sequence(&self, series: &SeriesKey) -> i64 {
+        self.stores.retired_sequences.highest(series)
+    }
+
     pub fn retire_after(&self) -> Option<Duration> {
         self.stores.retire_after
     }

@@ -46,8 +46,6 @@ pub(super) fn initial_status(view: &View, release: &ReleaseEvent, now: Timestamp
 /// creation, so it may share its number with one created at that moment. [`Rank`] then orders the two by name, and the
 /// order of deployments comes from `status.goBack.order`.
 fn next_number(view: &View, series: &SeriesKey, rank: &Rank) -> Option<i64> {
-    match view.older(series, rank).next() {
-        Some(ahead) => sequence(ahead).map(|number| number.saturating_add(1)),
-        None => Some(1),
-    }
+    let ahead = view.older(series, rank).next().map_or(Some(0), |ahead| sequence(ahead))?;
+    Some(ahead.max(view.highest_retired_sequence(series)).saturating_add(1))
 }

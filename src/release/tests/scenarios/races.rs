@@ -10,6 +10,7 @@ use crate::api::{ActionPhase, Phase, ReleaseAction, ReleaseGroup, RunPolicy};
 use crate::release::controller::input::Input;
 use crate::release::controller::job::Job;
 use crate::release::controller::state_machine::ReleaseController;
+use crate::release::effects::request::{Answer, Request};
 use crate::release::model::writes::{Precondition, Write};
 use crate::release::preview::fake_servers::run_event;
 use crate::runtime::controller::Controller;
@@ -35,9 +36,20 @@ fn record_of_skip() -> Value {
     json!({"name": "skip", "uid": "skip", "action": "Skip", "by": "ann", "time": EPOCH})
 }
 
+/// No release is retired, so each read of one that the cache lacks finds nothing.
 fn decide_writes(controller: &mut ReleaseController) -> Vec<(Write, Vec<Precondition>)> {
-    let write = |job| if let Job::Write(_, write, preconditions) = job { Some((write, preconditions)) } else { None };
-    decide_all(controller, 0).into_iter().filter_map(write).collect()
+    let mut writes = Vec::new();
+    for job in decide_all(controller, 0) {
+        match job {
+            Job::Write(_, write, preconditions) => writes.push((write, preconditions)),
+            Job::Send(key, request @ Request::ReadRelease(_)) => {
+                controller.observe(Input::Answered(key, request.id(), Answer::Release(None)), at_second(0));
+                writes.extend(decide_writes(controller));
+            }
+            _ => {}
+        }
+    }
+    writes
 }
 
 fn written_action_phase(writes: &[(Write, Vec<Precondition>)]) -> Option<ActionPhase> {

@@ -2,16 +2,21 @@
 
 use serde_json::json;
 
-use super::going_back::{calendar, ship, stage};
+use super::going_back::{calendar, stage};
 use super::support::hub::TestHub;
 use crate::api::Phase;
 use crate::runtime::config::Config;
 
 /// It retires a release an hour after its end.
 fn retiring_hub() -> TestHub {
-    let mut hub = TestHub::with_calendar(calendar(json!({})));
+    let mut hub = TestHub::with_calendar(calendar(json!({"approval": null})));
     hub.controller = hub.controller.with_config(&Config::default());
     hub
+}
+
+fn ship(hub: &mut TestHub, name: &str) {
+    stage(hub, name);
+    hub.complete(name, "migrate deploy");
 }
 
 fn retired_an_hour_later(hub: &mut TestHub) -> String {
@@ -21,7 +26,7 @@ fn retired_an_hour_later(hub: &mut TestHub) -> String {
 }
 
 #[test]
-fn a_release_is_retired_an_hour_after_its_end_unless_it_is_one_of_the_last_two_that_were_deployed() {
+fn a_release_is_retired_an_hour_after_its_end_unless_it_is_one_of_the_last_two() {
     let mut hub = retiring_hub();
     ["v1", "v2", "v3", "v4"].into_iter().for_each(|name| ship(&mut hub, name));
     assert_eq!(hub.retired(), "");
@@ -33,16 +38,33 @@ fn a_release_is_retired_an_hour_after_its_end_unless_it_is_one_of_the_last_two_t
 }
 
 #[test]
-fn the_last_release_that_was_deployed_stays_however_many_fail_after_it() {
+fn the_last_release_that_was_deployed_and_the_failures_after_it_stay_until_another_is_deployed() {
     let mut hub = retiring_hub();
-    ["v1", "v2"].into_iter().for_each(|name| ship(&mut hub, name));
-    for name in ["v3", "v4", "v5", "v6"] {
+    hub.edit_calendar(json!({"pipelines": [{"name": "deploy"}]}));
+    for name in ["v1", "v2", "v3", "v4", "v5", "v6"] {
         hub.merge(name, &[]);
-        hub.fail(name, "build");
+        if name <= "v2" { hub.complete(name, "deploy") } else { hub.fail(name, "deploy") }
     }
-    stage(&mut hub, "v7");
-    let retired = retired_an_hour_later(&mut hub);
-    assert!(retired.contains("v3") && !retired.contains("v2"), "{retired}");
+    // Otherwise the failed runs would keep their finalizers, and so their releases.
+    hub.prune_runs("deploy");
+    assert_eq!(retired_an_hour_later(&mut hub), "v1");
+
+    for name in ["v7", "v8"] {
+        hub.merge(name, &[]);
+        hub.complete(name, "deploy");
+    }
+    assert_eq!(retired_an_hour_later(&mut hub), "v1 v2 v3 v4 v5 v6");
+}
+
+#[test]
+fn no_release_repeats_the_sequence_of_a_retired_one_even_if_the_newer_ones_are_deleted() {
+    let mut hub = retiring_hub();
+    ["v1", "v2", "v3", "v4"].into_iter().for_each(|name| ship(&mut hub, name));
+    assert_eq!(retired_an_hour_later(&mut hub), "v1 v2");
+    ["v3", "v4"].into_iter().for_each(|name| hub.remove_release(name));
+
+    hub.merge("v5", &[]);
+    assert_eq!(hub.status("v5")["sequence"], 3);
 }
 
 #[test]

@@ -242,6 +242,9 @@ impl TestHub {
 
     fn observe_release(&mut self, release: Arc<ReleaseEvent>) {
         self.releases.insert(release.key().name.clone(), release.clone());
+        if release.is_retired() {
+            self.observe(Input::Retired(Change::Applied(Arc::new(ReleaseEvent::clone(&release).into()))));
+        }
         self.observe(Input::Releases(match release.is_retired() {
             true => Change::Deleted(release.key(), release.version()),
             false => Change::Applied(release),
