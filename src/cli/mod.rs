@@ -54,6 +54,13 @@ struct Cli {
     command: Command,
 }
 
+// An agent's memory is mostly the pages of the program that it has touched, so it does not build the other commands.
+#[derive(Parser)]
+#[command(name = "yardmaster")]
+enum AgentCli {
+    Agent(agent::Args),
+}
+
 #[derive(Subcommand)]
 enum Command {
     Status(status::Args),
@@ -87,7 +94,29 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse_from(move_command_first(std::env::args_os().collect())).command {
+    let arguments = move_command_first(std::env::args_os().collect());
+    let result = match arguments.get(1).is_some_and(|command| command == "agent") {
+        true => run_agent(arguments),
+        false => run_any_command(arguments),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if tracing::dispatcher::has_been_set() {
+        tracing::error!("{error}");
+    } else {
+        print_stderr(&closing_message(&error));
+    }
+    ExitCode::from(exit_code(&error))
+}
+
+fn run_agent(arguments: Vec<OsString>) -> Result<(), Error> {
+    let AgentCli::Agent(args) = AgentCli::parse_from(arguments);
+    block_on(args.run())
+}
+
+// Inlined, its large stack frame would be the agent's too.
+#[inline(never)]
+fn run_any_command(arguments: Vec<OsString>) -> Result<(), Error> {
+    match Cli::parse_from(arguments).command {
         Command::Status(args) => block_on(args.run()),
         Command::Release(args) => block_on(args.run()),
         Command::Cluster(args) => block_on(args.run()),
@@ -108,14 +137,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => block_on(args.run()),
         #[cfg(feature = "sandbox")]
         Command::Bench(args) => block_on(args.run()),
-    };
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    if tracing::dispatcher::has_been_set() {
-        tracing::error!("{error}");
-    } else {
-        print_stderr(&closing_message(&error));
     }
-    ExitCode::from(exit_code(&error))
 }
 
 /// Moves the subcommand in front of `--context` and the like, which kubectl users may write before it.

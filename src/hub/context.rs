@@ -20,9 +20,10 @@ use crate::tunnel::Tunnels;
 /// ahead of a release's writes or the Lease.
 const LIMITS: Limits = Limits { deadline: Duration::from_secs(15), concurrency: 20, page_size: 250 };
 
-/// The page size of the lists that leave out retired objects. Before Kubernetes 1.34, only a first page comes from the API
-/// server's cache. For another it reads etcd, retired objects included, and may miss the deadline.
-const CURRENT_PAGE_SIZE: u32 = 1000;
+/// For the lists that leave out retired objects. If the API server cannot answer from its cache, it reads them all from
+/// etcd, retired ones included. That holds for every page before Kubernetes 1.31, and for all but the first before 1.34.
+/// The deadline is the server's own.
+const CURRENT_LIST_LIMITS: Limits = Limits { deadline: Duration::from_secs(60), page_size: 1000, ..LIMITS };
 
 pub struct Context {
     pub config: Arc<Config>,
@@ -67,9 +68,9 @@ impl Context {
         Ok(Watcher { client: self.client()?, period, restarts, supervisor: self.supervisor.clone() })
     }
 
-    /// A watcher for releases, actions and reports that are not retired.
-    pub fn watcher_of_current(&self) -> Result<Watcher, Error> {
-        Ok(Watcher { client: self.client_with(Limits { page_size: CURRENT_PAGE_SIZE, ..LIMITS })?, ..self.watcher()? })
+    /// A client for the lists that leave out retired objects.
+    pub fn client_for_current_lists(&self) -> Result<Client, Error> {
+        self.client_with(CURRENT_LIST_LIMITS)
     }
 
     /// A watcher whose requests no metric counts, for watches that may be refused for ever although nothing is wrong.

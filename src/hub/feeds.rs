@@ -43,7 +43,7 @@ pub fn cluster_events(hub: &Context, to: &Senders) -> Feed<ClusterEvent> {
 /// Starts the watches on the management cluster.
 pub fn start_watches(hub: &Context, to: &Senders, unlabelled: Option<UnlabelledReports>) -> Result<Watches, Error> {
     let (config, own, mut watches) = (&hub.config, &hub.config.namespace.0, Watches::new(hub, &to.release)?);
-    let (watcher, of_current) = (&hub.watcher()?, &hub.watcher_of_current()?);
+    let (watcher, for_lists) = (&hub.watcher()?, &hub.client_for_current_lists()?);
     let labelled = |label| without_restoring(Selector::labels(label));
     let (all, current) = (|| without_restoring(Selector::default()), || without_restoring(retired::current()));
 
@@ -82,13 +82,8 @@ pub fn start_watches(hub: &Context, to: &Senders, unlabelled: Option<UnlabelledR
         deployments = deployments.to(&to.release, release::Input::DeploymentRecords);
         start_watches_for_releases(hub, to, watcher, &mut watches)?;
     }
-    watches.add(Planned::new(of_current, "", current(), releases).for_gates(Watched::Releases));
-    watches.add(Planned::new(of_current, "", current(), actions).for_gates(Watched::Actions));
-    let reports = Planned::new(of_current, "", current(), reports).kept_on_a_standby();
-    match unlabelled {
-        Some(unlabelled) => watches.add_unawaited(reports.after(unlabelled.label())),
-        None => watches.add(reports),
-    }
+    watches.add(Planned::new(watcher, "", current(), releases).listing_with(for_lists).for_gates(Watched::Releases));
+    watches.add(Planned::new(watcher, "", current(), actions).listing_with(for_lists).for_gates(Watched::Actions));
     watches.add(Planned::new(watcher, "", all(), groups).for_gates(Watched::Groups));
     watches.add(Planned::new(watcher, "", all(), calendars).for_gates(Watched::Calendars));
     watches.add(Planned::new(watcher, own, all(), revisions).for_gates(Watched::Revisions));
@@ -102,6 +97,12 @@ pub fn start_watches(hub: &Context, to: &Senders, unlabelled: Option<UnlabelledR
     // Helm keeps each revision of a chart, whole, in a Secret.
     let secrets = all().and_fields("type!=helm.sh/release.v1");
     watches.add(Planned::new(watcher, own, secrets, Feed::new().to(&to.backup, backup::Input::Secrets)));
+    // No stage waits for reports, and their list may take the API server longest.
+    let reports = Planned::new(watcher, "", current(), reports).listing_with(for_lists).kept_on_a_standby();
+    match unlabelled {
+        Some(unlabelled) => watches.add_unawaited(reports.after(unlabelled.label())),
+        None => watches.add(reports.after(watches.after_the_others())),
+    }
     watches.add_retired(without_restoring(retired::retired()), outlines);
     Ok(watches)
 }

@@ -16,7 +16,7 @@ use super::error::Error;
 use crate::api::ReleaseEvent;
 use crate::release::{self, Watched};
 use crate::retired::Outline;
-use crate::runtime::client::Selector;
+use crate::runtime::client::{Client, Selector};
 use crate::runtime::failing_watches::FailingWatches;
 use crate::runtime::feed::Feed;
 use crate::runtime::lease;
@@ -84,6 +84,10 @@ impl<T: Object> Planned<T> {
         Self { watched: Some(watched), ..self }
     }
 
+    pub fn listing_with(self, client: &Client) -> Self {
+        Self { watch: self.watch.listing_with(client), ..self }
+    }
+
     /// See [`StandbyWatch::keeping_its_objects`].
     pub fn kept_on_a_standby(self) -> Self {
         Self { is_kept_on_a_standby: true, ..self }
@@ -140,13 +144,17 @@ impl Watches {
         self.start(planned);
     }
 
-    /// Readiness does not wait for this watch either. Call this last.
+    /// Waits until the watches that were added so far have listed. It does not wait on a standby, where their lists come
+    /// only once it leads.
+    pub fn after_the_others(&self) -> impl Future<Output = ()> + use<> {
+        OptionFuture::from(self.leadership.has_begun().then(|| self.until_listed())).map(drop)
+    }
+
+    /// Readiness does not wait for this watch. Call this last.
     pub fn add_retired(&mut self, selector: Selector, feed: Feed<Change<Outline>>) {
-        // On a standby, the others' lists come only once it leads.
-        let others = self.leadership.has_begun().then(|| self.until_listed());
-        let after_the_others = OptionFuture::from(others).then(|_| tokio::time::sleep(RETIRED_DELAY));
-        self.start(
-            Planned::of::<ReleaseEvent>(&self.watcher, "", selector, feed).kept_on_a_standby().after(after_the_others),
+        let delay = self.after_the_others().then(|()| tokio::time::sleep(RETIRED_DELAY));
+        self.add_unawaited(
+            Planned::of::<ReleaseEvent>(&self.watcher, "", selector, feed).kept_on_a_standby().after(delay),
         );
     }
 

@@ -70,15 +70,10 @@ impl EndpointClients {
         if let Some((_, client)) = known {
             return Ok(client);
         }
-        tls::install_provider();
         let kind = self.kind;
-        // A redirect would take the token to a place that nobody configured.
-        let mut builder = reqwest::Client::builder().timeout(DEADLINE).redirect(reqwest::redirect::Policy::none());
-        if let Some(pem) = &authority {
-            let found = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty());
-            let found = found.ok_or_else(|| format!("ca.crt in the {kind}'s Secret holds no PEM certificate"))?;
-            builder = builder.tls_certs_only(found);
-        }
+        let builder = tls::client_builder(authority.as_deref())
+            .ok_or_else(|| format!("ca.crt in the {kind}'s Secret holds no PEM certificate"))?
+            .timeout(DEADLINE);
         // Building a client reads the system's certificates from disk.
         let built = tokio::task::spawn_blocking(|| builder.build().ok()).await.ok().flatten();
         let client =

@@ -23,6 +23,16 @@ pub fn install_provider() {
     let _ = CryptoProvider { key_provider: &SignOnlyKeys, ..provider() }.install_default();
 }
 
+/// A client that follows no redirect, which would take its credentials to a place that nobody configured. It trusts only
+/// `authority`, if there is one. `None` if that holds no PEM certificate.
+pub fn client_builder(authority: Option<&str>) -> Option<reqwest::ClientBuilder> {
+    install_provider();
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let Some(pem) = authority else { return Some(builder) };
+    let certificates = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty())?;
+    Some(builder.tls_certs_only(certificates))
+}
+
 /// Whether both are PEM that can be read, and the first certificate is for another key.
 pub fn is_key_mismatch(certificate: &[u8], key: &[u8]) -> bool {
     let compare = || {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::client::{ApiError, Collection, Selector, Throttling, WatchEvents};
+use super::client::{ApiError, Client, Collection, Selector, Throttling, WatchEvents};
 use super::feed::Feed;
 use super::object::{Key, Object, Version};
 use super::watch_health::WatchHealth;
@@ -57,6 +57,8 @@ impl<T> Clone for Change<T> {
 
 pub struct Watch {
     collection: Collection,
+    /// The same objects, through the client for lists.
+    listed: Collection,
     selector: Selector,
     /// The server is asked to end each watch after this long. One that outlives it has gone silent.
     period: Duration,
@@ -79,13 +81,14 @@ pub struct Watch {
     /// `None` until the first list has ended.
     health: Option<WatchHealth>,
     health_listeners: Feed<WatchHealth>,
-    /// Once this is cancelled, [`Self::try_next`] does not wait for an event.
+    /// Once this is cancelled, [`Self::try_next`] does not wait for an event or a page.
     interruption: CancellationToken,
 }
 
 impl Watch {
     pub fn new(collection: Collection, selector: Selector, period: Duration, restarts: IntCounter) -> Self {
         Self {
+            listed: collection.clone(),
             collection,
             selector,
             period,
@@ -109,6 +112,11 @@ impl Watch {
     /// The period of a watch that is to count as silent after this long.
     pub fn period_for_silence_after(time: Duration) -> Duration {
         time * 4 / 5
+    }
+
+    /// Lists through a client with other limits.
+    pub fn listing_with(self, client: &Client) -> Self {
+        Self { listed: client.collection_at(self.collection.path().to_owned()), ..self }
     }
 
     /// Fails a list whose objects take more memory than this, in case a server never ends one.
@@ -169,7 +177,7 @@ impl Watch {
 
     async fn step<T: Object>(&mut self) -> Result<Option<Change<T>>, ApiError> {
         let Some(version) = self.version.clone() else {
-            let (objects, version) = self.list().await?;
+            let Some((objects, version)) = self.list().await? else { return Ok(None) };
             self.open(&version).await?;
             let listed = Change::Listed(objects, Version::parse(Some(&version)));
             self.version = Some(version);
@@ -263,16 +271,19 @@ impl Watch {
         self.throttling.wait_out(error).await
     }
 
-    async fn list<T: Object>(&mut self) -> Result<(Vec<Arc<T>>, String), ApiError> {
+    /// `None` if it was interrupted.
+    async fn list<T: Object>(&mut self) -> Result<Option<(Vec<Arc<T>>, String)>, ApiError> {
         let (mut objects, mut after, mut bytes) = (Vec::new(), None, 0);
         loop {
-            let page = match self.collection.page(&self.selector, after.clone()).await {
-                Ok(page) => page,
-                Err(error) => {
-                    self.wait_out(error).await?;
-                    continue;
-                }
-            };
+            let page =
+                match self.interruption.run_until_cancelled(self.listed.page(&self.selector, after.clone())).await {
+                    None => return Ok(None),
+                    Some(Ok(page)) => page,
+                    Some(Err(error)) => {
+                        self.wait_out(error).await?;
+                        continue;
+                    }
+                };
             self.throttling = Throttling::default();
             let decoded = page.items.iter().filter_map(|item| self.decode::<T>(item));
             objects.extend(decoded.inspect(|object| bytes += object.estimated_bytes()));
@@ -281,7 +292,7 @@ impl Watch {
             }
             after = page.continue_token();
             if after.is_none() {
-                return Ok((objects, page.metadata.resource_version.unwrap_or_default()));
+                return Ok(Some((objects, page.metadata.resource_version.unwrap_or_default())));
             }
         }
     }

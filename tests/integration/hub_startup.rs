@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use tokio::process::Command;
+use yardmaster::sandbox::{ApiCall, RelayFault};
 
 use crate::support::*;
 
@@ -61,18 +62,24 @@ async fn a_hub_that_cannot_work_says_why_and_how_to_fix_it() {
 }
 
 #[tokio::test]
-async fn no_request_of_a_starting_hub_makes_the_server_search_its_whole_history() {
+async fn a_starting_hub_lists_no_retired_report_and_waits_for_a_server_that_must_search_for_the_others() {
     let env = TestEnv::new().await;
+    let is_a_list =
+        |call: &ApiCall| call.path == "/apis/yardmaster.dev/v1alpha1/pipelinerunreports" && !call.is_watch();
+    let slow =
+        env.relay.trap(RelayFault::PauseReply, move |call| is_a_list(call) && call.query.contains("labelSelector"));
+    let hub = env.spawn_hub().await;
 
-    env.start_hub().await.until_readyz("ok").await;
+    with_timeout("the hub lists", slow.triggered()).await;
+    // Longer than the deadline of any other request.
+    tokio::time::sleep(std::time::Duration::from_secs(17)).await;
+    slow.release().await;
 
-    for path in ["pipelinerunreports", "releaseevents"].map(|plural| format!("/apis/yardmaster.dev/v1alpha1/{plural}"))
-    {
-        let lists = env.relay.calls().into_iter().filter(|call| call.path == path && !call.is_watch());
-        let queries: Vec<_> = lists.map(|call| call.query.trim_start_matches('&').to_owned()).collect();
-        // The label is on no object, except during a restore, so the first objects fill the page.
-        assert_eq!(queries, ["limit=1", "labelSelector=%21yardmaster.dev%2Frestoring&limit=250"], "{path}");
-    }
+    hub.until_readyz("ok").await;
+    let lists = env.relay.calls().into_iter().filter(is_a_list);
+    let queries = Vec::from_iter(lists.map(|call| call.query.trim_start_matches('&').to_owned()));
+    let selector = "labelSelector=%21yardmaster.dev%2Fretired%2C%21yardmaster.dev%2Frestoring";
+    assert_eq!(queries, ["limit=1", &format!("{selector}&limit=1000")]);
 }
 
 #[tokio::test]

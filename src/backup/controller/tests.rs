@@ -1,6 +1,7 @@
 //! Tests of which releases history keeps, and of how the work in one bucket is paced.
 
 mod finalizers_and_revisions;
+mod retired;
 mod shared_calendars;
 
 use std::sync::Arc;

@@ -39,6 +39,11 @@ impl Balancer {
         Ok(Self { address, servers, connectivity, _task: AbortOnDropHandle::new(task) })
     }
 
+    /// The address as a URL, for plain HTTP.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
     /// Replaces the servers. Open connections stay.
     pub fn forward_to(&self, servers: impl IntoIterator<Item = String>) {
         *self.servers.lock() = servers.into_iter().collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use reqwest::{Certificate, Response, Upgraded, Url};
+use reqwest::{Response, Upgraded, Url};
 
 use super::store::Settings;
 use crate::runtime::client::cause;
@@ -28,14 +28,9 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(Settings { hub, worker, .. }: &Settings) -> Result<Self, String> {
-        tls::install_provider();
-        // A redirect would take the credential to a place that nobody configured.
-        let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        let builder = tls::client_builder(Some(hub.authority.as_str()).filter(|pem| !pem.is_empty()))
+            .ok_or("ca.crt in the agent's Secret holds no PEM certificate")?;
         let mut builder = builder.http1_only().connect_timeout(CONNECT_DEADLINE).pool_max_idle_per_host(0);
-        if !hub.authority.is_empty() {
-            let found = Certificate::from_pem_bundle(hub.authority.as_bytes()).ok().filter(|all| !all.is_empty());
-            builder = builder.tls_certs_only(found.ok_or("ca.crt in the agent's Secret holds no PEM certificate")?);
-        }
         if is_loopback(&hub.url) {
             builder = builder.no_proxy();
         }

@@ -59,13 +59,9 @@ pub struct Provider {
 impl Provider {
     /// `authority` replaces the system's certificates.
     pub fn new(oidc: Oidc, redirect: String, authority: Option<String>) -> Result<Self, String> {
-        tls::install_provider();
-        // A redirect would take the client's secret to a place that nobody configured.
-        let mut builder = reqwest::Client::builder().timeout(DEADLINE).redirect(reqwest::redirect::Policy::none());
-        if let Some(pem) = authority {
-            let found = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty());
-            builder = builder.tls_certs_only(found.ok_or("ca.crt in the console's Secret holds no PEM certificate")?);
-        }
+        let builder = tls::client_builder(authority.as_deref())
+            .ok_or("ca.crt in the console's Secret holds no PEM certificate")?
+            .timeout(DEADLINE);
         let http = builder.build().map_err(|_| "the console has no certificates to trust: put ca.crt in its Secret")?;
         Ok(Self { oidc, redirect, http, discovered: Mutex::default() })
     }

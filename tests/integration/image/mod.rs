@@ -13,14 +13,13 @@ use std::collections::BTreeMap;
 
 use reqwest::Url;
 use serde_json::{Value, json};
-use yardmaster::sandbox::Cluster;
+use yardmaster::sandbox::{Balancer, Cluster};
 
 use self::network::port_of;
 use self::pod::PodRequest;
 use crate::support::board::request;
 use crate::support::console::{ACCOUNT, ACCOUNT_NAMESPACE, Session, bind_role, create_console_account, user};
 use crate::support::deploy::{MANIFEST, documents, find, read, render_chart_with_flags};
-use crate::support::forwarder::Forwarder;
 use crate::support::provider::{CLIENT_SECRET, Provider};
 use crate::support::rbac::until_may;
 use crate::support::*;
@@ -83,18 +82,19 @@ async fn the_hub_leads_stands_by_and_hands_over_in_its_pod_after_its_token_is_ro
 #[tokio::test]
 #[ignore = "needs root; .ci/run runs it"]
 async fn the_console_signs_people_in_and_acts_for_them_in_its_pod_after_its_token_is_rotated() {
-    let (env, front, issuer) = (TestEnv::new().await, Forwarder::bind().await, Forwarder::bind().await);
+    let (env, front, issuer) = (TestEnv::new().await, Balancer::bind().await.unwrap(), Balancer::bind().await.unwrap());
     let (cluster, namespace) = (env.hub_cluster(), ACCOUNT_NAMESPACE);
-    let oidc = json!({"issuerUrl": issuer.url, "clientId": "console", "usernameClaim": "email"});
-    let values = json!({"console": {"enabled": true, "config": {"url": front.url, "oidc": oidc}}});
+    let oidc = json!({"issuerUrl": issuer.url(), "clientId": "console", "usernameClaim": "email"});
+    let values = json!({"console": {"enabled": true, "config": {"url": front.url(), "oidc": oidc}}});
     create_console_account(&env).await;
     let [plain, assigned] = install_for_both(&env, namespace, ACCOUNT, &values).await;
     let secrets = json!({"stringData": {"cookie-key": "k".repeat(32), "client-secret": CLIENT_SECRET}});
     Objects::new(cluster, "v1", namespace, "Secret").apply(ACCOUNT, secrets).await;
     bind_role(&env, &env.namespace, "operate", &[user("console-plain"), user("console-assigned")]).await;
-    let provider = Provider::start(&issuer.url, &front.url, "RS256").await;
+    let provider = Provider::start(&issuer.url(), &front.url(), "RS256").await;
     issuer.forward_to([provider.address.clone()]);
-    let (names, reaches) = (["console-plain", "console-assigned"], &[issuer.url.as_str()]);
+    let issuer_url = issuer.url();
+    let (names, reaches) = (["console-plain", "console-assigned"], &[issuer_url.as_str()]);
     let start = |name, spec| PodRequest { cluster, namespace, name, spec, reaches }.start();
     let pods: [_; 2] = tokio::join!(start(names[0], plain), start(names[1], assigned)).into();
 
@@ -103,7 +103,7 @@ async fn the_console_signs_people_in_and_acts_for_them_in_its_pod_after_its_toke
     for (name, mut pod) in names.into_iter().zip(pods) {
         front.forward_to([pod.address("http")]);
         env.apply_release(name, &[]).await;
-        let (session, path) = (sign_in(&front.url, name).await, format!("releases/{}/{name}/cancel", env.namespace));
+        let (session, path) = (sign_in(&front.url(), name).await, format!("releases/{}/{name}/cancel", env.namespace));
         let dialog = until("the release is shown", async || session.get(&path).await, |it| it.status == 200).await;
         let form = format!("reason=test&shown={}", dialog.field("shown"));
         let is_recorded = |all: &[Value]| all.iter().any(|action| action["spec"]["by"] == user(name)["name"]);
@@ -143,9 +143,9 @@ async fn sign_in(console: &str, login: &str) -> Session {
 #[ignore = "needs root; .ci/run runs it"]
 async fn the_agent_serves_the_hub_from_its_pod_after_its_token_is_rotated_and_from_the_next_pod() {
     let (env, edge) = tokio::join!(TestEnv::new(), async { shared_clusters().await.dedicated_worker("edge").await });
-    let front = Forwarder::bind().await;
+    let front = Balancer::bind().await.unwrap();
     // By name, so that the agent needs the image's resolver.
-    let url = format!("https://localhost:{}", port_of(&front.url));
+    let url = format!("https://localhost:{}", port_of(&front.url()));
     let (cluster, namespace) = (env.hub_cluster(), env.hub_namespace.as_str());
     let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let files = json!({"tls.crt": pair.cert.pem(), "tls.key": pair.signing_key.serialize_pem()});

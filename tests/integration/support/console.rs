@@ -5,11 +5,11 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
+use yardmaster::sandbox::Balancer;
 
 use super::board::{Reply, request};
 use super::browser::Browser;
 use super::deploy::{find, render_chart_in};
-use super::forwarder::Forwarder;
 use super::provider::{CLIENT_SECRET, Provider};
 use super::rbac::until_may;
 use super::{Objects, TestEnv, http_get, items, text, token_for, until, with_timeout, yardmaster};
@@ -21,9 +21,9 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 pub struct Console {
     pub url: String,
-    issuer: Forwarder,
+    issuer: Balancer,
     provider: Option<Provider>,
-    _front: Forwarder,
+    _front: Balancer,
     _replicas: Vec<Child>,
 }
 
@@ -60,14 +60,15 @@ impl Console {
     }
 
     pub async fn start_with(env: &TestEnv, more_config: Value) -> Self {
-        let (front, issuer, folder) = (Forwarder::bind().await, Forwarder::bind().await, env.folder.path());
+        let (front, issuer, folder) =
+            (Balancer::bind().await.unwrap(), Balancer::bind().await.unwrap(), env.folder.path());
         let mut config = json!({
-            "url": front.url,
+            "url": front.url(),
             "listen": "127.0.0.1:0",
             "kubeconfig": folder.join("console.kubeconfig"),
             "namespace": env.hub_namespace,
             "secretsFolder": folder,
-            "oidc": {"issuerUrl": issuer.url, "clientId": "console", "usernameClaim": "email", "groupsClaim": "groups"},
+            "oidc": {"issuerUrl": issuer.url(), "clientId": "console", "usernameClaim": "email", "groupsClaim": "groups"},
             "log": {"format": "json"},
         });
         json_patch::merge(&mut config, &more_config);
@@ -79,12 +80,12 @@ impl Console {
         ] {
             std::fs::write(folder.join(name), contents).unwrap();
         }
-        let provider = Provider::start(&issuer.url, &front.url, "RS256").await;
+        let provider = Provider::start(&issuer.url(), &front.url(), "RS256").await;
         issuer.forward_to([provider.address.clone()]);
         let (replicas, addresses): (Vec<_>, Vec<_>) =
             <[_; 2]>::from(tokio::join!(start_replica(env), start_replica(env))).into_iter().unzip();
         front.forward_to(addresses);
-        Self { url: front.url.clone(), issuer, provider: Some(provider), _front: front, _replicas: replicas }
+        Self { url: front.url(), issuer, provider: Some(provider), _front: front, _replicas: replicas }
     }
 
     pub fn stop_provider(&mut self) {
@@ -93,7 +94,7 @@ impl Console {
     }
 
     pub async fn start_provider_with_a_new_key(&mut self, algorithm: &str) {
-        let provider = self.provider.insert(Provider::start(&self.issuer.url, &self.url, algorithm).await);
+        let provider = self.provider.insert(Provider::start(&self.issuer.url(), &self.url, algorithm).await);
         self.issuer.forward_to([provider.address.clone()]);
     }
 

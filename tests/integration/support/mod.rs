@@ -13,7 +13,6 @@ mod clusters;
 pub mod console;
 pub mod credentials;
 pub mod deploy;
-pub mod forwarder;
 pub mod golden;
 mod hub;
 mod json;
