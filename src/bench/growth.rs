@@ -17,10 +17,10 @@ use super::workload::{self, YARDMASTER};
 use crate::api::{Phase, ReleaseAction, ReleaseCalendar, ReleaseEvent};
 use crate::runtime::client::Selector;
 
-/// Each with its larger size.
+/// Each with its larger size. A release takes at most 128 actions, and each further attempt needs one.
 const WORKLOADS: [(Workload, &str, usize); 3] = [
     (Workload::Queue, "releases of one name", 300),
-    (Workload::Attempts, "attempts of one release", 200),
+    (Workload::Attempts, "attempts of one release", 120),
     (Workload::Burst, "releases at once", 1000),
 ];
 
