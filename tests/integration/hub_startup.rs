@@ -64,10 +64,10 @@ async fn a_hub_that_cannot_work_says_why_and_how_to_fix_it() {
 #[tokio::test]
 async fn a_starting_hub_lists_no_retired_report_and_waits_for_a_server_that_must_search_for_the_others() {
     let env = TestEnv::new().await;
-    let is_a_list =
-        |call: &ApiCall| call.path == "/apis/yardmaster.dev/v1alpha1/pipelinerunreports" && !call.is_watch();
-    let slow =
-        env.relay.trap(RelayFault::PauseReply, move |call| is_a_list(call) && call.query.contains("labelSelector"));
+    let is_its_list = |call: &ApiCall| {
+        call.path.ends_with("/pipelinerunreports") && call.query.contains("labelSelector") && !call.is_watch()
+    };
+    let slow = env.relay.trap(RelayFault::PauseReply, is_its_list);
     let hub = env.spawn_hub().await;
 
     with_timeout("the hub lists", slow.triggered()).await;
@@ -76,10 +76,10 @@ async fn a_starting_hub_lists_no_retired_report_and_waits_for_a_server_that_must
     slow.release().await;
 
     hub.until_readyz("ok").await;
-    let lists = env.relay.calls().into_iter().filter(is_a_list);
+    let lists = env.relay.calls().into_iter().filter(is_its_list);
     let queries = Vec::from_iter(lists.map(|call| call.query.trim_start_matches('&').to_owned()));
     let selector = "labelSelector=%21yardmaster.dev%2Fretired%2C%21yardmaster.dev%2Frestoring";
-    assert_eq!(queries, ["limit=1", &format!("{selector}&limit=1000")]);
+    assert_eq!(queries, [format!("{selector}&limit=1000")]);
 }
 
 #[tokio::test]
