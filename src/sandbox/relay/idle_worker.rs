@@ -37,9 +37,11 @@ fn watch_length(address: &Uri) -> Option<Duration> {
 }
 
 fn object_at(path: &str, cluster: &str) -> Value {
+    let tekton = json!({"name": "tekton.dev", "versions": [{"version": "v1"}]});
     match path {
         "/version" => json!({"gitVersion": "stand-in"}),
-        "/apis" => json!({"groups": [{"name": "tekton.dev", "versions": [{"version": "v1"}]}]}),
+        "/apis" => json!({"groups": [tekton]}),
+        "/apis/tekton.dev" => tekton,
         "/api/v1/namespaces/kube-system" => json!({"metadata": {"uid": cluster}}),
         _ => json!({"metadata": {"resourceVersion": "1"}, "items": []}),
     }
