@@ -15,6 +15,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::ResourceExt;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::api::{WatchEvent, WatchParams};
 use prometheus::{HistogramOpts, HistogramVec};
@@ -270,20 +271,14 @@ impl Collection {
     where
         K: Object + kube::Resource<DynamicType = ()>,
     {
-        let (meta, name) = (seen.meta(), seen.key().name.clone());
-        let body = json!({
-            "apiVersion": K::api_version(&()),
-            "kind": K::kind(&()),
-            "metadata": {"name": name, "uid": meta.uid, "resourceVersion": meta.resource_version},
-            "status": status,
-        });
-        self.send_strictly(self.requests.replace_subresource(
-            "status",
-            &name,
-            &post_params(),
-            serde_json::to_vec(&body)?,
-        )?)
-        .await
+        let (meta, name) = (seen.meta(), seen.name_any());
+        let body = serde_json::to_vec(&StatusUpdate {
+            api_version: &K::api_version(&()),
+            kind: &K::kind(&()),
+            metadata: json!({"name": name, "uid": meta.uid, "resourceVersion": meta.resource_version}),
+            status,
+        })?;
+        self.send_strictly(self.requests.replace_subresource("status", &name, &post_params(), body)?).await
     }
 
     /// As [`Self::replace_status`], for an object of any kind that holds its new status.
@@ -373,6 +368,15 @@ impl Collection {
         object.drop_unused_fields();
         Ok(Arc::new(object))
     }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StatusUpdate<'a, S> {
+    api_version: &'a str,
+    kind: &'a str,
+    metadata: Value,
+    status: S,
 }
 
 fn post_params() -> PostParams {

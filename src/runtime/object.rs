@@ -1,5 +1,6 @@
 //! What caches need to know about an object.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -7,8 +8,34 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 /// An object's namespace and name. Caches, indexes and work queues each hold a copy, so copies share one allocation.
-#[derive(Clone, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Key(Arc<NamespacedName>);
+#[derive(Clone, Default, Eq, PartialEq)]
+pub struct Key(Arc<SharedKey>);
+
+#[derive(Default, Eq, Ord, PartialEq, PartialOrd)]
+struct SharedKey {
+    /// The first 32 bytes of `<namespace>\0<name>`, as numbers that sort as the text does. They decide most comparisons
+    /// without a read of the strings, which would miss the CPU's cache at each step through an ordered map.
+    first_bytes: [u64; 4],
+    full: NamespacedName,
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.0.cmp(&other.0) }
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.full.fmt(f)
+    }
+}
 
 #[derive(Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub struct NamespacedName {
@@ -21,13 +48,17 @@ impl Deref for Key {
     type Target = NamespacedName;
 
     fn deref(&self) -> &NamespacedName {
-        &self.0
+        &self.0.full
     }
 }
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(Arc::new(NamespacedName { namespace: namespace.to_owned(), name: name.to_owned() }))
+        let mut bytes = namespace.bytes().chain([0]).chain(name.bytes());
+        let first_bytes =
+            std::array::from_fn(|_| u64::from_be_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0))));
+        let full = NamespacedName { namespace: namespace.to_owned(), name: name.to_owned() };
+        Self(Arc::new(SharedKey { first_bytes, full }))
     }
 
     pub fn cluster_scoped(name: &str) -> Self {
@@ -109,4 +140,23 @@ impl<K: kube::Resource + DeserializeOwned + Send + Sync + 'static> Object for K 
 /// The text at a JSON pointer. Empty if there is none.
 pub fn text_at<'a>(object: &'a serde_json::Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(serde_json::Value::as_str).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_sort_by_namespace_and_then_by_name_however_long_those_are() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut text = || "a".repeat(random.usize(..36)) + ["", "-", "b", "é"][random.usize(..4)];
+        for _ in 0..20_000 {
+            let (first, second) = ((text(), text()), (text(), text()));
+            for second in [(first.0.clone(), second.1.clone()), second] {
+                let keys = [&first, &second].map(|(namespace, name)| Key::new(namespace, name));
+                assert_eq!((keys[0].cmp(&keys[1]), keys[0] == keys[1]), (first.cmp(&second), first == second));
+            }
+        }
+        assert_eq!(Key::default(), Key::new("", ""));
+    }
 }
