@@ -107,7 +107,8 @@ impl Connector {
         connection.connector.clients.remove(&connection.cluster);
         connection.connector.clients.set_kueue(&connection.cluster, false);
         connection.publish(ClusterChange::Removed).await;
-        connection.connector.metrics.remove_cluster(&connection.cluster)
+        connection.connector.metrics.remove_cluster(&connection.cluster);
+        Ok(())
     }
 }
 

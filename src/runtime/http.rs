@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::failing_watches::FailingWatches;
 use super::metrics::Metrics;
@@ -39,15 +40,24 @@ pub async fn serve(
         };
         std::future::ready((code, text + "\n"))
     };
-    let scrape = move || {
-        std::future::ready(match metrics.encode() {
-            Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-        })
-    };
+    let scrapes = Arc::new(Semaphore::new(1));
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readyz))
-        .route("/metrics", get(scrape));
+        .route("/metrics", get(move || scrape(metrics, scrapes)));
     axum::serve(listener, routes).await
+}
+
+/// With thousands of workers, encoding would delay decisions and the Lease's renewal, so it gets a thread of its own.
+/// Scrapes take turns at it, which bounds their CPU time and memory.
+async fn scrape(metrics: Arc<Metrics>, turns: Arc<Semaphore>) -> Response {
+    let turn = turns.acquire_owned().await;
+    let encode = move || {
+        let _held_even_if_the_client_hangs_up = turn;
+        metrics.encode().map_err(|error| error.to_string())
+    };
+    match tokio::task::spawn_blocking(encode).await.unwrap_or_else(|error| Err(error.to_string())) {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(why) => (StatusCode::INTERNAL_SERVER_ERROR, why).into_response(),
+    }
 }

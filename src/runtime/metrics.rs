@@ -1,33 +1,29 @@
 //! Every metric that the hub exposes.
 
 mod background;
+mod buckets;
+mod cluster;
 mod counts;
 mod delivery;
 mod tunnels;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use parking_lot::Mutex;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{
-    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, Result, TextEncoder,
+    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
 };
 
 use self::background::BackgroundMetrics;
 pub use self::background::set_or_remove;
+use self::buckets::{DECISION_BUCKETS, REQUEST_BUCKETS, STAGE_BUCKETS, histogram};
+pub use self::cluster::{ClusterMetrics, RunOrigin};
 use self::counts::ReleaseCounts;
 use self::delivery::DeliveryMetrics;
 use self::tunnels::TunnelMetrics;
 use super::object::Key;
-use crate::api::RunPhase;
-
-const DECISION_BUCKETS: &[f64] = &[0.0001, 0.001, 0.01, 0.1, 1.0];
-const REQUEST_BUCKETS: &[f64] = &[0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
-const LAG_BUCKETS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 30.0, 120.0, 600.0];
-const STAGE_BUCKETS: &[f64] = &[10.0, 30.0, 60.0, 180.0, 600.0, 1800.0, 3600.0, 10800.0];
 
 pub struct Metrics {
     registry: Registry,
@@ -54,35 +50,6 @@ pub struct Metrics {
 pub struct ControllerMetrics {
     pub reconcile_duration: Histogram,
     pub queue_depth: IntGauge,
-}
-
-/// One worker's metrics. Each is registered on its own, with the worker's name as a constant label, so that a request
-/// which ends after the worker is removed cannot bring a time series back.
-pub struct ClusterMetrics {
-    pub up: IntGauge,
-    pub forbidden_namespaces: IntGauge,
-    pub syncs: IntCounterVec,
-    pub sync_duration: Histogram,
-    pub last_sync: Gauge,
-    pipelineruns: IntGaugeVec,
-    /// The counts by origin, of which `pipelineruns` shows the sums.
-    counts: Mutex<BTreeMap<(RunPhase, RunOrigin), i64>>,
-    pub queued_runs: IntGauge,
-    pub reports: IntCounterVec,
-    pub report_lag: Histogram,
-    pub watch_restarts: IntCounter,
-    pub request_duration: HistogramVec,
-    pub dispatches: IntCounterVec,
-    pub refused_cancels: IntCounter,
-    /// A vector without labels, so that the metric can be absent.
-    credential_expiry: GaugeVec,
-}
-
-/// Why the hub knows of a run.
-#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-pub enum RunOrigin {
-    Dispatched,
-    Collected,
 }
 
 impl Metrics {
@@ -171,10 +138,15 @@ impl Metrics {
     pub fn encode(&self) -> Result<String> {
         let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
         self.tasks.set(tasks.try_into().unwrap_or(i64::MAX));
-        let mut families = self.registry.gather();
+        let mut text = TextEncoder.encode_to_string(&self.registry.gather())?;
         // A standby is connected to the workers, but uses none. Its series would say that they are all down.
-        families.retain(|family| self.leader.get() == 1 || !family.name().starts_with("yardmaster_cluster_"));
-        TextEncoder::new().encode_to_string(&families)
+        if self.leader.get() == 1 {
+            let mut by_name = Vec::from_iter(self.clusters.iter().map(|it| (it.key().clone(), it.value().clone())));
+            by_name.sort_by(|(first, _), (second, _)| first.cmp(second));
+            let clusters = Vec::from_iter(by_name.into_iter().map(|(_, metrics)| metrics));
+            cluster::families(&clusters).try_for_each(|family| TextEncoder.encode_utf8(&[family], &mut text))?;
+        }
+        Ok(text)
     }
 
     pub fn controller(&self, name: &str) -> ControllerMetrics {
@@ -190,7 +162,6 @@ impl Metrics {
 
     pub fn add_cluster(&self, name: &str) -> Result<Arc<ClusterMetrics>> {
         let metrics = Arc::new(ClusterMetrics::new(name)?);
-        metrics.collectors().try_for_each(|collector| self.registry.register(collector))?;
         self.clusters.insert(name.to_owned(), metrics.clone());
         Ok(metrics)
     }
@@ -218,9 +189,8 @@ impl Metrics {
         }
     }
 
-    pub fn remove_cluster(&self, name: &str) -> Result<()> {
-        let Some((_, metrics)) = self.clusters.remove(name) else { return Ok(()) };
-        metrics.collectors().try_for_each(|collector| self.registry.unregister(collector))
+    pub fn remove_cluster(&self, name: &str) {
+        self.clusters.remove(name);
     }
 }
 
@@ -233,111 +203,6 @@ fn remove_series<T: MetricVecBuilder>(vector: &MetricVec<T>, is_removed: impl Fn
             let _ = vector.remove(&labels);
         }
     }
-}
-
-impl ClusterMetrics {
-    fn new(cluster: &str) -> Result<Self> {
-        let opts = |name: &str, help: &str| {
-            Opts::new(name, help).namespace("yardmaster").subsystem("cluster").const_label("cluster", cluster)
-        };
-        // A counter that appears with its first increment hides that increment from `rate`.
-        let counters = |opts, label, values: &[&str]| {
-            let counters = IntCounterVec::new(opts, &[label])?;
-            values.iter().for_each(|value| counters.with_label_values(&[value]).reset());
-            Result::Ok(counters)
-        };
-        let metrics = Self {
-            up: IntGauge::with_opts(opts("up", "1 while the worker is Ready."))?,
-            forbidden_namespaces: IntGauge::with_opts(opts(
-                "forbidden_namespaces",
-                "Those of the worker's spec.namespaces that the hub may not watch.",
-            ))?,
-            syncs: counters(opts("syncs_total", "Periodic passes."), "result", &["success", "error"])?,
-            sync_duration: Histogram::with_opts(histogram(
-                opts("sync_duration_seconds", "Periodic passes, with their repairs."),
-                REQUEST_BUCKETS,
-            ))?,
-            last_sync: Gauge::with_opts(opts("last_sync_timestamp_seconds", "When a pass last succeeded."))?,
-            pipelineruns: IntGaugeVec::new(
-                opts("pipelineruns", "Runs on the worker that this hub dispatched or collects."),
-                &["status"],
-            )?,
-            counts: Mutex::default(),
-            queued_runs: IntGauge::with_opts(opts("queued_runs", "Runs that wait for a slot on the worker."))?,
-            reports: counters(
-                opts("reports_total", "Writes to reports."),
-                "operation",
-                &["create", "update", "delete"],
-            )?,
-            report_lag: Histogram::with_opts(histogram(
-                opts("report_lag_seconds", "From a run's end, by the worker's clock, to its report."),
-                LAG_BUCKETS,
-            ))?,
-            watch_restarts: IntCounter::with_opts(opts(
-                "watch_restarts_total",
-                "Watches that broke, expired or went silent.",
-            ))?,
-            request_duration: HistogramVec::new(
-                histogram(opts("request_duration_seconds", "Requests to the worker."), REQUEST_BUCKETS),
-                &["verb", "code"],
-            )?,
-            dispatches: counters(
-                opts("dispatches_total", "Runs started, runs refused, and failed tries to create or start one."),
-                "result",
-                &["success", "refused", "error"],
-            )?,
-            refused_cancels: IntCounter::with_opts(opts(
-                "refused_cancels_total",
-                "Cancels that Tekton's webhook refused.",
-            ))?,
-            credential_expiry: GaugeVec::new(
-                opts("credential_expiry_timestamp_seconds", "When the Secret's token or client certificate expires."),
-                &[],
-            )?,
-        };
-        metrics.set_run_counts(RunOrigin::Dispatched, |_| 0);
-        Ok(metrics)
-    }
-
-    pub fn set_run_counts(&self, origin: RunOrigin, count: impl Fn(RunPhase) -> i64) {
-        let mut counts = self.counts.lock();
-        for phase in RunPhase::OBSERVABLE {
-            counts.insert((phase, origin), count(phase));
-            let total = counts.iter().filter(|((of, _), _)| *of == phase).map(|(_, count)| count).sum();
-            self.pipelineruns.with_label_values(&[phase.to_string()]).set(total);
-        }
-    }
-
-    pub fn set_credential_expiry(&self, expiry: Option<jiff::Timestamp>) {
-        match expiry {
-            Some(time) => self.credential_expiry.with_label_values::<&str>(&[]).set(time.as_second() as f64),
-            None => self.credential_expiry.reset(),
-        }
-    }
-
-    fn collectors(&self) -> impl Iterator<Item = Box<dyn Collector>> {
-        let collectors: [Box<dyn Collector>; _] = [
-            Box::new(self.up.clone()),
-            Box::new(self.forbidden_namespaces.clone()),
-            Box::new(self.syncs.clone()),
-            Box::new(self.sync_duration.clone()),
-            Box::new(self.last_sync.clone()),
-            Box::new(self.pipelineruns.clone()),
-            Box::new(self.queued_runs.clone()),
-            Box::new(self.reports.clone()),
-            Box::new(self.report_lag.clone()),
-            Box::new(self.watch_restarts.clone()),
-            Box::new(self.request_duration.clone()),
-            Box::new(self.dispatches.clone()),
-            Box::new(self.refused_cancels.clone()),
-            Box::new(self.credential_expiry.clone()),
-        ];
-        collectors.into_iter()
-    }
-}
-
-fn histogram(opts: Opts, buckets: &[f64]) -> HistogramOpts {
-    HistogramOpts::from(opts).buckets(buckets.to_vec())
 }
 
 #[cfg(test)]
@@ -363,13 +228,33 @@ mod tests {
         assert!(!metrics.encode().unwrap().contains("kept"));
         metrics.leader.set(1);
         let removed = metrics.add_cluster("removed").unwrap();
-        metrics.remove_cluster("removed").unwrap();
+        metrics.remove_cluster("removed");
         removed.request_duration.with_label_values(&["get", "200"]).observe(1.0);
 
         let text = metrics.encode().unwrap();
         assert!(text.contains("yardmaster_cluster_up{cluster=\"kept\"} 0"));
         assert!(!text.contains("removed"));
         assert!(metrics.add_cluster("removed").is_ok());
+    }
+
+    #[test]
+    fn the_workers_share_one_family_for_each_metric_that_any_of_them_has() {
+        let metrics = Metrics::new().unwrap();
+        metrics.leader.set(1);
+        let [us, _] = ["us", "eu"].map(|name| metrics.add_cluster(name).unwrap());
+        assert!(!metrics.encode().unwrap().contains("credential_expiry"));
+        us.set_credential_expiry(Some(jiff::Timestamp::UNIX_EPOCH));
+
+        let text = metrics.encode().unwrap();
+        let lines_of = |name| Vec::from_iter(text.lines().filter(|line| line.contains(name)).skip(2));
+        assert_eq!(
+            lines_of("yardmaster_cluster_up"),
+            [r#"yardmaster_cluster_up{cluster="eu"} 0"#, r#"yardmaster_cluster_up{cluster="us"} 0"#]
+        );
+        assert_eq!(
+            lines_of("credential_expiry"),
+            [r#"yardmaster_cluster_credential_expiry_timestamp_seconds{cluster="us"} 0"#]
+        );
     }
 
     #[test]
