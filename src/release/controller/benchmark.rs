@@ -13,8 +13,9 @@ use super::state_machine::ReleaseController;
 use crate::api::ReleaseEvent;
 use crate::fleet::{ClusterChange, ClusterEvent, Health};
 use crate::release::effects::output::SchedulingResult;
+use crate::release::model::writes::{Write, Written};
 use crate::runtime::controller::Controller;
-use crate::runtime::object::Version;
+use crate::runtime::object::{Object, Version};
 use crate::runtime::watch::Change;
 
 const EPOCH: &str = "2020-01-01T00:00:00Z";
@@ -27,10 +28,30 @@ pub struct Timing {
     pub all_plans: Duration,
 }
 
-/// Places `releases` one after another on `workers`. Every default plugin has work to do, most workers pass the
-/// filters, and all have a `maxConcurrentRuns`.
+/// Places `releases` one after another on `workers`. Their statuses are stored at once, and their runs stay on their way.
 pub fn time_placements(workers: usize, releases: usize) -> serde_json::Result<Vec<Timing>> {
-    let (mut controller, now) = (ReleaseController::new("hub".to_owned(), None), Timestamp::now());
+    let now = Timestamp::now();
+    let (mut controller, mut timings) = (controller_with(workers, now)?, Vec::new());
+    for number in 0..releases {
+        controller.observe(new_release(number)?, now);
+        let (arrived, mut decision, mut all_jobs) = (Instant::now(), None, Vec::new());
+        while let (began, Some(jobs)) = (Instant::now(), controller.decide(now)) {
+            let is_placed = jobs.iter().any(|job| matches!(job, Job::CountSchedulingAttempt(SchedulingResult::Placed)));
+            decision = decision.or(is_placed.then(|| began.elapsed()));
+            all_jobs.extend(jobs);
+        }
+        timings.extend(decision.map(|decision| Timing { decision, all_plans: arrived.elapsed() }));
+        while let Some(job) = all_jobs.pop() {
+            stored_status(job).into_iter().for_each(|reply| drop(controller.observe(reply, now)));
+            all_jobs.extend(std::iter::from_fn(|| controller.decide(now)).flatten());
+        }
+    }
+    Ok(timings)
+}
+
+/// Every default plugin has work to do, most workers pass the filters, and all have a `maxConcurrentRuns`.
+fn controller_with(workers: usize, now: Timestamp) -> serde_json::Result<ReleaseController> {
+    let mut controller = ReleaseController::new("hub".to_owned(), None);
     let calendar = json!({"pipelines": [{"name": "build", "pipelineRef": {"name": "build"}}]});
     let policy = json!({
         "clusterSelector": {"tier": "build"},
@@ -57,22 +78,23 @@ pub fn time_placements(workers: usize, releases: usize) -> serde_json::Result<Ve
         Input::Fleet(ClusterEvent { cluster: name(number), change: ClusterChange::Health(Health::Ready) })
     });
     inputs.into_iter().chain(Input::empty_lists()).chain(ready).for_each(|input| drop(controller.observe(input, now)));
+    Ok(controller)
+}
 
-    let mut timings = Vec::new();
-    for number in 0..releases {
-        let spec = json!({"calendar": "it", "params": [{"name": "_placement", "value": "it"}]});
-        let mut release: ReleaseEvent = serde_json::from_value(object(&format!("r{number}"), spec))?;
-        release.status =
-            serde_json::from_value(json!({"sequence": 1, "arrival": number, "firstSeen": EPOCH, "time": EPOCH}))?;
-        controller.observe(Input::Releases(Change::Applied(Arc::new(release))), now);
-        let (arrived, mut decision) = (Instant::now(), None);
-        while let (began, Some(jobs)) = (Instant::now(), controller.decide(now)) {
-            let is_placed = jobs.iter().any(|job| matches!(job, Job::CountSchedulingAttempt(SchedulingResult::Placed)));
-            decision = decision.or(is_placed.then(|| began.elapsed()));
-        }
-        timings.extend(decision.map(|decision| Timing { decision, all_plans: arrived.elapsed() }));
-    }
-    Ok(timings)
+fn new_release(number: usize) -> serde_json::Result<Input> {
+    let spec = json!({"calendar": "it", "params": [{"name": "_placement", "value": "it"}]});
+    let mut release: ReleaseEvent = serde_json::from_value(object(&format!("r{number}"), spec))?;
+    release.status =
+        serde_json::from_value(json!({"sequence": 1, "arrival": number, "firstSeen": EPOCH, "time": EPOCH}))?;
+    Ok(Input::Releases(Change::Applied(Arc::new(release))))
+}
+
+/// The API server's reply, if the job writes a release's status.
+fn stored_status(job: Job) -> Option<Input> {
+    let Job::Write(key, Write::Release(seen, status), _) = job else { return None };
+    let mut release = ReleaseEvent { status: Some(*status), ..(*seen).clone() };
+    release.metadata.resource_version = Some((seen.version().0 + 1).to_string());
+    Some(Input::Done(key, Ok(Written::Release(Arc::new(release)))))
 }
 
 fn name(number: usize) -> String {
@@ -103,8 +125,38 @@ fn listed<T: DeserializeOwned>(objects: impl IntoIterator<Item = Value>) -> serd
 
 #[cfg(test)]
 mod tests {
+    use std::collections::{BTreeSet, VecDeque};
+
+    use super::*;
+
     #[test]
     fn every_release_of_the_benchmark_is_placed_once() {
-        assert_eq!(super::time_placements(50, 20).unwrap().len(), 20);
+        assert_eq!(time_placements(100, 300).unwrap().len(), 300);
+    }
+
+    #[test]
+    fn placed_releases_that_wait_for_a_slow_api_server_come_to_rest_and_are_all_stored() {
+        const RELEASES: usize = 100;
+        let now = Timestamp::now();
+        let (mut controller, mut plans) = (controller_with(100, now).unwrap(), 0);
+        let mut settle_after = |input| {
+            controller.observe(input, now);
+            let decisions = std::iter::from_fn(|| controller.decide(now)).inspect(|_| {
+                plans += 1;
+                assert!(plans < 30 * RELEASES, "the releases keep waking each other");
+            });
+            Vec::from_iter(decisions.flatten())
+        };
+        let mut unanswered = VecDeque::new();
+        (0..RELEASES).for_each(|number| unanswered.extend(settle_after(new_release(number).unwrap())));
+
+        let mut placed = BTreeSet::new();
+        while let Some(job) = unanswered.pop_front() {
+            if let Job::Write(key, Write::Release(_, status), _) = &job {
+                placed.extend(status.execution.placement("build").map(|_| key.clone()));
+            }
+            unanswered.extend(stored_status(job).into_iter().flat_map(&mut settle_after));
+        }
+        assert_eq!(placed.len(), RELEASES);
     }
 }

@@ -90,7 +90,7 @@ impl Decider {
             state.keep_only_requests_in_flight(now);
             Decision::default()
         });
-        let are_creates_deferred = self.apply_throttle(reconcile_key, &mut decision);
+        state.are_creates_deferred = self.apply_throttle(reconcile_key, &mut decision);
         if is_write_delayed || decision.is_write_deferred {
             self.unwritten.insert(reconcile_key.clone(), differs_since);
         }
@@ -99,7 +99,7 @@ impl Decider {
         let queue_entries =
             std::mem::take(&mut decision.queue_entries).into_iter().filter(|(run, _)| !sent.contains(run));
         decision.reservations.queue_entries = queue_entries.map(|(run, entry)| (run.cluster, entry)).collect();
-        if are_creates_deferred {
+        if state.are_creates_deferred {
             // The next plan may pick another worker, so the owner keeps its place in every queue that it was in.
             let has_a_limit = |cluster: &str| view.cluster(cluster).is_some_and(|it| it.run_limit().is_some());
             let earlier = view.slots_untracked().entries_of(reconcile_key).filter(|(cluster, _)| has_a_limit(cluster));
@@ -116,6 +116,10 @@ impl Decider {
     /// has room for them now.
     pub fn answered(&mut self, reconcile_key: &ReconcileKey, request: Option<RequestId>) -> Vec<ReconcileKey> {
         self.throttle.answered(&(reconcile_key.clone(), request))
+    }
+
+    pub fn are_creates_deferred(&self, owner: &ReconcileKey) -> bool {
+        self.states.get(owner).is_some_and(|state| state.are_creates_deferred)
     }
 
     pub fn awaits_a_create_on(&self, owner: &ReconcileKey, cluster: &str) -> bool {

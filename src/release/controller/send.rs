@@ -145,8 +145,10 @@ pub async fn request(
     let runs = worker.client.collection_at(tekton::runs_path(namespace));
     let work = async {
         match request {
-            Request::TrialRender(trial) => Ok(trial_render(trial.clone(), renders).await),
-            Request::Query(_) | Request::ReadArchive(_) | Request::ReadRelease(_) => Ok(Answer::Absent),
+            // No worker answers these.
+            Request::TrialRender(_) | Request::ReadRelease(_) | Request::Query(_) | Request::ReadArchive(_) => {
+                Ok(Answer::Absent)
+            }
             Request::Create(spec) => match render(spec.clone(), RunSpec::manifest, renders).await {
                 Ok(manifest) => create_with_followers(followers, &worker, &runs, spec, manifest).await,
                 Err(error) => Ok(Answer::Unrenderable(error)),

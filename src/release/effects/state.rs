@@ -22,6 +22,9 @@ pub struct ReconcileState {
     pub in_cycle_since: Option<Timestamp>,
     /// Whether the object's last few writes have all failed. The controller sets this before each plan.
     pub is_unwritable: bool,
+    /// Whether the last plan was ready to create a run, but the write that must go with that had to wait. The object is
+    /// planned again once the write may be sent.
+    pub are_creates_deferred: bool,
 }
 
 impl ReconcileState {
@@ -39,6 +42,7 @@ impl ReconcileState {
             && self.removed_runs.is_empty()
             && self.timers.is_empty()
             && self.in_cycle_since.is_none()
+            && !self.are_creates_deferred
     }
 }
 

@@ -18,9 +18,11 @@ const MAX_RANKING_QUEUES: usize = 16;
 /// One change can wake many releases, in any order. So each first joins the queues that it could use, which ranks it
 /// against the others. That includes the queues of `full` and connecting workers: the stage may lose the `chosen` slot,
 /// and should not then lose one of theirs to a newer release.
+///
+/// An owner whose creates were deferred has been ranked. Waiting again would cost it its turn to write.
 pub fn wait_for_ranking(plan: &mut PlanDraft, placed: &PlacedStage, chosen: &str, full: &[String]) -> Gate {
     let limit = plan.view.fleet().get(chosen).and_then(|worker| worker.run_limit);
-    let needs_ranking = limit.is_some_and(|limit| {
+    let needs_ranking = limit.filter(|_| !plan.state.are_creates_deferred).is_some_and(|limit| {
         plan.view.slots_untracked().availability(chosen, limit, &plan.queue_entry) == SlotAvailability::AfterRanking
     });
     if needs_ranking {
