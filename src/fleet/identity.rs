@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::health::Outage;
 use crate::api::{ClusterIdentity, ExecutionStatus, ReleaseEvent, ReleaseGroup};
-use crate::runtime::client::{ApiError, Client, Selector, retry_while_throttled};
+use crate::retired;
+use crate::runtime::client::{ApiError, Client, retry_while_throttled};
 use crate::runtime::index::Index;
 use crate::runtime::object::{Key, Object};
 use crate::tekton;
@@ -69,7 +70,7 @@ async fn read_claims_of<K: Object + kube::Resource<DynamicType = ()>>(
     cluster: &str,
     execution: fn(&K) -> &ExecutionStatus,
 ) -> Result<Vec<ActiveClaim>, ApiError> {
-    let (mut pages, mut claims) = (hub.objects::<K>("").pages::<K>(Selector::default()), Vec::new());
+    let (mut pages, mut claims) = (hub.objects::<K>("").pages::<K>(retired::current()), Vec::new());
     while let Some(page) = pages.next().await? {
         let all = page.iter().flat_map(|owner| ActiveClaim::all_of(&owner.key(), execution(owner)));
         claims.extend(all.filter(|claim| claim.cluster == cluster));

@@ -11,6 +11,8 @@ use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use crate::api::names::hex;
+
 /// Domains in which anybody can get a host, so that a wildcard would match strangers' clusters.
 const SHARED_DOMAINS: [&str; 19] = [
     "amazonaws.com",
@@ -67,10 +69,7 @@ impl Server {
             let (scheme, port) = (proxy.scheme_str().unwrap_or_default(), proxy.port_u16().unwrap_or_default());
             format!("{scheme}://{}:{port}", host(proxy))
         };
-        let fingerprint = |all: &[Vec<u8>]| {
-            let digest = ring::digest::digest(&ring::digest::SHA256, &all.concat());
-            digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-        };
+        let fingerprint = |all: &[Vec<u8>]| hex(ring::digest::digest(&ring::digest::SHA256, &all.concat()).as_ref());
         Self {
             host: host(url),
             port: url.port_u16().unwrap_or(443),
