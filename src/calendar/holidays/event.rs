@@ -23,6 +23,9 @@ const SECONDS_PER_DAY: i64 = 24 * 60 * 60;
 #[derive(Clone, Copy)]
 pub struct Event<'a>(pub Component<'a>);
 
+/// The start of the occurrence that an event replaces. An error counts only if the series is in the file.
+pub type ReplacedStart = Result<WrittenTime, String>;
+
 pub struct Series {
     pub occurrences: Vec<Occurrence>,
     /// Whether a rule goes on after the last occurrence that is listed.
@@ -78,8 +81,14 @@ impl Event<'_> {
         self.0.property("RECURRENCE-ID").is_some()
     }
 
-    /// Lists the occurrences, apart from those that `replacements` stand for.
-    pub fn expand(self, replacements: &[Event], zones: &Zones, budget: &mut Budget) -> Result<Series, String> {
+    /// `None` unless the event [replaces an occurrence](Self::replaces_an_occurrence).
+    pub fn replaced_start(self) -> Option<ReplacedStart> {
+        let property = self.0.property("RECURRENCE-ID")?;
+        Some(check_no_range(property).and_then(|()| WrittenTime::of(property)))
+    }
+
+    /// Lists the occurrences, apart from the `replaced` ones.
+    pub fn expand(self, replaced: &[ReplacedStart], zones: &Zones, budget: &mut Budget) -> Result<Series, String> {
         self.check_properties()?;
         let start = WrittenTime::of(self.0.property("DTSTART").ok_or("it has no start: give it a DTSTART")?)?;
         let end = self.0.property("DTEND").map(WrittenTime::of).transpose()?;
@@ -95,7 +104,7 @@ impl Event<'_> {
             return Err("it ends before it starts: correct its DTEND or DURATION".to_owned());
         }
         let (starts, goes_past_horizon) = self.starts(start.civil, &clock, budget)?;
-        let Exceptions { dates, starts: excepted } = self.exceptions(replacements, &clock, budget)?;
+        let Exceptions { dates, starts: excepted } = self.exceptions(replaced, &clock, budget)?;
         let kept = starts.into_iter().filter(|start| !dates.contains(&start.date()) && !excepted.contains(start));
         Ok(Series { occurrences: kept.map(|start| occurrence(start, length, &clock)).collect(), goes_past_horizon })
     }
@@ -154,27 +163,46 @@ impl Event<'_> {
         Ok((starts, goes_past_horizon))
     }
 
-    fn exceptions(self, replacements: &[Event], clock: &EventClock, budget: &mut Budget) -> Result<Exceptions, String> {
+    fn exceptions(
+        self,
+        replaced: &[ReplacedStart],
+        clock: &EventClock,
+        budget: &mut Budget,
+    ) -> Result<Exceptions, String> {
         let mut exceptions = Exceptions::default();
         if self.replaces_an_occurrence() {
             return Ok(exceptions);
         }
-        let replaced = replacements.iter().filter_map(|event| event.0.property("RECURRENCE-ID"));
-        for property in self.0.properties("EXDATE").chain(replaced) {
-            if property.parameter("RANGE").is_some() {
-                let fix = "end the series there, and start another";
-                return Err(format!("a change to all later occurrences (RANGE) is not supported: {fix}"));
-            }
-            for time in listed_times(property, budget)? {
-                let start = clock.reading(&time)?;
-                match clock.is_all_day || time.form == Form::Date {
-                    true => exceptions.dates.insert(start.date()),
-                    false => exceptions.starts.insert(start),
-                };
-            }
+        for property in self.0.properties("EXDATE") {
+            check_no_range(property)?;
+            listed_times(property, budget)?.iter().try_for_each(|time| exceptions.add(time, clock))?;
+        }
+        for start in replaced {
+            budget.count_date()?;
+            exceptions.add(start.as_ref()?, clock)?;
         }
         Ok(exceptions)
     }
+}
+
+impl Exceptions {
+    fn add(&mut self, time: &WrittenTime, clock: &EventClock) -> Result<(), String> {
+        let start = clock.reading(time)?;
+        if clock.is_all_day || time.form == Form::Date {
+            self.dates.insert(start.date());
+        } else {
+            self.starts.insert(start);
+        }
+        Ok(())
+    }
+}
+
+fn check_no_range(property: Property) -> Result<(), String> {
+    if property.parameter("RANGE").is_some() {
+        let fix = "end the series there, and start another";
+        return Err(format!("a change to all later occurrences (RANGE) is not supported: {fix}"));
+    }
+    Ok(())
 }
 
 fn listed_times(property: Property, budget: &mut Budget) -> Result<Vec<WrittenTime>, String> {

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 
 use budget::Budget;
-use event::{Event, Occurrence};
+use event::{Event, Occurrence, ReplacedStart};
 use periods::{Period, Periods};
 use rule::HORIZON;
 use syntax::Component;
@@ -65,15 +65,16 @@ impl Holidays {
     }
 
     fn from_events(events: &[Event], zones: &Zones) -> Result<Self, String> {
-        let mut replacements = BTreeMap::<String, Vec<Event>>::new();
-        for event in events.iter().filter(|event| event.replaces_an_occurrence()) {
-            replacements.entry(event.uid()).or_default().push(*event);
+        // Each is read once, since any number of series may have the same UID.
+        let mut replaced_by_uid = BTreeMap::<String, Vec<ReplacedStart>>::new();
+        for (uid, start) in events.iter().filter_map(|event| Some(event.uid()).zip(event.replaced_start())) {
+            replaced_by_uid.entry(uid).or_default().push(start);
         }
         let (mut days, mut local, mut exact) = (Vec::new(), Vec::new(), Vec::new());
         let mut budget = Budget::default();
         for event in events.iter().filter(|event| !event.is_cancelled()) {
-            let replacements = replacements.get(&event.uid()).map_or(&[][..], Vec::as_slice);
-            let series = event.expand(replacements, zones, &mut budget);
+            let replaced = replaced_by_uid.get(&event.uid()).map_or(&[][..], Vec::as_slice);
+            let series = event.expand(replaced, zones, &mut budget);
             let series = series.map_err(|error| format!("{}: {error}", event.label()))?;
             let name = Arc::<str>::from(event.summary());
             for occurrence in series.occurrences {

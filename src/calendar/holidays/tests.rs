@@ -218,6 +218,21 @@ fn rules_that_match_no_day_count_against_the_limit_too() {
 }
 
 #[test]
+fn a_long_zone_name_is_refused_before_each_date_of_a_list_gets_a_copy() {
+    let (zone, dates) = ("z".repeat(500_000), ["20281224T000000"; 100].join(","));
+    let error = Holidays::parse(&file(&[&format!("DTSTART:20271224|EXDATE;TZID={zone}:{dates}")])).unwrap_err();
+    assert!(error.contains("the TZID of EXDATE is longer than 256 bytes"), "{error:.200}");
+}
+
+#[test]
+fn a_large_replacement_applies_to_each_of_thousands_of_series_with_its_uid() {
+    let replacement = format!("{}RECURRENCE-ID:20271224|DTSTART:20271227", "X:1|".repeat(80_000));
+    let mut events = vec!["DTSTART:20271224"; 8000];
+    events.push(&replacement);
+    assert_eq!(days(&Holidays::parse(&file(&events)).unwrap()), "271227");
+}
+
+#[test]
 fn the_days_after_the_horizon_are_closed_only_if_a_rule_reaches_them() {
     for (end, is_closed) in [("", true), (";COUNT=500", true), (";COUNT=5", false), (";UNTIL=20500101", false)] {
         let holidays = parse(&[&format!("DTSTART:20271225|RRULE:FREQ=YEARLY{end}")]);

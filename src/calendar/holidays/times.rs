@@ -8,6 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::syntax::{Property, quoted};
 use super::zones::Zones;
 
+/// Each time in a list gets a copy of the list's `TZID`, so a long one would take gigabytes. Real names have under 100.
+const MAX_ZONE_NAME_BYTES: usize = 256;
+
 /// A value such as `20271224`, `20271224T120000` or `20271224T110000Z`.
 pub struct WrittenTime {
     pub civil: DateTime,
@@ -37,6 +40,10 @@ impl WrittenTime {
         let form = match zone {
             _ if !text.contains(['T', 't']) => Form::Date,
             _ if text.ends_with(['Z', 'z']) => Form::Utc,
+            Some(name) if name.len() > MAX_ZONE_NAME_BYTES => {
+                let fix = "use one such as Europe/Berlin";
+                return Err(format!("the TZID of {field} is longer than {MAX_ZONE_NAME_BYTES} bytes: {fix}"));
+            }
             Some(name) => Form::Zoned(name.to_owned()),
             None => Form::Floating,
         };
