@@ -6,6 +6,9 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+/// The format `date-time` alone also admits what no `Timestamp` parses, such as ten decimals or the offset `+02:60`.
+const PATTERN: &str = "^[-0-9]{10}[Tt][:0-9]{8}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$";
+
 /// Any time that the API server accepts. Users write the year 9999 for "never", which is beyond the range of a
 /// `Timestamp`. Parsing must not fail on that, since a freeze that could not be read would stop nothing.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -28,11 +31,11 @@ impl TryFrom<String> for ClampedTime {
 
 impl JsonSchema for ClampedTime {
     fn schema_name() -> Cow<'static, str> {
-        "Moment".into()
+        "ClampedTime".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "format": "date-time", "maxLength": 40})
+        json_schema!({"type": "string", "format": "date-time", "maxLength": 40, "pattern": PATTERN})
     }
 }
 
@@ -49,6 +52,18 @@ mod tests {
         ];
         for (written, read) in cases {
             assert_eq!(ClampedTime::try_from(written.to_owned()).unwrap().0.to_string(), read);
+        }
+    }
+
+    #[test]
+    fn the_schema_admits_only_times_that_can_be_read() {
+        let pattern = regex::Regex::new(PATTERN).unwrap();
+        for end in ["Z", "z", ".123456789Z", "+23:59", ".5-08:00"] {
+            let text = format!("2027-05-10T10:00:00{end}");
+            assert!(pattern.is_match(&text) && ClampedTime::try_from(text).is_ok(), "{end}");
+        }
+        for end in [".1234567891Z", "+02:60", "+30:00", ":00Z", "Zt"] {
+            assert!(!pattern.is_match(&format!("2027-05-10T10:00:00{end}")), "{end}");
         }
     }
 }

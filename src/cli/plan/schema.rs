@@ -189,10 +189,10 @@ fn format_violation(schema: &Value, value: &Value) -> Option<String> {
     let is_a_date = || text.parse::<jiff::civil::Date>().is_ok_and(|date| date.to_string() == text);
     if !allowed.is_empty() && !allowed.contains(&text) {
         Some(format!("{text:?} is not one of {}", allowed.join(", ")))
-    } else if let Some(pattern) = pattern.filter(|it| Regex::new(it).is_ok_and(|pattern| !pattern.is_match(text))) {
-        Some(format!("{text:?} does not match {pattern}"))
     } else if schema.get("format").is_some_and(|format| format == "date-time") && !is_a_time() {
         Some(format!("{text:?} is not a time: write it like 2027-05-10T08:00:00Z"))
+    } else if let Some(pattern) = pattern.filter(|it| Regex::new(it).is_ok_and(|pattern| !pattern.is_match(text))) {
+        Some(format!("{text:?} does not match {pattern}"))
     } else if schema.get("format").is_some_and(|format| format == "date") && !is_a_date() {
         Some(format!("{text:?} is not a date: write it like 2027-05-06"))
     } else {
