@@ -72,10 +72,14 @@ fn escape_html(json: &str) -> String {
 }
 
 fn to_yaml(call: &Call) -> Result<Value> {
-    let value = call.value(0)?;
+    // Markup that held the markup before it could form a chain too long to drop: no limit on depth sees inside it.
+    let value = match call.value(0)? {
+        Value::Markup(markup) => Value::text(markup.text.as_str()),
+        other => other.clone(),
+    };
     let mut writer = YamlWriter { output: Output::default(), budget: call.budget };
-    writer.write_node(value, 0)?;
-    Ok(Markup { unindented_yaml_of: Some(value.clone()), ..writer.output.into_markup() }.into())
+    writer.write_node(&value, 0)?;
+    Ok(Markup { unindented_yaml_of: Some(value), ..writer.output.into_markup() }.into())
 }
 
 /// Writes block-style YAML, whose keys and strings are printed values and not syntax.

@@ -40,6 +40,13 @@ fn the_stack_of_the_caller_does_not_matter() {
 }
 
 #[test]
+fn to_yaml_of_its_own_output_builds_nothing_deep() {
+    let steps = " | toYaml".repeat(100);
+    let source = format!("{{{{ $x := `a` }}}}{{{{ range 1000 }}}}{{{{ $x = $x{steps} }}}}{{{{ end }}}}k: {{{{ $x }}}}");
+    assert_renders(&[(&source, r#"{"k":"a"}"#)]);
+}
+
+#[test]
 fn long_running_templates_are_stopped() {
     let define = |n: usize| {
         let call = format!("{{{{ template `t{}` }}}}", n + 1);
