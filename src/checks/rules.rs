@@ -32,9 +32,13 @@ impl<'a> Rules<'a> {
         let duration = parse("duration", &verify.duration)?;
         let interval = verify.interval.as_ref().map(|text| parse("interval", text)).transpose()?;
         let interval = interval.unwrap_or(DEFAULT_INTERVAL.min(duration));
+        if duration < MIN_INTERVAL {
+            return Err(format!("verify.duration is {duration:#}: make it at least {MIN_INTERVAL:#}"));
+        }
         if !(MIN_INTERVAL..=duration).contains(&interval) {
             return Err(format!(
-                "verify.interval is {interval:#} and duration {duration:#}: it must lie between 1s and that"
+                "verify.interval is {interval:#}: make it at least {MIN_INTERVAL:#}, and at most the duration of \
+                 {duration:#}"
             ));
         }
         let bound = verify.inconclusive_after.as_ref().map(|text| parse("inconclusiveAfter", text)).transpose()?;
@@ -99,9 +103,9 @@ mod tests {
         let swapped = json!([{"name": "a", "provider": "p", "query": "up", "min": 2, "max": 1}]);
         let plain = json!([{"name": "a", "provider": "p", "query": "up", "min": 1}]);
         let cases = [
-            (json!({"duration": "0"}), "verify.interval is 0s"),
+            (json!({"duration": "0"}), "verify.duration is 0s"),
             (json!({"duration": "1m", "interval": "5m"}), "verify.interval is 5m"),
-            (json!({"duration": "1m", "interval": "10ms"}), "between 1s and that"),
+            (json!({"duration": "1m", "interval": "10ms"}), "at least 1s, and at most the duration of 1m"),
             (json!({"duration": "soon"}), "verify.duration"),
             (json!({"duration": "2m", "failureLimit": 2, "checks": plain}), "check a could never fail"),
             (json!({"duration": "1m", "checks": swapped}), "min of check a"),
