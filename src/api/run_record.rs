@@ -188,7 +188,7 @@ impl RunRecord {
 
     /// Whether the stage was rejected, or not approved in time.
     pub fn is_rejection(&self) -> bool {
-        self.has_reason(REJECTED) || self.has_reason(APPROVAL_TIMED_OUT)
+        self.has_own_reason(&[REJECTED, APPROVAL_TIMED_OUT])
     }
 
     /// The run's UID, unless the record is a member's copy of its group's attempt.
@@ -287,4 +287,16 @@ pub struct OwedRollback {
 
 pub(super) fn is_zero(number: &i32) -> bool {
     *number == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_whose_worker_gives_the_reason_rejected_is_no_rejection() {
+        let rejection = RunRecord { reason: Some(REJECTED.to_owned()), ..RunRecord::default() };
+        let run = RunRecord { uid: Some("u".to_owned()), ..rejection.clone() };
+        assert!(rejection.is_rejection() && !run.is_rejection());
+    }
 }
