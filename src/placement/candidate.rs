@@ -25,7 +25,7 @@ pub struct Candidate<'a> {
 
 impl Candidate<'_> {
     pub fn free_resources(&self) -> Option<ComputeResources> {
-        self.worker.resources.map(|(_, free)| free.minus(self.reserved))
+        self.worker.resources.map(|reported| reported.free.minus(self.reserved))
     }
 
     /// How many more runs fit in the free resources. `None` if those are unknown, or nothing is requested.
@@ -40,7 +40,7 @@ impl Candidate<'_> {
 
     /// The percentages of the worker's CPU and memory that would be requested with one more run.
     pub fn allocation(&self, request: ComputeResources) -> Option<[i64; 2]> {
-        let ((total, _), free) = (self.worker.resources?, self.free_resources()?.minus(request));
+        let (total, free) = (self.worker.resources?.allocatable, self.free_resources()?.minus(request));
         let taken = |total: u64, free: u64| {
             let percent = total.saturating_sub(free).saturating_mul(100).checked_div(total);
             percent.and_then(|percent| percent.try_into().ok()).unwrap_or(100)

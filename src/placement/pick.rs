@@ -10,6 +10,9 @@ use super::unit::SchedulingUnit;
 use super::webhook_cache::{WebhookLookup, WebhookWait};
 use crate::api::{SchedulingMode, Score};
 
+/// The most reasons for exclusion that a summary names. Each taint's key is one, so there may be many.
+const MAX_REASONS: usize = 8;
+
 pub struct Ranking<'c> {
     /// The workers to use, best first. It may be empty.
     pub selected: Vec<&'c Candidate<'c>>,
@@ -35,48 +38,12 @@ pub fn pick_workers<'c>(
     candidates: &'c [Candidate<'c>],
     lookup: &mut WebhookLookup,
 ) -> Result<Ranking<'c>, WebhookWait> {
-    let (profile, constraints) = (&unit.policy.profile, &unit.constraints());
-    let applies = |category| {
-        if unit.mode == SchedulingMode::Duplicate {
-            category == FilterCategory::Membership
-        } else {
-            category != FilterCategory::Slots
-        }
-    };
     let mut exclusions = ExclusionCounts::default();
-    let (filters, slot_filters): (Vec<_>, Vec<_>) =
-        (filters(unit, applies).collect(), filters(unit, |category| category == FilterCategory::Slots).collect());
-    let excluded_by = |filters: &[&dyn Filter], candidate: &Candidate<'c>| {
-        filters.iter().find_map(|filter| filter.exclusion(constraints, candidate))
-    };
-    let mut passed: Vec<_> =
-        candidates.iter().filter(|candidate| exclusions.passes(excluded_by(&filters, candidate))).collect();
+    let eligible = filter(unit, candidates, lookup, &mut exclusions)?;
     // Slots are checked after the webhooks, so that a webhook's replies stay valid while runs start and end.
-    for (webhook, _) in &profile.filters.webhooks {
-        let mut verdicts = lookup.filter(webhook, unit, &passed)?.into_iter().flatten();
-        let refusal = Exclusion { reason: "refused by webhook", detail: &webhook.name };
-        passed.retain(|_| exclusions.passes((verdicts.next() == Some(false)).then_some(refusal)));
-    }
-    let has_a_slot = |candidate: &&Candidate<'c>| {
-        unit.mode == SchedulingMode::Duplicate || exclusions.passes(excluded_by(&slot_filters, candidate))
-    };
-    let (passed, full): (Vec<_>, Vec<_>) = passed.into_iter().partition(has_a_slot);
-
+    let (passed, full) = partition_by_free_slot(unit, eligible, &mut exclusions);
     let points = score(unit, &passed, lookup)?;
-    let entry = |(position, candidate)| {
-        let score = points.iter().filter_map(|(_, points)| points.get(position)).sum();
-        ShortlistEntry { candidate, priority: 0, score, position }
-    };
-    let limit = if unit.mode == SchedulingMode::Single { 1 } else { usize::MAX };
-    let mut shortlist = Shortlist { entries: passed.into_iter().enumerate().map(entry).collect(), limit };
-    for (webhook, _) in &profile.selectors.webhooks {
-        let Some(chosen) = lookup.select(webhook, unit, &shortlist.entries)? else { continue };
-        let refusal = Exclusion { reason: "not selected by webhook", detail: &webhook.name };
-        shortlist
-            .entries
-            .retain(|entry| exclusions.passes((!chosen.contains(&entry.candidate.worker.name)).then_some(refusal)));
-    }
-    profile.selectors.built_in.iter().for_each(|(plugin, _)| plugin.select(constraints, &mut shortlist));
+    let mut shortlist = select(unit, passed, &points, lookup, &mut exclusions)?;
 
     let available = shortlist.entries.len();
     let summary = exclusions.summary(available, candidates.len()) + &lookup.skipped_summary();
@@ -93,20 +60,49 @@ pub fn first_exclusion<'a>(
     applies: impl Fn(FilterCategory) -> bool,
 ) -> Option<Exclusion<'a>> {
     let constraints = &unit.constraints();
-    filters(unit, applies).find_map(|filter| filter.exclusion(constraints, candidate))
+    built_in_filters(unit, applies).find_map(|filter| filter.exclusion(constraints, candidate))
 }
 
-fn filters(
+fn built_in_filters(
     unit: &SchedulingUnit,
     applies: impl Fn(FilterCategory) -> bool,
 ) -> impl Iterator<Item = &'static dyn Filter> {
-    unit.policy
-        .profile
-        .filters
-        .built_in
-        .iter()
-        .map(|(filter, _)| *filter)
-        .filter(move |filter| applies(filter.category()))
+    let enabled = unit.policy.profile.filters.built_in.iter().map(|(filter, _)| *filter);
+    enabled.filter(move |filter| applies(filter.category()))
+}
+
+/// The candidates that pass the webhooks and the built-in filters, apart from those of slots.
+fn filter<'c: 'e, 'e>(
+    unit: &SchedulingUnit<'e>,
+    candidates: &'c [Candidate<'c>],
+    lookup: &mut WebhookLookup,
+    exclusions: &mut ExclusionCounts<'e>,
+) -> Result<Vec<&'c Candidate<'c>>, WebhookWait> {
+    let applies = |category| match unit.mode {
+        SchedulingMode::Duplicate => category == FilterCategory::Membership,
+        SchedulingMode::Single | SchedulingMode::Divide => category != FilterCategory::Slots,
+    };
+    let (filters, constraints) = (Vec::from_iter(built_in_filters(unit, applies)), unit.constraints());
+    let exclusion = |candidate| filters.iter().find_map(|filter| filter.exclusion(&constraints, candidate));
+    let mut passed = Vec::from_iter(candidates.iter().filter(|candidate| exclusions.passes(exclusion(*candidate))));
+    for (webhook, _) in &unit.policy.profile.filters.webhooks {
+        let mut verdicts = lookup.filter(webhook, unit, &passed)?.into_iter().flatten();
+        let refusal = Exclusion { reason: "refused by webhook", detail: &webhook.name };
+        passed.retain(|_| exclusions.passes((verdicts.next() == Some(false)).then_some(refusal)));
+    }
+    Ok(passed)
+}
+
+/// The candidates that may take a run now, and those that are full.
+fn partition_by_free_slot<'c: 'e, 'e>(
+    unit: &SchedulingUnit,
+    candidates: Vec<&'c Candidate<'c>>,
+    exclusions: &mut ExclusionCounts<'e>,
+) -> (Vec<&'c Candidate<'c>>, Vec<&'c Candidate<'c>>) {
+    let applies = |category| category == FilterCategory::Slots && unit.mode != SchedulingMode::Duplicate;
+    let (filters, constraints) = (Vec::from_iter(built_in_filters(unit, applies)), unit.constraints());
+    let exclusion = |candidate| filters.iter().find_map(|filter| filter.exclusion(&constraints, candidate));
+    candidates.into_iter().partition(|candidate| exclusions.passes(exclusion(*candidate)))
 }
 
 fn score(unit: &SchedulingUnit, candidates: &[&Candidate], lookup: &mut WebhookLookup) -> Result<Points, WebhookWait> {
@@ -121,6 +117,30 @@ fn score(unit: &SchedulingUnit, candidates: &[&Candidate], lookup: &mut WebhookL
         points.extend(raw.map(|raw| (webhook.name.clone(), weighted(raw, Scale::Relative, *weight))));
     }
     Ok(points)
+}
+
+fn select<'c, 'e>(
+    unit: &SchedulingUnit<'e>,
+    candidates: Vec<&'c Candidate<'c>>,
+    points: &Points,
+    lookup: &mut WebhookLookup,
+    exclusions: &mut ExclusionCounts<'e>,
+) -> Result<Shortlist<'c>, WebhookWait> {
+    let entry = |(position, candidate)| {
+        let score = points.iter().filter_map(|(_, points)| points.get(position)).sum();
+        ShortlistEntry { candidate, priority: 0, score, position }
+    };
+    let limit = if unit.mode == SchedulingMode::Single { 1 } else { usize::MAX };
+    let mut shortlist = Shortlist { entries: candidates.into_iter().enumerate().map(entry).collect(), limit };
+    let (selectors, constraints) = (&unit.policy.profile.selectors, unit.constraints());
+    for (webhook, _) in &selectors.webhooks {
+        let Some(chosen) = lookup.select(webhook, unit, &shortlist.entries)? else { continue };
+        let refusal = Exclusion { reason: "not selected by webhook", detail: &webhook.name };
+        let exclusion = |entry: &ShortlistEntry| (!chosen.contains(&entry.candidate.worker.name)).then_some(refusal);
+        shortlist.entries.retain(|entry| exclusions.passes(exclusion(entry)));
+    }
+    selectors.built_in.iter().for_each(|(plugin, _)| plugin.select(&constraints, &mut shortlist));
+    Ok(shortlist)
 }
 
 /// Scales the scores to between 0 and 100, and multiplies them by `weight`.
@@ -146,7 +166,8 @@ impl<'a> ExclusionCounts<'a> {
     fn summary(&self, available: usize, all: usize) -> String {
         let mut reasons: Vec<_> = self.0.iter().collect();
         reasons.sort_by_key(|(_, count)| Reverse(**count));
-        let reasons: Vec<_> = reasons.iter().take(8).map(|(exclusion, count)| format!("{count} {exclusion}")).collect();
+        let reasons: Vec<_> =
+            reasons.iter().take(MAX_REASONS).map(|(exclusion, count)| format!("{count} {exclusion}")).collect();
         let colon = if reasons.is_empty() { "" } else { ": " };
         format!("{available}/{all} clusters are available{colon}{}", reasons.join(", "))
     }

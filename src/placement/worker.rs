@@ -25,8 +25,7 @@ pub struct Worker {
     pub labels: PackedLabels,
     pub taints: Box<[Taint]>,
     pub run_limit: Option<usize>,
-    /// The allocatable and the free resources, if the worker reports them.
-    pub resources: Option<(ComputeResources, ComputeResources)>,
+    pub resources: Option<ReportedResources>,
     pub is_ready: bool,
     pub is_paused: bool,
     pub is_being_removed: bool,
@@ -35,6 +34,12 @@ pub struct Worker {
     pub name_hash: u64,
     /// A hash of the worker's name, labels, taints and namespaces.
     pub attributes_hash: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReportedResources {
+    pub allocatable: ComputeResources,
+    pub free: ComputeResources,
 }
 
 impl Worker {
@@ -46,8 +51,10 @@ impl Worker {
             labels: PackedLabels::new(object.labels()),
             taints: object.spec.taints.as_slice().into(),
             run_limit: object.run_limit(),
-            resources: resources
-                .map(|resources| (ComputeResources::of(&resources.allocatable), ComputeResources::of(&resources.free))),
+            resources: resources.map(|resources| ReportedResources {
+                allocatable: ComputeResources::of(&resources.allocatable),
+                free: ComputeResources::of(&resources.free),
+            }),
             is_ready,
             is_paused: object.spec.paused,
             is_being_removed: object.metadata.deletion_timestamp.is_some(),
