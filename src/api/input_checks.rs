@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::calendar_input::{CalendarInput, InputType};
-use super::names::{abridge, suggestion};
+use super::names::{abridge, suggestion_or};
 use super::pattern::Pattern;
 use super::release_calendar::CalendarParam;
 use super::values::Param;
@@ -148,11 +148,9 @@ fn check_type_and_enum(input: &CalendarInput, value: &str) -> Result<(), String>
 
 fn undeclared_message(name: &str, inputs: &[CalendarInput]) -> String {
     let (name, names) = (short(name), inputs.iter().map(|input| short(&input.name)));
-    let hint = match suggestion(&name, names.clone()) {
-        _ if inputs.is_empty() => ": it takes none".to_owned(),
-        hint if hint.is_empty() => format!(", which are {}", list(names)),
-        hint => hint,
-    };
+    let otherwise =
+        if inputs.is_empty() { ": it takes none".to_owned() } else { format!(", which are {}", list(names.clone())) };
+    let hint = suggestion_or(&name, names, &otherwise);
     format!("param {name} is not among the calendar's inputs{hint}")
 }
 

@@ -102,6 +102,11 @@ pub fn suggestion(name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> Str
     nearest(name, known).map(|other| format!("; did you mean {}?", other.as_ref())).unwrap_or_default()
 }
 
+/// Like [`suggestion`], but gives `otherwise` if no known name is close.
+pub fn suggestion_or(name: &str, known: impl IntoIterator<Item: AsRef<str>>, otherwise: &str) -> String {
+    Some(suggestion(name, known)).filter(|hint| !hint.is_empty()).unwrap_or_else(|| otherwise.to_owned())
+}
+
 /// The known name that `name` is most likely a typo for. Of equally close names, the first is taken.
 pub fn nearest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
     let name = name.to_lowercase();

@@ -36,12 +36,7 @@ impl Pattern {
                     return Ok(Self { regex, size });
                 }
                 Err(regex::Error::CompiledTooBig(_)) => {}
-                Err(error) => {
-                    // The earlier lines quote the pattern.
-                    let message = error.to_string();
-                    let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                    return Err(format!("is not a valid regular expression: {reason}"));
-                }
+                Err(error) => return Err(format!("is not a valid regular expression: {}", syntax_problem(&error))),
             }
         }
         Err("is too complex: use smaller repeat counts, or fewer patterns".to_owned())
@@ -80,6 +75,11 @@ fn check_cheap_to_read(source: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+/// What is wrong with a pattern. The error's earlier lines are left out, since they quote the pattern.
+pub fn syntax_problem(error: &regex::Error) -> String {
+    error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
 }
 
 /// In Go, `\d`, `\w`, `\s` and `\b` know only ASCII. That also keeps them small when compiled.

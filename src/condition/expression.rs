@@ -4,7 +4,7 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, Expr, IdedExpr, LiteralValue
 use cel::parser::{ParseErrors, Parser};
 use strum::VariantNames;
 
-use crate::api::names::{abridge, suggestion};
+use crate::api::names::{abridge, suggestion_or};
 use crate::api::pattern::Pattern;
 
 /// The compiled size of all the patterns in one condition. A calendar may have 80 conditions.
@@ -204,10 +204,11 @@ impl<'a> Converter<'a> {
             "_outcome" => Err("there is no variable _outcome: in a finally stage, write params._outcome".to_owned()),
             _ => {
                 let name = abridge(name, 63);
-                let hint = match suggestion(&name, ["params", "results", "true", "false"]) {
-                    hint if hint.is_empty() => ": start with params or results, or quote it if it is text".to_owned(),
-                    hint => hint,
-                };
+                let hint = suggestion_or(
+                    &name,
+                    ["params", "results", "true", "false"],
+                    ": start with params or results, or quote it if it is text",
+                );
                 Err(format!("there is no variable {name}{hint}"))
             }
         }
@@ -308,10 +309,7 @@ fn bad_call_message(name: &str) -> String {
         _ if known.contains(&name) => format!(r#"params.x.{name}("a")"#),
         _ => {
             let name = abridge(name, 63);
-            let hint = match suggestion(&name, &known) {
-                hint if hint.is_empty() => format!("; the functions are {}", known.join(", ")),
-                hint => hint,
-            };
+            let hint = suggestion_or(&name, &known, &format!("; the functions are {}", known.join(", ")));
             return format!("there is no function {name}{hint}");
         }
     };

@@ -4,9 +4,8 @@ use strum::VariantNames;
 
 use super::expression::{Arithmetic, Comparison, Expression, Function};
 use super::variables::KnownNames;
-use crate::api::InputType;
-use crate::api::Outcome;
-use crate::api::names::{abridge, suggestion};
+use crate::api::names::{abridge, suggestion_or};
+use crate::api::{InputType, Outcome};
 
 /// What is known of a value before there is one.
 #[derive(Clone, Debug, PartialEq)]
@@ -228,10 +227,7 @@ impl Checker<'_> {
             Some(InputType::Boolean) => Ok(Type::Boolean),
             None => {
                 let name = abridge(name, 63);
-                let hint = match suggestion(&name, declared.keys()) {
-                    hint if hint.is_empty() => ": add it to spec.inputs".to_owned(),
-                    hint => hint,
-                };
+                let hint = suggestion_or(&name, declared.keys(), ": add it to spec.inputs");
                 Err(format!("param {} is not declared{hint}", name.escape_debug()))
             }
         }
@@ -239,10 +235,7 @@ impl Checker<'_> {
 
     fn unseen_stage_message(&self, stage: &str) -> String {
         let stage = abridge(stage, 63);
-        let hint = match suggestion(&stage, &self.names.stages) {
-            hint if hint.is_empty() => ": check the name, or add it to needs".to_owned(),
-            hint => hint,
-        };
+        let hint = suggestion_or(&stage, &self.names.stages, ": check the name, or add it to needs");
         format!("results has only the stages that this one comes after, and {} is not one{hint}", stage.escape_debug())
     }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::variables::{ParamValue, StageResults};
-use crate::api::names::{abridge, suggestion};
+use crate::api::names::{abridge, suggestion_or};
 use crate::api::{ResultValue, TOO_MANY_RESULTS};
 
 #[derive(Clone)]
@@ -133,10 +133,7 @@ impl<'a> Map<'a> {
         };
         // Comparing names takes the product of their lengths.
         let candidates = self.kept_keys().into_iter().take(256).map(|other| short(other));
-        match suggestion(&key, candidates) {
-            hint if hint.is_empty() => format!("{problem}: if it is optional, test for it with has() first"),
-            hint => problem + &hint,
-        }
+        problem + &suggestion_or(&key, candidates, ": if it is optional, test for it with has() first")
     }
 }
 

@@ -6,6 +6,7 @@ use ring::digest;
 
 use super::call::Call;
 use super::function::{Function, function};
+use crate::api::names::hex;
 use crate::template::error::{RenderError, Result, fail};
 use crate::template::value::{Piece, Value};
 use crate::template::yaml;
@@ -34,10 +35,7 @@ fn b64dec(call: &Call) -> Result<Value> {
 }
 
 fn checksum(call: &Call, algorithm: &'static digest::Algorithm) -> Result<Value> {
-    let sum = digest::digest(algorithm, call.text(0)?.as_bytes());
-    let digits = sum.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
-    let hex: String = digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect();
-    Ok(Value::text(hex))
+    Ok(Value::text(hex(digest::digest(algorithm, call.text(0)?.as_bytes()).as_ref())))
 }
 
 /// Markup is read piece by piece, so that the params in `include "x" . | fromYaml` stay text.

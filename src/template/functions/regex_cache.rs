@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use crate::api::pattern::with_ascii_classes;
+use crate::api::pattern::{syntax_problem, with_ascii_classes};
 use crate::template::budget::Budget;
 use crate::template::error::{Result, fail};
 
@@ -60,13 +60,7 @@ impl Pattern {
                     return Ok(Pattern { regex, cost_per_byte });
                 }
                 Err(regex::Error::CompiledTooBig(_)) => {}
-                Err(error) => {
-                    // The earlier lines quote the pattern.
-                    let message = error.to_string();
-                    let reason = message.lines().last().unwrap_or_default();
-                    let reason = reason.trim_start_matches("error: ");
-                    return fail(format!("the pattern is not valid: {reason}"));
-                }
+                Err(error) => return fail(format!("the pattern is not valid: {}", syntax_problem(&error))),
             }
         }
         fail("the pattern is too complex; use smaller repeat counts")
