@@ -4,9 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Environment;
 use super::names::abridge;
-use super::{CalendarParam, Param, Stage};
+use super::{CalendarParam, Environment, Param, Stage};
 
 /// An Amend that the hub has applied to the release.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

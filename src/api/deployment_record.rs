@@ -75,7 +75,7 @@ pub struct Deployment {
     #[serde(flatten)]
     pub order: DeploymentOrder,
     /// The release's `status.round`.
-    #[serde(default, skip_serializing_if = "super::run_record::is_zero")]
+    #[serde(default, skip_serializing_if = "super::values::is_zero")]
     pub round: i32,
     /// How many of the release's runs and rollbacks had ended. The hub never replaces this entry with one that counts
     /// fewer in the same round.

@@ -40,25 +40,18 @@ pub const NOT_IN_ENVIRONMENT: &str = "NotInEnvironment";
 pub const FINALLY_LOST: &str = "FinallyLost";
 /// The rollback can no longer start, because its release is being deleted.
 pub const ROLLBACK_LOST: &str = "RollbackLost";
-
 /// A Retry skipped a stage that was rolled back, since a newer release has entered its environment.
 pub const OVERTAKEN: &str = "Overtaken";
-
 /// The stage's checks stayed within their bounds.
 pub const VERIFIED: &str = "Verified";
-
 /// One of the checks had more bad samples than its `failureLimit`.
 pub const CHECK_FAILED: &str = "CheckFailed";
-
 /// The checks had no usable answer for as long as `inconclusiveAfter`.
 pub const INCONCLUSIVE: &str = "Inconclusive";
-
 /// The release is imported, and the stage counts as deployed on the record's worker.
 pub const IMPORTED: &str = "Imported";
-
 /// The stage is not run again. The record has the results from the release that this one goes back to, or from the
 /// import.
 pub const RAN_BEFORE: &str = "RanBefore";
-
 /// The release goes back or is imported, and has no need of the stage.
 pub const NOT_NEEDED: &str = "NotNeeded";

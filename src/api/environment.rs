@@ -1,10 +1,10 @@
 //! A calendar's `environments`, and a release's state in each.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ApprovalPolicy, ApprovalRequirement, Window};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 /// A place that releases go to, such as production. Releases of one name take turns in it.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use super::going_back::GoBackStatus;
-use super::run_record::is_zero;
+use super::values::is_zero;
 use super::verify::{Verification, VerificationState};
 use super::{
-    ActionRecord, ApprovalRecord, FORMAT, OwedRollback, Placement, RunRecord, RunStatus, Stage, Verb, as_count,
+    ActionRecord, ApprovalRecord, Ending, EnvironmentState, EnvironmentStatus, FORMAT, OwedRollback, Placement,
+    RunRecord, RunStatus, Stage, Verb, as_count,
 };
-use super::{Ending, EnvironmentState, EnvironmentStatus};
 
 /// The attempts, approvals, actions and rollbacks of a release or a group.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -166,7 +166,9 @@ impl ExecutionStatus {
         if self.environment(name).is_none() {
             self.environments.push(EnvironmentStatus { name: name.to_owned(), ..EnvironmentStatus::default() });
         }
-        self.environments.iter_mut().find(|environment| environment.name == name).map(edit).unwrap_or_default();
+        if let Some(environment) = self.environments.iter_mut().find(|environment| environment.name == name) {
+            edit(environment);
+        }
     }
 
     pub fn state_in(&self, environment: &str) -> EnvironmentState {

@@ -56,7 +56,7 @@ pub struct DeploymentOrder {
     /// The release's `status.arrival`.
     pub arrival: i64,
     /// How many releases in a row have gone back since.
-    #[serde(default, skip_serializing_if = "super::run_record::is_zero")]
+    #[serde(default, skip_serializing_if = "super::values::is_zero")]
     pub go_backs: i32,
 }
 

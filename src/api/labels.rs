@@ -32,8 +32,8 @@ pub const REVISION: &str = "yardmaster.dev/revision";
 /// Label on a restored release or schedule: the snapshot's name, or `recreated`. Nothing starts until a user removes
 /// it.
 pub const HELD: &str = "yardmaster.dev/held";
-/// Label on a finished release that no other needs: its release name. On such a release's reports and actions: its object
-/// name. The hub keeps none of these objects in memory.
+/// Label on a finished release that no other needs: its release name. On such a release's reports and actions: its
+/// object name. The hub keeps none of these objects in memory.
 pub const RETIRED: &str = "yardmaster.dev/retired";
 
 /// Annotation on a retired release: a digest of the address of the bucket that has its archive record.

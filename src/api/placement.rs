@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Rollout, SchedulingMode};
+use super::{Amounts, Rollout, SchedulingMode, as_count};
 
 /// Where a placement policy has put one stage's runs, and why.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -80,6 +80,6 @@ pub struct PlacementInputs {
 
 impl Placement {
     pub fn max_failures(&self) -> usize {
-        self.rollout.as_ref().map_or(0, |rollout| rollout.max_failures.try_into().unwrap_or(0))
+        self.rollout.as_ref().map_or(0, |rollout| as_count(rollout.max_failures))
     }
 }

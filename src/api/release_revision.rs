@@ -8,9 +8,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Param;
-use super::{CalendarInput, Environment, RunSettings};
-use super::{CalendarParam, DefinitionName, Hours, RollbackScope, Stage};
+use super::{
+    CalendarInput, CalendarParam, DefinitionName, Environment, Hours, Param, RollbackScope, RunSettings, Stage,
+};
 
 /// The content, which is either `calendar` or `followers`. Immutable.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

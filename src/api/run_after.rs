@@ -46,6 +46,11 @@ impl RunAfter {
     pub fn target(&self) -> (&String, &Option<String>, &Option<String>) {
         (&self.name, &self.namespace, &self.calendar)
     }
+
+    /// Whether this can only mean a release of the successor's own namespace and calendar.
+    pub fn is_in_own_calendar(&self) -> bool {
+        self.namespace.is_none() && self.calendar.is_none()
+    }
 }
 
 /// The release that the hub has picked for one name in `spec.runAfter`.
@@ -75,11 +80,4 @@ pub struct PredecessorBinding {
     /// True if the predecessor had completed when the hub last saw it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub completed: bool,
-}
-
-impl RunAfter {
-    /// Whether this can only mean a release of the successor's own namespace and calendar.
-    pub fn is_in_own_calendar(&self) -> bool {
-        self.namespace.is_none() && self.calendar.is_none()
-    }
 }

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use super::Results;
-use super::end_reasons::{ABANDONED, FAILED_OVER, LEFT_BEHIND, ORPHANED, REPLACED, UNSCHEDULABLE, WITHDRAWN};
-use super::end_reasons::{APPROVAL_TIMED_OUT, REJECTED};
-use super::end_reasons::{CHECK_FAILED, CONDITION_FALSE, IMPORTED, INCONCLUSIVE, NOT_NEEDED, RAN_BEFORE, VERIFIED};
+use super::end_reasons::{
+    ABANDONED, APPROVAL_TIMED_OUT, CHECK_FAILED, CONDITION_FALSE, FAILED_OVER, IMPORTED, INCONCLUSIVE, LEFT_BEHIND,
+    NOT_NEEDED, ORPHANED, RAN_BEFORE, REJECTED, REPLACED, UNSCHEDULABLE, VERIFIED, WITHDRAWN,
+};
+use super::values::is_zero;
 
 /// One attempt at a stage, or at its rollback.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -283,10 +285,6 @@ pub struct OwedRollback {
     /// True if a person asked for the rollback. It then runs even during a pause.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub requested: bool,
-}
-
-pub(super) fn is_zero(number: &i32) -> bool {
-    *number == 0
 }
 
 #[cfg(test)]

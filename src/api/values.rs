@@ -136,6 +136,10 @@ pub fn as_count(number: i32) -> usize {
     number.try_into().unwrap_or(0)
 }
 
+pub(super) fn is_zero(number: &i32) -> bool {
+    *number == 0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::names::abridge;
 use super::pause::is_same_pause;
-use super::{Taint, labels, quantity};
+use super::{Taint, as_count, labels, quantity};
 
 /// The most bytes that are kept, and shown, of who paused a worker and of why.
 const MAX_PAUSE_TEXT: usize = 256;
@@ -150,7 +150,7 @@ impl WorkerCluster {
     }
 
     pub fn run_limit(&self) -> Option<usize> {
-        self.spec.max_concurrent_runs.map(|limit| limit.try_into().unwrap_or(0))
+        self.spec.max_concurrent_runs.map(as_count)
     }
 
     /// The key in the worker's shard label. `None` if the hub instance without a key serves it.
