@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::support::environments::{amend_version, calendar, gated, stage};
 use super::support::hub::TestHub;
 use super::support::users::assert_has;
+use crate::api::Phase;
 use crate::fleet::Health;
 
 fn build_and_deploy(production: &Value) -> Value {
@@ -75,4 +77,71 @@ fn an_amend_is_refused_if_it_would_leave_a_rollback_outside_the_environments() {
         let refusal = hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap_err();
         assert_has(refusal, &format!("stage {stage} has run outside the calendar's environments"));
     }
+}
+
+#[test]
+fn an_approval_that_is_added_to_an_environment_holds_the_releases_that_are_sealed() {
+    let mut hub = TestHub::with_calendar(calendar(json!({})));
+    hub.merge("v1", &[]);
+    hub.edit_calendar(gated());
+    hub.complete("v1", "build preview");
+    assert_has(hub.wait("v1"), "Approval");
+}
+
+#[test]
+fn releases_take_turns_whole_while_their_environments_differ() {
+    let mut hub = TestHub::with_calendar(gated());
+    stage(&mut hub, "v1");
+    let mut longer = gated();
+    longer["pipelines"].as_array_mut().unwrap().push(json!({"name": "check", "environment": "production"}));
+    hub.edit_calendar(longer);
+    stage(&mut hub, "v2");
+
+    hub.edit_calendar(calendar(json!({"approval": "Required", "cluster": "eu"})));
+    hub.merge("v3", &[]);
+    assert_has(
+        hub.wait("v3"),
+        "Turn: release v2 has the same name and goes first, as the calendar's environments have changed",
+    );
+    hub.act("v2", "Cancel", json!({})).unwrap();
+    hub.approve("v1", "ann");
+    hub.complete("v1", "deploy");
+    hub.complete("v3", "build");
+    assert_has(hub.act("v1", "Rollback", json!({})).unwrap_err(), "release v3 has taken the turn");
+}
+
+#[test]
+fn an_amend_does_not_reopen_a_skipped_environment_that_a_newer_release_has_entered() {
+    let mut spec = gated();
+    spec["pipelines"][1]["when"] = json!("has(params.preview)");
+    let mut hub = TestHub::with_calendar(spec);
+    hub.merge("v1", &[]);
+    hub.merge("v2", &[("preview", "yes")]);
+    ["v1", "v2"].into_iter().for_each(|name| hub.complete(name, "build"));
+    amend_version(&mut hub, "v1");
+    assert_eq!(hub.stages("v1"), "build:Completed preview:Skipped migrate:Skipped deploy:Approval");
+}
+
+#[test]
+fn a_move_to_the_latest_calendar_is_refused_if_it_would_supersede_the_release() {
+    let mut hub = TestHub::with_calendar(gated());
+    ["v1", "v2"].into_iter().for_each(|name| hub.merge(name, &[("migrate", "yes")]));
+    ["v1", "v2"].into_iter().for_each(|name| hub.complete(name, "build preview"));
+    let mut longer = gated();
+    longer["pipelines"].as_array_mut().unwrap().insert(2, json!({"name": "smoke", "environment": "staging"}));
+    hub.edit_calendar(longer);
+    let refusal = hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap_err();
+    assert_has(refusal, "a new stage in environment staging, which release v2 has entered");
+    hub.act("v2", "Amend", json!({"latestCalendar": true})).unwrap();
+    assert_eq!((hub.phase("v1"), &*hub.running()), (Phase::Running, "v2 smoke"));
+}
+
+#[test]
+fn a_release_that_was_overtaken_somewhere_cannot_move_to_a_calendar_without_environments() {
+    let mut hub = TestHub::with_calendar(gated());
+    ["v1", "v2"].into_iter().for_each(|name| hub.merge(name, &[("migrate", "yes")]));
+    ["v1", "v2"].into_iter().for_each(|name| hub.complete(name, "build preview"));
+    hub.edit_calendar(json!({"pipelines": [{"name": "build"}, {"name": "deploy"}]}));
+    let refusal = hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap_err();
+    assert_has(refusal, "release v2 has entered environment staging, and the calendar has no environments any more");
 }

@@ -4,6 +4,7 @@
 //! [`controller`] instead. Both take their calendars and releases from [`objects`].
 
 pub mod controller;
+pub mod environments;
 pub mod hub;
 pub mod objects;
 pub mod users;
