@@ -1,6 +1,6 @@
 //! What each action does to a release or a group, and when it is refused.
 
-use super::approvals::{approve, check_skippable, reject};
+use super::approvals::{approve, check_skippable, reject, void_incomplete_approval};
 use super::choose_stage::{check_not_superseded, stage_to_continue, stage_to_decide};
 use super::cluster_actions::{retry_on_clusters, skip_on_clusters};
 use super::next_stage::NextStage;
@@ -105,23 +105,30 @@ fn skip(
     let stage = stage.filter(|_| has_stopped_short(plan) || !plan.phase.is_finished());
     let stage = check_named_stage(action, &stage.ok_or_else(|| Refusal::Because(too_late_message(plan)))?)?;
     check_not_superseded(plan, Some(&stage))?;
-    check_skippable(plan, &stage, next)?;
+    let next = next.filter(|next| next.stage.name == stage);
+    check_skippable(plan, &stage, next.as_ref())?;
     if let Some(placement) = named.or_else(|| plan.execution.started_rollout(&stage).cloned()) {
         skip_on_clusters(plan, &placement, clusters)?;
         if clusters.is_empty() {
             waive_checks(plan, &stage);
         }
-        return Ok(());
+    } else {
+        skip_whole_stage(plan, &stage);
     }
-    if has_another_failure(plan, &stage) {
+    next.iter().for_each(|skipped| void_incomplete_approval(plan, skipped));
+    Ok(())
+}
+
+/// The owner goes on, unless another stage has failed too.
+fn skip_whole_stage(plan: &mut PlanDraft, stage: &str) {
+    if has_another_failure(plan, stage) {
         let failures =
-            plan.execution.pipeline_runs.iter_mut().filter(|it| it.is_attempt_at(&stage) && it.is_unresolved());
+            plan.execution.pipeline_runs.iter_mut().filter(|it| it.is_attempt_at(stage) && it.is_unresolved());
         failures.for_each(|record| record.resumed = true);
     } else {
         reopen(plan);
     }
-    append_record(plan, RunRecord { status: RunStatus::Skipped, ..record_without_run(plan, &stage, None) });
-    Ok(())
+    append_record(plan, RunRecord { status: RunStatus::Skipped, ..record_without_run(plan, stage, None) });
 }
 
 /// Whether the owner has ended before its last stage, in a way that a Retry or Skip can undo. A superseded release may

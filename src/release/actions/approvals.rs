@@ -60,9 +60,9 @@ pub fn reject(plan: &mut PlanDraft, action: &mut ActionRecord, next: Option<Next
     Ok(end_unapproved(plan, &request, REJECTED, &format!("{} rejected it{reason}", action.by))?)
 }
 
-/// An approval gate can be skipped only once it is approved, and so can the way into a gated environment. If another
-/// stage is skipped while its approval is incomplete, that approval is voided, so that it does not cover later stages.
-pub fn check_skippable(plan: &mut PlanDraft, stage: &str, next: Option<NextStage>) -> Result<(), Refusal> {
+/// An approval gate can be skipped only once it is approved, and so can the way into a gated environment. `next`
+/// describes the stage, if the owner is at it.
+pub fn check_skippable(plan: &PlanDraft, stage: &str, next: Option<&NextStage>) -> Result<(), Refusal> {
     let calendar = plan.calendar()?;
     calendar.live()?;
     let environment =
@@ -75,24 +75,29 @@ pub fn check_skippable(plan: &mut PlanDraft, stage: &str, next: Option<NextStage
     let needs_approval = is_a_gate
         && !plan.execution.goes_back_without_gates()
         && !(has_run && plan.execution.approval(stage).is_some());
-    match next.filter(|next| next.stage.name == stage).map(|next| next.approval) {
-        Some(Ok(state @ ApprovalState::Given { .. })) if needs_approval => state.check_names_verified(plan.view)?,
-        Some(Err(Blocked::Undetermined)) => return Err(Refusal::NotYet),
-        Some(Err(blocked)) if needs_approval => return Err(blocked.into()),
-        _ if needs_approval => {
+    match next.map(|next| &next.approval) {
+        Some(Err(Blocked::Undetermined)) => Err(Refusal::NotYet),
+        _ if !needs_approval => Ok(()),
+        Some(Ok(state @ ApprovalState::Given { .. })) => Ok(state.check_names_verified(plan.view)?),
+        Some(Err(blocked)) => Err(blocked.clone().into()),
+        _ => {
             let remedy = if plan.phase.is_finished() { "retry and approve" } else { "approve" };
-            return Err(Refusal::Because(format!("stage {stage} needs approval: {remedy} it before you skip it")));
-        }
-        Some(Ok(ApprovalState::Given { .. } | ApprovalState::NotRequired)) | None => {}
-        Some(Ok(ApprovalState::Missing(_)) | Err(_)) => {
-            let at_this_stage = plan.execution.approvals.iter_mut().filter(|it| it.stage == stage);
-            at_this_stage
-                .for_each(|approval| approval.void(&format!("stage {stage} was skipped before it was approved")));
-            let gates = calendar.spec.stage(stage).map(|it| approval_gates_for(plan, calendar, it)).unwrap_or_default();
-            plan.execution.awaiting_approval.retain(|name, _| gates.iter().all(|gate| gate.name != *name));
+            Err(Refusal::Because(format!("stage {stage} needs approval: {remedy} it before you skip it")))
         }
     }
-    Ok(())
+}
+
+/// Voids the approval of a stage that was skipped before it had enough approvers, so that it covers no later stage.
+pub fn void_incomplete_approval(plan: &mut PlanDraft, skipped: &NextStage) {
+    if matches!(skipped.approval, Ok(ApprovalState::Given { .. } | ApprovalState::NotRequired)) {
+        return;
+    }
+    let stage = skipped.stage;
+    for approval in plan.execution.approvals.iter_mut().filter(|it| it.stage == stage.name) {
+        approval.void(&format!("stage {} was skipped before it was approved", stage.name));
+    }
+    let gates = plan.calendar().map(|calendar| approval_gates_for(plan, calendar, stage)).unwrap_or_default();
+    plan.execution.awaiting_approval.retain(|name, _| gates.iter().all(|gate| gate.name != *name));
 }
 
 /// The next stage's name and approval state. Refuses if the owner has finished, or the action names another stage.

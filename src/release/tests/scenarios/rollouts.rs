@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::support::controller::{add_rollback_template, written_status};
 use super::support::hub::TestHub;
 use super::support::objects::{at_second, from_json, release};
+use super::support::users::assert_has;
 use crate::api::{Phase, Placement, ReleaseEvent, RunPhase, SchedulingMode};
 use crate::release::controller::input::Input;
 use crate::release::execution::replicas::ReplicaStates;
@@ -253,4 +254,24 @@ fn a_rollback_ref_undoes_all_of_a_workers_runs_as_replica_0_of_1() {
     hub.act("v2", "Rollback", json!({})).unwrap();
     let [rollback] = &hub.created_runs[runs_before..] else { panic!("{}", hub.status("v2")) };
     assert_eq!(numbers(hub.last_run_of("v2", rollback.identity.pipeline())), ["v1", "0", "1"]);
+}
+
+#[test]
+fn a_skip_voids_an_incomplete_approval_only_if_it_is_applied() {
+    let mut hub = TestHub::with_calendar(json!({
+        "params": [{"name": "_placement_deploy", "value": "p"}],
+        "pipelines": [{"name": "migrate", "approval": "Required", "approvalPolicy": {"count": 2}}, {"name": "deploy"}],
+    }));
+    hub.apply_policy(json!({"schedulingMode": "Duplicate"}));
+    hub.merge("v1", &[]);
+    ["bob", "cy"].into_iter().for_each(|name| hub.approve("v1", name));
+    hub.act("v1", "Amend", json!({"params": [{"name": "version", "value": "amended"}]})).unwrap();
+    hub.complete("v1", "migrate");
+    hub.approve("v1", "bob");
+
+    assert_has(hub.act("v1", "Skip", json!({"clusters": ["mars"]})).unwrap_err(), "stage deploy is not on mars");
+    assert_has(hub.wait("v1"), "needs 2 approvals, has 1 (from bob)");
+
+    hub.act("v1", "Skip", json!({"clusters": ["eu"]})).unwrap();
+    assert_has(hub.wait("v1"), "has 0; the last is void, as stage deploy was skipped before it was approved");
 }
