@@ -1,5 +1,6 @@
 //! The plan that is being made for a release or a group.
 
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -65,6 +66,10 @@ pub struct PlanDraft<'a> {
     pub asked_approvals: BTreeMap<String, Result<NewApproval, Blocked>>,
     /// By worker: the CPU and memory that the owner's other stages need there, while one stage is placed.
     pub reserved_by_other_stages: BTreeMap<String, ComputeResources>,
+    /// A plan asks for its calendar dozens of times. The caches do not change meanwhile, and the view has noted the
+    /// first read, so the answers are kept.
+    current_calendar: OnceCell<Result<Calendar<'a>, Blocked>>,
+    last_sealed_calendar: Cell<Option<Calendar<'a>>>,
 }
 
 /// The record that the first Approve will store, and the revision with the followed definitions that it will cover.
@@ -99,6 +104,8 @@ impl<'a> PlanDraft<'a> {
             advanced_runs: BTreeMap::new(),
             asked_approvals: BTreeMap::new(),
             reserved_by_other_stages: BTreeMap::new(),
+            current_calendar: OnceCell::new(),
+            last_sealed_calendar: Cell::new(None),
         }
     }
 
@@ -118,7 +125,18 @@ impl<'a> PlanDraft<'a> {
     /// The calendar as it was for `attempt`. An Amend may have moved the owner to another revision since.
     pub fn calendar_of(&self, attempt: Option<&RunRecord>) -> Result<Calendar<'a>, Blocked> {
         let revision = attempt.and_then(|attempt| attempt.revision.as_ref()).or(self.execution.revision.as_ref());
-        self.view.calendar_at(&self.calendar, revision.or(self.inherited_revision))
+        let Some(revision) = revision.or(self.inherited_revision) else { return self.current_calendar() };
+        if let Some(known) = self.last_sealed_calendar.get().filter(|known| known.definition.name == *revision) {
+            return Ok(known);
+        }
+        let sealed = self.view.calendar_at(&self.calendar, Some(revision))?;
+        self.last_sealed_calendar.set(Some(sealed));
+        Ok(sealed)
+    }
+
+    /// The calendar as it is now, whatever the owner is sealed with.
+    pub fn current_calendar(&self) -> Result<Calendar<'a>, Blocked> {
+        self.current_calendar.get_or_init(|| self.view.calendar(&self.calendar)).clone()
     }
 
     /// Whether the owner is at one stage at a time, as far as the hub can tell.

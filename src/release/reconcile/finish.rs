@@ -40,7 +40,7 @@ pub fn finish(
 /// Has the owner planned again when the wait ends. The message of a closed calendar or window says why it is closed,
 /// and that can change before it opens.
 fn wake_when_it_changes(plan: &mut PlanDraft, wait: &Waiting) {
-    let timetables = || plan.view.calendar(&plan.calendar).ok()?.timetables().ok();
+    let timetables = || plan.current_calendar().ok()?.timetables().ok();
     let closed: Vec<_> = match wait {
         wait if Reason::CalendarClosed.is(wait) => Vec::from_iter(timetables().map(|it| &it.calendar)),
         wait if Reason::WindowClosed.is(wait) => timetables().into_iter().flat_map(|it| it.windows.values()).collect(),

@@ -117,7 +117,7 @@ impl<'a> ReleasePlanner<'a> {
         let Some(sealed) = self.plan.execution.revision.as_ref().filter(|_| spec.latest_calendar) else {
             return Ok(None);
         };
-        let calendar = self.view.calendar(&self.series.calendar)?;
+        let calendar = self.plan.current_calendar()?;
         calendar.check_usable()?;
         let latest = calendar.definition;
         Refusal::unless(
@@ -153,7 +153,7 @@ impl<'a> ReleasePlanner<'a> {
         else {
             return self.status.calendar_changed = None;
         };
-        let live = self.view.calendar(&self.series.calendar);
+        let live = self.plan.current_calendar();
         let latest = match live.and_then(|live| {
             if live.definition.name == *sealed { Ok(live) } else { live.check_usable().map(|()| live) }
         }) {

@@ -137,7 +137,7 @@ impl<'a> ReleasePlanner<'a> {
     /// An environment is sequential if it says so, or if it could otherwise supersede a release that is on its way to
     /// one that does. The order is never sealed, so that all releases of a name agree on it.
     fn is_sequential(&self, calendar: Calendar<'a>, environment: &str) -> bool {
-        let Definition { spec, graph, .. } = self.view.calendar(&self.series.calendar).unwrap_or(calendar).definition;
+        let Definition { spec, graph, .. } = self.plan.current_calendar().unwrap_or(calendar).definition;
         let mut sequential = spec.environments.iter().filter(|it| it.order == EntryOrder::Sequential);
         sequential.any(|it| !graph.environment_follows(environment, &it.name))
     }

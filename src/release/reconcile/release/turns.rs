@@ -100,11 +100,7 @@ impl<'a> ReleasePlanner<'a> {
         let own = calendar.definition;
         self.release.goes_back()
             || own.has_environments()
-                && self
-                    .view
-                    .calendar(&self.series.calendar)
-                    .ok()
-                    .is_none_or(|live| live.definition.has_same_environments(own))
+                && self.plan.current_calendar().ok().is_none_or(|live| live.definition.has_same_environments(own))
     }
 
     /// Whether `other`, which has this release name in another calendar, came first and deploys the same thing.

@@ -175,7 +175,7 @@ fn gates_of_going_back(plan: &PlanDraft, calendar: Calendar, stage: &Stage, envi
     let runs = |stage: &&Stage| !plan.execution.current_attempts(&stage.name).values().any(|it| it.was_not_needed());
     let own = calendar.spec.stages_in(environment).filter(runs).flat_map(|it| gates_covering(plan, calendar, it));
     let own = BTreeSet::from_iter(own.map(|gate| gate.name));
-    let today = plan.view.calendar(&plan.calendar).into_iter();
+    let today = plan.current_calendar().into_iter();
     let today = today.flat_map(|live| ApprovalGate::covering_environment(live, environment, &plan.execution));
     let mut missing = Vec::from_iter(today.filter(|gate| !own.contains(&gate.name)));
     let mut gates = gates_covering(plan, calendar, stage);
