@@ -3,8 +3,6 @@
 //! Those runs passed their gates then, so no gate is checked. They are adopted stage by stage, as the release reaches
 //! them, so that retries and rollbacks follow as they did the first time.
 
-use std::sync::Arc;
-
 use super::placement::assign::{new_assignment, store_placement, stored_or_new_placement};
 use super::placement::candidates::replica_spec;
 use super::runner::StageRunner;
@@ -21,12 +19,8 @@ use crate::tekton::Run;
 impl StageRunner {
     /// Adopts the stage's unrecorded runs. Returns `Some` if the plan must end here: it has adopted a run, or a worker
     /// has yet to list its runs.
-    pub fn adopt(
-        &mut self,
-        plan: &mut PlanDraft,
-        spec: &Result<Arc<RunSpec>, Blocked>,
-    ) -> Option<Result<Progress, Blocked>> {
-        let spec = spec.as_ref().ok().filter(|_| plan.execution.restored.is_some())?;
+    pub fn adopt(&mut self, plan: &mut PlanDraft, spec: &RunSpec) -> Option<Result<Progress, Blocked>> {
+        plan.execution.restored.as_ref()?;
         let known_records = plan.execution.pipeline_runs.len();
         for run in unrecorded_runs_of(plan, &spec.identity.stage) {
             adopt_run(plan, spec, run);

@@ -7,7 +7,7 @@ use super::approval::wait::await_approval;
 use super::capacity::queue_while_connecting;
 use super::condition::{is_ruled_out, skip_ruled_out_stage};
 use super::followers::{store_followers, with_kept_followers};
-use super::gates::check::check_gates;
+use super::gates::check::{check_gates, check_gates_of_condition};
 use super::gates::expandable_params::check_expandable_params;
 use super::look_ahead::with_time_of_skip;
 use super::next_run::run_spec;
@@ -22,7 +22,6 @@ use crate::release::execution::replicas::{ReplicaState, ReplicaStates};
 use crate::release::model::wait::Blocked;
 use crate::release::run_spec::spec::RunSpec;
 use crate::release::run_spec::trial_render::TrialRender;
-use crate::release::stage::gates::check::check_gates_of_condition;
 use crate::release::store::calendar::Calendar;
 
 /// These waits can last for days. A release that has not started renders its template meanwhile, to find mistakes
@@ -53,19 +52,10 @@ impl StageRunner {
             check_gates_of_condition(owner, calendar, stage).map_err(with_time_of_skip)?;
             return skip_ruled_out_stage(owner.plan_mut(), stage).and(Err(Blocked::Undetermined));
         }
-        let spec = is_ruled_out.and_then(|_| run_spec(owner, calendar, stage)).and_then(|spec| {
-            // The spec's digest covers a `Duplicate`'s workers, so the spec is made again if they change.
-            match choose_duplicate_workers(owner.plan_mut(), &spec)? {
-                true => run_spec(owner, calendar, stage),
-                false => Ok(spec),
-            }
-        });
-        let approval = check_approval(owner, calendar, stage, &spec);
-        let prepared = spec.clone().and_then(|spec| match approval? {
-            missing @ ApprovalState::Missing(_) => Ok((spec, missing)),
-            approval => Ok((with_kept_followers(owner, calendar, stage, approval.clone().applied_to(spec))?, approval)),
-        });
-        if let Some(progress) = self.adopt(owner.plan_mut(), &prepared.clone().map(|(spec, _)| spec).or(spec.clone())) {
+        let spec = is_ruled_out.and_then(|_| spec_with_current_workers(owner, calendar, stage));
+        let prepared = with_approval(owner, calendar, stage, &spec);
+        let fullest_spec = prepared.as_ref().map(|(spec, _)| spec).or(spec.as_ref());
+        if let Some(progress) = fullest_spec.ok().and_then(|spec| self.adopt(owner.plan_mut(), spec)) {
             return progress;
         }
         if let Some(progress) = spec.ok().and_then(|spec| continue_checks(owner, calendar, stage, &spec)) {
@@ -76,8 +66,8 @@ impl StageRunner {
         }
         let prepared = prepared
             .and_then(|prepared| check_expandable_params(owner, calendar, stage, &prepared.0).map(|()| prepared));
-        self.is_approved = prepared.as_ref().is_ok_and(|(_, approval)| !matches!(approval, ApprovalState::Missing(_)));
-        let progress = self.start_if_open(owner, calendar, stage, prepared.clone());
+        self.is_approved = prepared.as_ref().is_ok_and(|(_, approval)| !approval.is_missing());
+        let progress = self.start_if_open(owner, calendar, stage, &prepared);
         progress.map_err(|blocked| self.look_ahead(owner, calendar, stage, &prepared, blocked))
     }
 
@@ -87,9 +77,9 @@ impl StageRunner {
         owner: &mut impl StageOwner<'a>,
         calendar: Calendar<'a>,
         stage: &'a Stage,
-        prepared: Result<(Arc<RunSpec>, ApprovalState), Blocked>,
+        prepared: &Result<(Arc<RunSpec>, ApprovalState), Blocked>,
     ) -> Result<Progress, Blocked> {
-        let gates = check_gates(owner, calendar, stage, &prepared);
+        let gates = check_gates(owner, calendar, stage, prepared);
         if let Err(blocked) = gates.and_then(|()| owner.check_may_enter(calendar, stage)) {
             return match prepared {
                 _ if blocked.is_any_of(&[Reason::Deleting, Reason::Pinned])
@@ -97,20 +87,20 @@ impl StageRunner {
                 {
                     self.withdraw_pending_runs(owner.plan_mut())
                 }
-                Ok((spec, approval)) => self.wait_at_gate(owner, stage, &spec, &approval, blocked),
+                Ok((spec, approval)) => self.wait_at_gate(owner, stage, spec, approval, blocked),
                 Err(_) => self.progress_at_closed_gate(owner.plan(), stage, blocked),
             };
         }
-        let (spec, _) = prepared?;
+        let (spec, _) = prepared.as_ref().map_err(Blocked::clone)?;
         if let Some(verify) = &stage.verify {
             owner.take_turn(calendar, stage)?;
-            return begin_checks(owner, calendar, (stage, verify), &spec);
+            return begin_checks(owner, calendar, stage, verify, spec);
         }
-        store_followers(owner.plan_mut(), &spec)?;
+        store_followers(owner.plan_mut(), spec)?;
 
         // Like an expedited release, a `finally` stage passes all but hard freezes.
         let is_expedited = owner.is_expedited() || calendar.spec.is_finally(&stage.name);
-        let specs = self.runs_to_dispatch(owner.plan_mut(), stage, spec, is_expedited)?;
+        let specs = self.runs_to_dispatch(owner.plan_mut(), stage, spec.clone(), is_expedited)?;
         // Older releases keep the turn until this one has a run that it can claim or start.
         if specs.iter().any(|spec| self.has_existing_run(owner.plan(), spec)) {
             owner.take_turn(calendar, stage)?;
@@ -154,4 +144,29 @@ impl StageRunner {
             Err(blocked)
         }
     }
+}
+
+/// The digest of a spec covers a `Duplicate`'s workers, so the spec is made again if they change.
+fn spec_with_current_workers<'a>(
+    owner: &mut impl StageOwner<'a>,
+    calendar: Calendar<'a>,
+    stage: &Stage,
+) -> Result<Arc<RunSpec>, Blocked> {
+    let spec = run_spec(owner, calendar, stage)?;
+    let have_workers_changed = choose_duplicate_workers(owner.plan_mut(), &spec)?;
+    if have_workers_changed { run_spec(owner, calendar, stage) } else { Ok(spec) }
+}
+
+/// The spec with its approval state. Unless an approval is missing, the spec is tied to its followed definitions.
+fn with_approval<'a>(
+    owner: &mut impl StageOwner<'a>,
+    calendar: Calendar<'a>,
+    stage: &'a Stage,
+    spec: &Result<Arc<RunSpec>, Blocked>,
+) -> Result<(Arc<RunSpec>, ApprovalState), Blocked> {
+    let (approval, spec) = (check_approval(owner, calendar, stage, spec)?, spec.clone()?);
+    if approval.is_missing() {
+        return Ok((spec, approval));
+    }
+    Ok((with_kept_followers(owner, calendar, stage, approval.applied_to(spec))?, approval))
 }

@@ -97,11 +97,8 @@ impl StageRunner {
                 .open_attempts()
                 .any(|it| it.uid.as_ref() == Some(&run.uid) && it.amendment != spec.origin.amendment)
         };
-        let is_outdated = |run: &&Arc<Run>| {
-            run.identity.digest != spec.identity.digest
-                || was_amended(run)
-                || matches!(approval, ApprovalState::Missing(_))
-        };
+        let is_outdated =
+            |run: &&Arc<Run>| run.identity.digest != spec.identity.digest || was_amended(run) || approval.is_missing();
         let outdated: Vec<_> = self.pending_runs.iter().filter(is_outdated).cloned().collect();
         (!outdated.is_empty()).then(|| self.withdraw_all(plan, &outdated))
     }

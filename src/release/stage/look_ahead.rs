@@ -72,7 +72,7 @@ impl StageRunner {
             return with_hidden_wait(blocked, hidden, prepared.as_ref().ok().map(|(_, approval)| approval));
         }
 
-        let approved = prepared.as_ref().ok().filter(|(_, approval)| !matches!(approval, ApprovalState::Missing(_)));
+        let approved = prepared.as_ref().ok().filter(|(_, approval)| !approval.is_missing());
         let rules = approved.and_then(|prepared| time_rules(owner, calendar, stage, prepared).ok());
         let workers = workers.filter(|workers| !workers.follows_a_running_wave);
         let (Some(until), Some(rules), Some(workers)) = (until, rules, workers) else { return blocked };

@@ -111,28 +111,33 @@ impl StageRunner {
             end_without_tekton(plan, record, run, tasks);
             return Ok(());
         }
-        let about = format!("PipelineRun {} on {}", record.name, record.cluster);
-        let finally = match run.stop {
-            StopMode::RunFinally => format!("; its finally tasks have {:#}", time_for_finally(run)),
-            _ => String::new(),
-        };
-        wait_if(plan.execution.cancelling, || {
-            Reason::Cancelling.because(format!("{about} is being cancelled{finally}"))
-        })?;
-        wait_if(stop != StopMode::None, || {
-            Reason::Moving.because(format!("{about} must end before it runs elsewhere{finally}"))
-        })?;
-        wait_if(run.is_timed_out || run.has_failed_to_stop, || {
-            Reason::StoppingTasks.because(format!("Tekton cannot end {about}, so the hub stops its tasks{finally}"))
-        })?;
-        wait_if(run.phase == RunPhase::Pending, || {
-            let RunRecord { name, cluster, .. } = &record;
-            Reason::AwaitingTekton.because(format!(
-                "Tekton on {cluster} has yet to take up PipelineRun {name}; if this lasts, check its controller"
-            ))
-        })?;
+        check_run_progressing(plan, record, run, stop)?;
         check_for_stuck_task(plan, record)
     }
+}
+
+/// Closed while the run is being stopped, or Tekton has yet to take it up.
+fn check_run_progressing(plan: &PlanDraft, record: &RunRecord, run: &Run, stop: StopMode) -> Gate {
+    let about = || format!("PipelineRun {} on {}", record.name, record.cluster);
+    let finally = match run.stop {
+        StopMode::RunFinally => format!("; its finally tasks have {:#}", time_for_finally(run)),
+        _ => String::new(),
+    };
+    wait_if(plan.execution.cancelling, || {
+        Reason::Cancelling.because(format!("{} is being cancelled{finally}", about()))
+    })?;
+    wait_if(stop != StopMode::None, || {
+        Reason::Moving.because(format!("{} must end before it runs elsewhere{finally}", about()))
+    })?;
+    wait_if(run.is_timed_out || run.has_failed_to_stop, || {
+        Reason::StoppingTasks.because(format!("Tekton cannot end {}, so the hub stops its tasks{finally}", about()))
+    })?;
+    wait_if(run.phase == RunPhase::Pending, || {
+        let RunRecord { name, cluster, .. } = record;
+        Reason::AwaitingTekton.because(format!(
+            "Tekton on {cluster} has yet to take up PipelineRun {name}; if this lasts, check its controller"
+        ))
+    })
 }
 
 /// Looks the run up in the cache, and asks the worker if it is not there. Fails while the worker cannot tell.
@@ -270,11 +275,11 @@ fn advise_force(plan: &PlanDraft, blocked: Blocked) -> Blocked {
 
 /// Ends an attempt that is still open [`TIME_TO_END`] after a forced Cancel. Returns whether it did.
 fn give_up_if_forced(plan: &mut PlanDraft, record: &mut RunRecord) -> bool {
+    if record.status.has_ended() || !is_cancelled_by_force(plan) {
+        return false;
+    }
     let target = plan.run_ref(record);
-    if record.status.has_ended()
-        || !is_cancelled_by_force(plan)
-        || !plan.requester().has_lasted(&target.uid, Timer::Forced, TIME_TO_END)
-    {
+    if !plan.requester().has_lasted(&target.uid, Timer::Forced, TIME_TO_END) {
         return false;
     }
     let failed = plan.view.run(&target.key).filter(|run| run.uid == target.uid && run.phase == RunPhase::Failed);

@@ -56,18 +56,20 @@ impl StageRunner {
 
     /// The stage's progress, or its most informative wait, after everything that this plan has looked at.
     pub fn progress(&self, plan: &PlanDraft) -> Result<Progress, Blocked> {
+        if let Some(blocked) = &self.blocked_by {
+            return Err(blocked.clone());
+        }
         let open = || plan.execution.open_attempts().filter(|record| self.work.includes(record));
         let running = open().filter(|record| record.status == RunStatus::Running);
         let running = name_list(running.map(|record| record.cluster.as_str()));
-        let advanced = plan.advanced_runs.iter().filter(|(_, work)| **work == self.work).map(|(run, _)| &run.cluster);
-        let starting = open().map(|record| &record.cluster).chain(advanced);
-        match (&self.blocked_by, name_list(starting.map(String::as_str))) {
-            (Some(blocked), _) => Err(blocked.clone()),
-            _ if !running.is_empty() => Ok(Progress::Running { cluster: running }),
-            _ if plan.is_settled() => Ok(Progress::Settled),
-            (None, starting) if starting.is_empty() => Err(Blocked::Undetermined),
-            (None, starting) => Ok(Progress::Dispatching { cluster: starting }),
+        if !running.is_empty() {
+            return Ok(Progress::Running { cluster: running });
+        } else if plan.is_settled() {
+            return Ok(Progress::Settled);
         }
+        let advanced = plan.advanced_runs.iter().filter(|(_, work)| **work == self.work).map(|(run, _)| &run.cluster);
+        let starting = name_list(open().map(|record| &record.cluster).chain(advanced).map(String::as_str));
+        if starting.is_empty() { Err(Blocked::Undetermined) } else { Ok(Progress::Dispatching { cluster: starting }) }
     }
 
     /// Whether the stage's only run has started, so that there is nothing to do but wait for its end.
@@ -79,6 +81,7 @@ impl StageRunner {
 
     /// The claimed run that has yet to start, for the same stage and replica as `spec` or for the same rollback.
     pub fn pending_run_for(&self, plan: &PlanDraft, spec: &RunSpec) -> Option<Arc<Run>> {
+        self.pending_runs.first()?;
         let claim = plan.execution.open_attempts().find(|record| spec.identity.is_same_work_as(record))?;
         self.pending_runs.iter().find(|run| claim.uid.as_ref() == Some(&run.uid)).cloned()
     }

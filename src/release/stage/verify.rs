@@ -98,7 +98,8 @@ pub fn continue_checks<'a>(
 pub fn begin_checks<'a>(
     owner: &mut impl StageOwner<'a>,
     calendar: Calendar<'a>,
-    (stage, verify): (&Stage, &Verify),
+    stage: &Stage,
+    verify: &Verify,
     spec: &RunSpec,
 ) -> Result<Progress, Blocked> {
     let plan = owner.plan_mut();

@@ -109,7 +109,9 @@ impl<'a> ReleasePlanner<'a> {
                 *is_approved && blocked.is_any_of(&SHARED_WITH_OLDER)
             }
         };
-        self.startable_stages(calendar).into_iter().filter(|stage| stage.is_in(environment)).any(is_ready)
+        let ready = Vec::from_iter(calendar.spec.stages_in(environment).filter(|stage| is_ready(stage)));
+        !ready.is_empty()
+            && self.startable_stages(calendar).iter().any(|stage| ready.iter().any(|it| it.name == stage.name))
             && self.check_no_older_goes_first(calendar).is_ok()
     }
 }

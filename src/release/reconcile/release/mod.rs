@@ -201,8 +201,9 @@ impl<'a> ReleasePlanner<'a> {
             && is_amendment_stored
             && let Ok(calendar) = self.calendar()
         {
-            let records = self.plan.execution.done_records().collect();
-            let version = ParamScope::new(calendar, self.release, self.time(), records).version();
+            let scope = ParamScope::new(calendar, self.release, self.time(), Vec::new());
+            let records = || self.plan.execution.done_records().collect();
+            let version = scope.version().or_else(|| ParamScope { records: records(), ..scope }.version());
             // A rollback hides the results of what it has undone.
             self.status.version = version.or(self.status.version.take());
         }

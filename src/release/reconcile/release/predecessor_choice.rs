@@ -22,13 +22,11 @@ impl<'a> ReleasePlanner<'a> {
     /// Picks a release for each name in `runAfter`. It does so provisionally even during the batch window, so that
     /// `status.time`, and with it the choice of a daily group, is right from the start.
     pub(super) fn bind_predecessors(&mut self, calendar: Calendar, timetable: &Timetable) {
+        if self.release.spec.run_after.is_empty() {
+            return self.status.run_after.clear();
+        }
         let window = check_batch_window_over(self.release, timetable, self.now);
-        if let Some(end) = window
-            .as_ref()
-            .err()
-            .and_then(|blocked| blocked.waiting()?.until.as_ref())
-            .filter(|_| !self.release.spec.run_after.is_empty())
-        {
+        if let Some(end) = window.as_ref().err().and_then(|blocked| blocked.waiting()?.until.as_ref()) {
             self.plan.effects.wake_by(end.0);
         }
         let entries: BTreeMap<_, _> = self.release.spec.run_after.iter().map(|entry| (entry.target(), entry)).collect();

@@ -42,8 +42,8 @@ impl<'a> ReleasePlanner<'a> {
     pub(super) fn update_stages(&mut self, runners: &StageRunners) -> Option<String> {
         let (execution, stored) = (&self.plan.execution, self.release.execution());
         // A settled release must not depend on its calendar, or every edit would wake it.
-        let is_unchanged = execution.pipeline_runs == stored.pipeline_runs && execution.revision == stored.revision;
-        if self.release.is_settled() && self.plan.is_settled() && is_unchanged {
+        let is_unchanged = || execution.pipeline_runs == stored.pipeline_runs && execution.revision == stored.revision;
+        if self.release.is_settled() && self.plan.is_settled() && is_unchanged() {
             return None;
         }
         let next = self.next_stage_names();

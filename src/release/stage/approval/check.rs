@@ -56,10 +56,14 @@ pub struct ApprovalRequest {
 }
 
 impl ApprovalState {
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Missing(_))
+    }
+
     /// Ties the spec to the followed definitions that were approved. Without an approval, the spec is unchanged.
-    pub fn applied_to(self, spec: Arc<RunSpec>) -> Arc<RunSpec> {
+    pub fn applied_to(&self, spec: Arc<RunSpec>) -> Arc<RunSpec> {
         match self {
-            Self::Given { followers, .. } => Arc::new(spec.approved_with(followers)),
+            Self::Given { followers, .. } => Arc::new(spec.approved_with(followers.clone())),
             Self::NotRequired | Self::Missing(_) => spec,
         }
     }

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::freezes::ActiveFreezes;
-use super::pause::check_release_not_paused;
-use super::pause::{check_not_held, check_not_paused};
+use super::pause::{check_not_held, check_not_paused, check_release_not_paused};
 use super::providers::check_providers_known;
 use super::time::{EnvironmentWindow, check_calendar_open, check_window_open, local_time, window_of};
 use super::watches;
@@ -180,7 +179,13 @@ fn check_none_held(plan: &PlanDraft) -> Gate {
     plan.releases.iter().copied().try_for_each(check_not_held).map_err(|held| mention_unrecorded_runs(plan, held))
 }
 
-/// When the last of the stage's ancestors ended. Its soak counts from this.
+/// When the stage's `soakBefore` is over, if it has one.
+fn soak_end(plan: &PlanDraft, calendar: Calendar, stage: &Stage) -> Option<Timestamp> {
+    let soak = Offset::duration(stage.soak_before.as_deref()?).ok()?;
+    Some(time_after(ancestors_completed_at(plan, calendar, stage)?, soak))
+}
+
+/// When the last of the stage's ancestors ended.
 fn ancestors_completed_at(plan: &PlanDraft, calendar: Calendar, stage: &Stage) -> Option<Timestamp> {
     if calendar.definition.graph.is_chain() {
         let executions = plan.releases.iter().map(|release| release.execution()).chain([&plan.execution]);
@@ -242,7 +247,7 @@ struct StageGates<'a> {
     execution: &'a ExecutionStatus,
     /// The `status.time` that the stage's offset counts from.
     time: Timestamp,
-    previous_completed_at: Option<Timestamp>,
+    soak_end: Option<Timestamp>,
     is_expedited: bool,
     now: Timestamp,
 }
@@ -268,7 +273,7 @@ impl<'a> StageGates<'a> {
             approval,
             execution: &plan.execution,
             time: owner.time_of(owner.leader()?),
-            previous_completed_at: ancestors_completed_at(plan, calendar, stage),
+            soak_end: soak_end(plan, calendar, stage),
             is_expedited: owner.is_expedited(),
             now: plan.now,
         })
@@ -303,20 +308,15 @@ impl<'a> StageGates<'a> {
         let environments = self.environments_to_enter.iter().filter(|_| !self.is_expedited);
         let windows = environments.filter_map(|name| window_of(self.calendar, name).transpose());
         Ok(TimeRules {
-            not_before: self.soak_end().max(Some(due_time(self.stage, timetable, self.time))),
+            not_before: self.soak_end.max(Some(due_time(self.stage, timetable, self.time))),
             calendar: (!self.is_expedited).then_some(timetable),
             windows: windows.collect::<Result<_, _>>()?,
             is_expedited: self.is_expedited,
         })
     }
 
-    fn soak_end(&self) -> Option<Timestamp> {
-        let soak = Offset::duration(self.stage.soak_before.as_deref()?).ok()?;
-        Some(time_after(self.previous_completed_at?, soak))
-    }
-
     fn check_soak(&self, timetable: &Timetable) -> Gate {
-        let Some(end) = self.soak_end() else { return Ok(()) };
+        let Some(end) = self.soak_end else { return Ok(()) };
         wait_if(self.now < end, || {
             Reason::Soaking
                 .because(format!("the stage before {} soaks until {}", self.stage.name, local_time(timetable, end)))
