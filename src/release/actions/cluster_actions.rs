@@ -4,10 +4,9 @@ use super::refusal::{Refusal, has_another_failure};
 use crate::api::end_reasons::LEFT_BEHIND;
 use crate::api::{Placement, RunRecord, RunStatus};
 use crate::fleet::Health;
-use crate::release::execution::choose_rollbacks::runs_not_undone;
 use crate::release::execution::draft::PlanDraft;
 use crate::release::execution::records::{
-    append_record, check_room_for_record, end_attempt, record_without_run, replace_record,
+    append_record, check_room_with_rollbacks, end_attempt, record_without_run, replace_record,
 };
 use crate::release::execution::reopen::reopen_keeping_failures;
 use crate::release::execution::replicas::{ReplicaState, ReplicaStates};
@@ -49,7 +48,7 @@ pub fn skip_on_clusters(plan: &mut PlanDraft, placement: &Placement, clusters: &
             "has nothing left to skip",
         )?
     };
-    check_room_for_record(plan, runs.len() + runs_not_undone(plan).len())?;
+    check_room_with_rollbacks(plan, runs.len())?;
     for (_, cluster) in runs.iter().filter(|(replica, _)| states.of(*replica) == ReplicaState::Open) {
         match plan.view.worker_health(cluster) {
             Some(Health::Connecting) => return Err(Refusal::NotYet),
@@ -110,8 +109,8 @@ fn replicas_on_clusters(
     let runs =
         runs.flat_map(|assignment| assignment.replicas.iter().map(|replica| (*replica, assignment.cluster.clone())));
     let runs: Vec<_> = runs.filter(|(replica, _)| wanted(states.of(*replica))).collect();
+    let all = name_list(assignments.iter().map(|assignment| assignment.cluster.as_str()));
     for cluster in clusters {
-        let all = name_list(assignments.iter().map(|assignment| assignment.cluster.as_str()));
         let is_assigned = assignments.iter().any(|assignment| assignment.cluster == *cluster);
         Refusal::unless(is_assigned, format!("stage {stage} is not on {cluster}, but on {all}"))?;
         Refusal::unless(runs.iter().any(|(_, on)| on == cluster), format!("stage {stage} {problem} on {cluster}"))?;

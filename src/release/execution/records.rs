@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::choose_rollbacks::runs_not_undone;
 use super::draft::PlanDraft;
 use crate::api::end_reasons::REPLACED;
 use crate::api::names::abridge;
@@ -140,6 +141,13 @@ pub fn check_room_for_record(plan: &PlanDraft, reserve: usize) -> Gate {
         Reason::TooManyRuns
             .because(format!("there is no room among its {MAX_RECORDS} runs for another: create a new release"))
     })
+}
+
+/// Like [`check_room_for_record`], and also keeps room for a rollback of all that has run.
+pub fn check_room_with_rollbacks(plan: &PlanDraft, reserve: usize) -> Gate {
+    // No record needs more than one rollback, so they need not be counted until the list is half full.
+    check_room_for_record(plan, reserve + plan.execution.pipeline_runs.len())
+        .or_else(|_| check_room_for_record(plan, reserve + runs_not_undone(plan).len()))
 }
 
 /// Each Rollback action that fails adds records. If the list is full, this keeps only the last failed rollback for each

@@ -29,6 +29,9 @@ pub struct ReplicaStates {
     tolerated: usize,
     /// Whether a wave has failed its checks. No `maxFailures` tolerates that.
     has_failed_checks: bool,
+    /// How many replicas are `Failed`, and whether any is `Cancelled`. A plan asks for these once for each worker.
+    failed: usize,
+    has_cancelled: bool,
 }
 
 impl ReplicaStates {
@@ -61,6 +64,8 @@ impl ReplicaStates {
             states.insert(record.replica.unwrap_or(0), state);
         }
         Self {
+            failed: states.values().filter(|state| **state == ReplicaState::Failed).count(),
+            has_cancelled: states.values().any(|state| *state == ReplicaState::Cancelled),
             by_replica: states,
             has_failed_checks: current.values().any(|record| record.is_check() && record.is_unresolved()),
             tolerated: current.values().filter(|record| record.tolerated && !record.resumed).count(),
@@ -96,9 +101,9 @@ impl ReplicaStates {
     /// The phase that the owner ends in if the rollout has stopped, because too many runs failed or one was cancelled.
     /// `None` while further runs may start.
     pub fn final_phase(&self, placement: &Placement) -> Option<Phase> {
-        let failed = self.replicas_in(ReplicaState::Failed).count();
-        let has_failed = self.has_failed_checks || failed > 0 && failed + self.tolerated > placement.max_failures();
-        if has_failed { Some(Phase::Failed) } else { self.has(ReplicaState::Cancelled).then_some(Phase::Cancelled) }
+        let has_failed =
+            self.has_failed_checks || self.failed > 0 && self.failed + self.tolerated > placement.max_failures();
+        if has_failed { Some(Phase::Failed) } else { self.has_cancelled.then_some(Phase::Cancelled) }
     }
 
     /// Whether a replica that a Retry named has yet to end.

@@ -1,6 +1,6 @@
 //! Keeping within a worker's `maxConcurrentRuns` and its free resources.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -135,11 +135,9 @@ fn resources_of_stage(plan: &PlanDraft, placement: &Placement) -> Vec<(RunKey, (
     let open = open.map(|record| (plan.run_ref(record).key, record.start_time.as_ref().map(|time| time.0)));
     // A run that cannot be created must not keep resources from other releases.
     let Effects { requests, queue_entries, .. } = &plan.effects;
-    let is_about_to_be_created = |run: &&RunKey| {
-        plan.view.slots_untracked().is_taken(run)
-            || queue_entries.iter().any(|(key, _)| key == *run)
-            || requests.iter().any(|request| request.id().run == **run)
-    };
+    let queued = queue_entries.iter().map(|(run, _)| run.clone());
+    let asked_for = BTreeSet::from_iter(queued.chain(requests.iter().map(|request| request.id().run)));
+    let is_about_to_be_created = |run: &&RunKey| plan.view.slots_untracked().is_taken(run) || asked_for.contains(*run);
     let work = Work::Stage(placement.stage.clone());
     let advanced = plan.advanced_runs.iter().filter(|(_, of)| **of == work).map(|(run, _)| run);
     let runs = advanced.filter(is_about_to_be_created).map(|run| (run.clone(), None)).chain(open);

@@ -6,9 +6,8 @@ use super::next_run::scope_of_stage;
 use super::owner::StageOwner;
 use crate::api::end_reasons::CONDITION_FALSE;
 use crate::api::{Reason, RunStatus, Stage, StageGraph};
-use crate::release::execution::choose_rollbacks::runs_not_undone;
 use crate::release::execution::draft::PlanDraft;
-use crate::release::execution::records::{check_room_for_record, end_stage_without_run};
+use crate::release::execution::records::{check_room_with_rollbacks, end_stage_without_run};
 use crate::release::execution::seal::seal;
 use crate::release::model::wait::{Because, Blocked, Gate};
 use crate::release::store::calendar::Calendar;
@@ -30,7 +29,7 @@ pub fn is_ruled_out<'a>(owner: &impl StageOwner<'a>, calendar: Calendar<'a>, sta
 
 /// Records the stage as skipped. That seals the owner, so that the params cannot change under the decision.
 pub fn skip_ruled_out_stage(plan: &mut PlanDraft, stage: &Stage) -> Gate {
-    check_room_for_record(plan, runs_not_undone(plan).len())?;
+    check_room_with_rollbacks(plan, 0)?;
     seal(plan)?;
     let message = format!("its when is false: {}", stage.when.as_deref().unwrap_or_default());
     end_stage_without_run(plan, &stage.name, RunStatus::Skipped, CONDITION_FALSE, &message);
@@ -44,11 +43,13 @@ pub fn skip_ruled_out_stage(plan: &mut PlanDraft, stage: &Stage) -> Gate {
 pub fn reconsider_skipped_stages(plan: &mut PlanDraft, graph: &StageGraph) {
     let execution = &plan.execution;
     let is_still_ahead = |environment: &String| {
-        let own = || execution.pipeline_runs.iter().filter(|record| record.is_in(environment));
+        let own = BTreeSet::from_iter(
+            execution.pipeline_runs.iter().filter(|it| it.is_in(environment)).map(|it| &it.pipeline),
+        );
         let mut others = execution.pipeline_runs.iter().filter(|it| !it.is_in(environment) && it.uid.is_some());
         !execution.has_entered(environment)
             && execution.overtaker_in(environment).is_none()
-            && !others.any(|other| own().any(|record| graph.is_ancestor(&record.pipeline, &other.pipeline)))
+            && !others.any(|other| own.iter().any(|stage| graph.is_ancestor(stage, &other.pipeline)))
     };
     let environments = BTreeSet::from_iter(execution.pipeline_runs.iter().filter_map(|it| it.environment.clone()));
     for environment in Vec::from_iter(environments.into_iter().filter(is_still_ahead)) {

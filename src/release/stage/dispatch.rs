@@ -15,10 +15,11 @@ use crate::api::{Reason, RunRecord, RunStatus};
 use crate::fleet::RunKey;
 use crate::release::effects::request::{Answer, Request, RunRef, is_refusal};
 use crate::release::effects::requester::namespace_not_found;
-use crate::release::execution::choose_rollbacks::runs_not_undone;
 use crate::release::execution::draft::{PlanDraft, Progress};
 use crate::release::execution::failures::failure_at;
-use crate::release::execution::records::{append_record, check_room_for_record, end_attempt, new_record};
+use crate::release::execution::records::{
+    append_record, check_room_for_record, check_room_with_rollbacks, end_attempt, new_record,
+};
 use crate::release::execution::replicas::has_several_runs;
 use crate::release::execution::seal::{check_releases_sealed, seal};
 use crate::release::execution::stage_end::handle_stage_end;
@@ -203,6 +204,6 @@ fn check_room_for_run(plan: &PlanDraft, spec: &RunSpec) -> Gate {
         check_room_for_record(plan, 0)
     } else {
         let finally = plan.calendar().map_or(0, |calendar| calendar.spec.finally.len());
-        check_room_for_record(plan, runs_not_undone(plan).len() + 1 + finally)
+        check_room_with_rollbacks(plan, 1 + finally)
     }
 }

@@ -1,10 +1,7 @@
 //! Where a stage that waits for a time could start its next run. This looks ahead, and so places nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use jiff::Timestamp;
 
-use super::gates::freezes::ActiveFreezes;
 use super::gates::worker::check_worker_takes_stages;
 use super::placement::candidates::{PlacedStage, as_candidate, is_covered_by_policy, replica_spec, with_unit};
 use super::placement::rollout::{current_wave, wave_soak_end};
@@ -42,8 +39,7 @@ impl StageRunner {
                 false => NextWorkers::new(Vec::new(), Ok(())),
             };
         };
-        let (freezes, evicted, assigned) = (ActiveFreezes::default(), BTreeSet::new(), BTreeMap::new());
-        let placed = PlacedStage { spec, placement_request, freezes, evicted, assigned };
+        let placed = PlacedStage::new(plan, spec, placement_request);
         match plan.execution.placement(&spec.identity.stage) {
             Some(placement) => self.workers_of_next_wave(plan, &placed, placement),
             None => usable_workers(plan, &placed),

@@ -1,5 +1,6 @@
 //! Running the rollbacks that are owed, or recording why one cannot run.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::approval::check::approved_followers;
@@ -38,10 +39,10 @@ impl StageRunner {
     pub fn rollbacks_due<'p>(&self, plan: &'p PlanDraft) -> impl Iterator<Item = &'p OwedRollback> {
         let owed = &plan.execution.rollbacks_owed;
         let is_pending = |record: &RunRecord| self.pending_runs.iter().any(|run| record.uid.as_ref() == Some(&run.uid));
-        let started: Vec<_> =
+        let started: BTreeSet<_> =
             plan.execution.open_attempts().filter(|record| !is_pending(record)).map(|record| &record.cluster).collect();
         owed.iter().filter(move |entry| {
-            owed.first().is_some_and(|first| first.stage == entry.stage) && !started.contains(&&entry.cluster)
+            owed.first().is_some_and(|first| first.stage == entry.stage) && !started.contains(&entry.cluster)
         })
     }
 

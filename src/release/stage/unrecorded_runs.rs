@@ -1,5 +1,6 @@
 //! Finding the runs that a restored status lacks, because they started after the snapshot was taken.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::api::RunRecord;
@@ -12,10 +13,11 @@ use crate::tekton::{Run, RunIdentity};
 /// are listed before it becomes ready, and no more such runs appear later.
 fn unrecorded_runs<'a>(plan: &PlanDraft<'a>) -> impl Iterator<Item = &'a Arc<Run>> {
     let prefix = plan.calendar.sibling(&run_name_prefix(&plan.identity.owner));
-    plan.view.runs_with_prefix_untracked(prefix).filter(|run| {
+    let recorded = BTreeSet::from_iter(plan.execution.pipeline_runs.iter().filter_map(|record| record.uid.as_ref()));
+    plan.view.runs_with_prefix_untracked(prefix).filter(move |run| {
         (&run.identity.hub, &run.identity.key) == (&plan.identity.hub, &plan.identity.key)
             && !(run.is_spec_pending || run.is_withdrawn)
-            && !plan.execution.pipeline_runs.iter().any(|record| record.uid.as_ref() == Some(&run.uid))
+            && !recorded.contains(&run.uid)
     })
 }
 

@@ -23,7 +23,9 @@ use crate::release::effects::request::{Answer, Query, Request};
 use crate::release::execution::choose_rollbacks::runs_not_undone;
 use crate::release::execution::draft::{PlanDraft, Progress};
 use crate::release::execution::previous::previous_for_stage;
-use crate::release::execution::records::{append_record, check_room_for_record, end_attempt, record_without_run};
+use crate::release::execution::records::{
+    append_record, check_room_for_record, check_room_with_rollbacks, end_attempt, record_without_run,
+};
 use crate::release::execution::seal::{check_releases_sealed, seal};
 use crate::release::execution::stage_end::handle_stage_end;
 use crate::release::model::time::time_after;
@@ -103,7 +105,7 @@ pub fn begin_checks<'a>(
     spec: &RunSpec,
 ) -> Result<Progress, Blocked> {
     let plan = owner.plan_mut();
-    check_room_for_record(plan, runs_not_undone(plan).len() + calendar.spec.finally.len())?;
+    check_room_with_rollbacks(plan, calendar.spec.finally.len())?;
     seal(plan)?;
     check_releases_sealed(plan)?;
     if let Some(environment) = &stage.environment {

@@ -3,9 +3,8 @@
 use super::check::ApprovalRequest;
 use crate::api::end_reasons::APPROVAL_TIMED_OUT;
 use crate::api::{Reason, RunStatus};
-use crate::release::execution::choose_rollbacks::runs_not_undone;
 use crate::release::execution::draft::PlanDraft;
-use crate::release::execution::records::{append_record, check_room_for_record, end_attempt, record_without_run};
+use crate::release::execution::records::{append_record, check_room_with_rollbacks, end_attempt, record_without_run};
 use crate::release::execution::replicas::{ReplicaState, ReplicaStates};
 use crate::release::execution::stage_end::handle_stage_end;
 use crate::release::model::time::time_after;
@@ -43,7 +42,7 @@ pub fn await_approval(plan: &mut PlanDraft, request: &ApprovalRequest, mut block
 /// Records a cancelled attempt for a stage that was rejected or timed out. That cancels the owner and, for a group, its
 /// members, until a Retry.
 pub fn end_unapproved(plan: &mut PlanDraft, request: &ApprovalRequest, reason: &str, message: &str) -> Gate {
-    check_room_for_record(plan, runs_not_undone(plan).len())?;
+    check_room_with_rollbacks(plan, 0)?;
     let stage = &request.stage;
     let rollout = plan.execution.started_rollout(stage);
     let replica =

@@ -14,9 +14,8 @@ use crate::api::{Amounts, ClusterAssignment, Placement, Reason, Rollout, RunReco
 use crate::fleet::Health;
 use crate::placement::{self, FilterCategory};
 use crate::release::effects::output::SchedulingResult;
-use crate::release::execution::choose_rollbacks::runs_not_undone;
 use crate::release::execution::draft::PlanDraft;
-use crate::release::execution::records::check_room_for_record;
+use crate::release::execution::records::check_room_with_rollbacks;
 use crate::release::execution::replicas::{ReplicaState, ReplicaStates};
 use crate::release::model::wait::{Because, Blocked, Gate, name_list, wait_if};
 use crate::release::run_spec::placement_request::PlacementRequest;
@@ -29,9 +28,13 @@ impl StageRunner {
     /// Assigns a worker to each run of a `Single` or `Divide` that has none, or should get another.
     pub fn place_runs(&mut self, plan: &mut PlanDraft, placed: &mut PlacedStage) -> Gate {
         let (placement_request, stage) = (placed.placement_request, &placed.spec.identity.stage);
+        if placement_request.mode == SchedulingMode::Duplicate {
+            store_rollout_rules(plan, placement_request, stage);
+            return Ok(());
+        }
         let mut placement = stored_or_new_placement(plan, placement_request, stage);
         let states = ReplicaStates::in_plan(plan, &placement);
-        if placement_request.mode == SchedulingMode::Duplicate || !states.has(ReplicaState::Due) {
+        if !states.has(ReplicaState::Due) {
             store_rollout_rules(plan, placement_request, stage);
             return Ok(());
         }
@@ -96,7 +99,6 @@ pub fn choose_duplicate_workers(plan: &mut PlanDraft, spec: &RunSpec) -> Result<
     if plan.execution.started_rollout(stage).is_some() || plan.execution.has_open_attempt_at(stage) {
         return Ok(false);
     }
-    let before = plan.execution.placement(stage).cloned();
     let mut placement = stored_or_new_placement(plan, placement_request, stage);
     if !placement.clusters.is_empty() && !is_outdated(plan, placement_request, &placement) {
         store_placement(plan, placement_request, placement);
@@ -123,7 +125,7 @@ pub fn choose_duplicate_workers(plan: &mut PlanDraft, spec: &RunSpec) -> Result<
         plan.execution.placements.retain(|stored| stored.stage != *stage);
         return Err(wait_for_a_worker(plan, &placed, &selection, ""));
     }
-    let has_changed = before.is_none_or(|before| before.clusters != placement.clusters);
+    let has_changed = plan.execution.placement(stage).is_none_or(|before| before.clusters != placement.clusters);
     record_decision(plan, placement_request, &mut placement, selection);
     store_placement(plan, placement_request, placement);
     Ok(has_changed)
@@ -179,7 +181,7 @@ fn check_policy_workers_ready(plan: &PlanDraft, placed: &PlacedStage) -> Gate {
 
 /// A rollout begins only if the status has room to record all of its runs, and a rollback on each worker.
 fn check_room_for_rollout(plan: &PlanDraft, placement_request: &PlacementRequest, runs: usize, workers: usize) -> Gate {
-    check_room_for_record(plan, runs + workers + runs_not_undone(plan).len()).map_err(|blocked| {
+    check_room_with_rollbacks(plan, runs + workers).map_err(|blocked| {
         blocked.edit_waiting(|waiting| {
             waiting.message = format!(
                 "{runs} runs, with a rollback on each of {workers} workers, do not fit the release's records: lower \
@@ -224,11 +226,11 @@ fn unassign_runs(plan: &PlanDraft, placed: &PlacedStage, placement: &mut Placeme
             });
         let is_uncovered = may_leave && is_excluded_by(FilterCategory::Membership);
         let leaves = |replica: i32| {
-            let spec = replica_spec(plan, placed.spec, placement, cluster, replica);
+            let spec = || replica_spec(plan, placed.spec, placement, cluster, replica);
             // A change made while an earlier attempt was open no longer shows in `inputs`, so retries leave too.
             must_leave
-                || is_uncovered && (is_outdated || spec.identity.attempt > 1)
-                || (is_outdated || is_outranked) && !plan.view.slots_untracked().is_taken(&spec.key)
+                || is_uncovered && (is_outdated || spec().identity.attempt > 1)
+                || (is_outdated || is_outranked) && !plan.view.slots_untracked().is_taken(&spec().key)
         };
         replicas.retain(|replica| states.of(*replica) != ReplicaState::Due || !leaves(*replica));
     }
@@ -282,21 +284,23 @@ pub fn store_placement(plan: &mut PlanDraft, placement_request: &PlacementReques
 /// policy is deleted.
 fn store_rollout_rules(plan: &mut PlanDraft, placement_request: &PlacementRequest, stage: &str) {
     let Some(stored) = plan.execution.placement(stage) else { return };
-    let (mut rollout, mut assignments) = (placement_request.policy.spec.rollout.clone(), stored.clusters.clone());
+    let (mut rollout, mut relabelled) = (placement_request.policy.spec.rollout.clone(), None);
     // Queries are too long to copy for each stage.
     rollout.iter_mut().for_each(|rollout| rollout.verify = None);
     if plan.execution.started_rollout(stage).is_none() {
-        let is_relabelled = wave_label(&stored.rollout) != wave_label(&rollout);
-        for assignment in assignments.iter_mut().filter(|_| is_relabelled) {
-            *assignment =
-                new_assignment(plan, placement_request, stage, &assignment.cluster, assignment.replicas.clone());
-        }
+        let relabel =
+            |it: &ClusterAssignment| new_assignment(plan, placement_request, stage, &it.cluster, it.replicas.clone());
+        let has_another_label = wave_label(&stored.rollout) != wave_label(&rollout);
+        relabelled = has_another_label.then(|| stored.clusters.iter().map(relabel).collect());
     } else if let Some(rollout) = &mut rollout {
         // The workers' waves are values of the old label. Under a new label, they could all become one wave.
         rollout.wave_label = wave_label(&stored.rollout).cloned();
     }
     let (Some(placement), request) = (plan.placement_mut(stage), placement_request.policy.request) else { return };
-    (placement.rollout, placement.clusters) = (rollout, assignments);
+    placement.rollout = rollout;
+    if let Some(assignments) = relabelled {
+        placement.clusters = assignments;
+    }
     placement.resource_request = (!request.is_zero()).then(|| Amounts::new(request.cpu, request.memory));
 }
 

@@ -29,6 +29,16 @@ pub struct PlacedStage<'s> {
     pub evicted: BTreeSet<String>,
     /// For a `Divide`: the runs that each worker already has.
     pub assigned: BTreeMap<String, AssignedRuns>,
+    /// Breaks ties between workers.
+    seed: u64,
+}
+
+impl<'s> PlacedStage<'s> {
+    /// The stage with no freezes, evictions or assigned runs.
+    pub fn new(plan: &PlanDraft, spec: &'s RunSpec, placement_request: &'s PlacementRequest) -> Self {
+        let (freezes, evicted, assigned) = Default::default();
+        Self { spec, placement_request, freezes, evicted, assigned, seed: fingerprint(&[&plan.identity.key]) }
+    }
 }
 
 /// How many of a stage's runs are assigned to one worker.
@@ -64,7 +74,7 @@ where
     };
     let starts = plan.view.freezes().filter_map(|freeze| Some(freeze.spec.from?.0)).filter(|from| *from > plan.now);
     ends.into_iter().chain(freezes.first_end()).chain(starts.min()).for_each(|time| plan.effects.wake_by(time));
-    PlacedStage { spec, placement_request, freezes, evicted, assigned: BTreeMap::new() }
+    PlacedStage { freezes, evicted, ..PlacedStage::new(plan, spec, placement_request) }
 }
 
 /// The spec of the next attempt at one replica of a stage, on `cluster`.
@@ -86,6 +96,9 @@ pub fn replica_spec(
 
 /// For a `Divide`, counts the runs on each worker. Empty for the other modes.
 pub fn assigned_runs(plan: &PlanDraft, spec: &RunSpec, placement: &Placement) -> BTreeMap<String, AssignedRuns> {
+    if placement.mode != SchedulingMode::Divide {
+        return BTreeMap::new();
+    }
     let startable = ReplicaStates::in_plan(plan, placement).startable(placement);
     let count = |ClusterAssignment { cluster, replicas, .. }: &ClusterAssignment| {
         let due: Vec<_> = replicas.iter().filter(|replica| startable.contains(replica)).collect();
@@ -99,7 +112,7 @@ pub fn assigned_runs(plan: &PlanDraft, spec: &RunSpec, placement: &Placement) ->
         let open_uncounted = open.filter(|record| !is_counted(record.start_time.as_ref().map(|time| time.0))).count();
         (cluster.clone(), AssignedRuns { all: replicas.len(), uncounted: due.len() + open_uncounted, uncreated })
     };
-    placement.clusters.iter().filter(|_| placement.mode == SchedulingMode::Divide).map(count).collect()
+    placement.clusters.iter().map(count).collect()
 }
 
 /// The worker as the placement plugins see it, including the load of the runs that are assigned to it.
@@ -125,7 +138,7 @@ pub fn as_candidate<'w>(plan: &PlanDraft, placed: &PlacedStage, worker: &'w Work
 /// Calls `work` with the stage as the placement plugins see it.
 pub fn with_unit<T>(
     plan: &PlanDraft,
-    PlacedStage { spec, placement_request, .. }: &PlacedStage,
+    PlacedStage { spec, placement_request, seed, .. }: &PlacedStage,
     work: impl FnOnce(&SchedulingUnit) -> T,
 ) -> T {
     let stage = &spec.identity.stage;
@@ -135,7 +148,7 @@ pub fn with_unit<T>(
         namespace: &plan.calendar.namespace,
         tekton_version: spec.tekton_version(),
         previous: &placement_request.previous_workers,
-        seed: fingerprint(&[&plan.identity.key]),
+        seed: *seed,
         describe: &|| placement_request.scheduling_unit(stage, plan.execution.placement(stage)),
     })
 }

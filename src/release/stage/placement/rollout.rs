@@ -76,7 +76,8 @@ impl StageRunner {
         // A run that is placed again can reopen an earlier wave. Pending runs of later waves must then still start, or
         // they would use up `maxParallel` for ever.
         let limit = placement.rollout.as_ref().and_then(|rollout| rollout.max_parallel);
-        if limit.is_some_and(|limit| plan.execution.open_attempts_at(&stage.name).count() >= as_count(limit)) {
+        let is_used_up = |limit| plan.execution.open_attempts_at(&stage.name).count() >= as_count(limit);
+        if !self.pending_runs.is_empty() && limit.is_some_and(is_used_up) {
             for assignment in placement.clusters.iter().filter(|assignment| !wave.contains(assignment)) {
                 specs.extend(self.specs_on_worker(plan, &placed, &placement, &states, assignment, false));
             }
