@@ -4,6 +4,7 @@
 
 mod actions;
 mod amend;
+mod amend_advice;
 mod cycles;
 mod environment_status;
 mod environments;
@@ -12,7 +13,9 @@ mod first_status;
 mod go_back;
 mod go_back_turn;
 mod import;
+mod latest_calendar;
 mod membership;
+mod own_mistakes;
 mod pins;
 mod planner;
 mod predecessor_choice;
@@ -51,7 +54,7 @@ use crate::release::store::view::View;
 use crate::runtime::object::Object;
 use crate::tekton::RunIdentity;
 
-pub use self::amend::AMEND_ADVICE;
+pub use self::amend_advice::AMEND_ADVICE;
 pub use self::finalizers::report_to;
 pub use self::first_status::hold_if_recreated;
 pub use self::status::ROLLED_BACK;

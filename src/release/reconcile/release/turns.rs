@@ -18,12 +18,9 @@ use crate::api::{
 use crate::release::actions::refusal::Refusal;
 use crate::release::execution::next_stages::ready_stages;
 use crate::release::model::calendar_ref::CalendarRef;
-use crate::release::model::series::SeriesKey;
-use crate::release::model::series::{Position, Rank, sequence};
+use crate::release::model::series::{Position, Rank, SeriesKey, sequence};
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::model::writes::Write;
-use crate::release::run_spec::params::{ParamScope, WorkerChoice};
-use crate::release::run_spec::placement_request::find_policy;
 use crate::release::stage::approval::check::{approval_gates_for, lacks_approval};
 use crate::release::stage::condition::is_ruled_out;
 use crate::release::stage::gates::pause::check_not_held;
@@ -36,21 +33,6 @@ use crate::tekton::Run;
 
 /// The waits of a release whose run is starting or under way.
 const BRIEF_WAITS: [Reason; 3] = [Reason::AwaitingTekton, Reason::Sealing, Reason::Deleting];
-
-/// A release that waits for one of these before its first stage does not keep newer releases waiting. `Cycle` is not
-/// among them: giving up the turn would break the cycle, which would then give the turn back.
-const OWN_MISTAKES: [Reason; 6] = [
-    Reason::ConditionError,
-    Reason::InvalidParams,
-    Reason::InvalidRunAfter,
-    Reason::TemplateError,
-    Reason::NoCluster,
-    Reason::NoAuthor,
-];
-
-/// These count as a release's own mistakes only if its own param has the missing name. If the calendar has it, the next
-/// release would wait for the same thing.
-const NOT_FOUND: [Reason; 2] = [Reason::ClusterNotFound, Reason::PolicyNotFound];
 
 impl<'a> ReleasePlanner<'a> {
     /// Closed while an older release goes first. An expedited release waits here only for those of another calendar.
@@ -180,21 +162,6 @@ impl<'a> ReleasePlanner<'a> {
         })
     }
 
-    /// If the release waits for a mistake of its own before its first stage, sets `waiting.revision`. Newer releases
-    /// use that to tell whether a calendar edit may have fixed the mistake since.
-    pub(super) fn mark_own_mistake(&self, blocked: Blocked) -> Blocked {
-        let stage = self.status.stage.as_ref().and_then(|name| self.calendar().ok()?.spec.stage(name));
-        let is_a_mistake = blocked.is_any_of(&OWN_MISTAKES)
-            || blocked.is_any_of(&NOT_FOUND)
-                && stage.is_some_and(|it| self.chose_missing_target(self.release, &it.name));
-        if self.plan.execution.has_started() || !is_a_mistake || stage.is_none_or(|it| self.release.is_shared_stage(it))
-        {
-            return blocked;
-        }
-        let calendar = self.calendar().ok().filter(|calendar| calendar.check_usable().is_ok());
-        blocked.edit_waiting(|waiting| waiting.revision = calendar.map(|calendar| calendar.definition.name.clone()))
-    }
-
     /// The newer release that takes the whole turn from this one before its `next` stage, if there is one.
     pub(super) fn overtaker(&self, calendar: Calendar<'a>, next: Option<&Stage>) -> Option<String> {
         let (execution, stage) = (&self.plan.execution, next?);
@@ -278,34 +245,6 @@ impl<'a> ReleasePlanner<'a> {
     pub(super) fn gives_up_its_place(&self, older: &ReleaseEvent) -> bool {
         !older.execution().has_started()
             && (older.has_failed_predecessor() || older.is_recreated_and_held() || self.still_needs_an_edit(older))
-    }
-
-    /// Whether an older release's status shows a mistake of its own, and nothing that could fix it has changed since.
-    fn still_needs_an_edit(&self, older: &ReleaseEvent) -> bool {
-        let found_at_revision = older.waiting().and_then(|waiting| waiting.revision.as_ref());
-        found_at_revision
-            .is_some_and(|name| self.view.calendar_of(older).is_ok_and(|calendar| calendar.definition.name == *name))
-            && older.status.as_ref().and_then(|status| status.observed_generation) == older.metadata.generation
-            && (older.waiting().is_none_or(|wait| !NOT_FOUND.iter().any(|it| it.is(wait)))
-                || older.status.iter().flat_map(|it| &it.stage).any(|stage| self.chose_missing_target(older, stage)))
-    }
-
-    /// Whether a param of the release's own chooses, for the stage, a worker or a policy that does not exist.
-    fn chose_missing_target(&self, release: &ReleaseEvent, stage: &str) -> bool {
-        let Ok(calendar) = self.view.calendar_of(release) else { return false };
-        let Some(stage) = calendar.spec.stage(stage) else { return false };
-        let is_its_own = |name: &String| release.params().iter().any(|param| param.value == *name);
-        match ParamScope::new(calendar, release, release.time().unwrap_or(self.now), Vec::new())
-            .choose_worker(stage, None)
-        {
-            Ok(WorkerChoice::Cluster { name, .. }) => is_its_own(&name) && self.view.worker_health(&name).is_none(),
-            Ok(WorkerChoice::Policy(name)) => {
-                is_its_own(&name)
-                    && find_policy(self.view, &CalendarRef::of(release), &name)
-                        .is_err_and(|it| it.is_any_of(&NOT_FOUND))
-            }
-            Err(_) => false,
-        }
     }
 
     /// Closed while a stray run of this release name may be running. The run of a release that was deleted, or was
