@@ -10,9 +10,8 @@ use serde_json::Value;
 use super::fake_servers::{FakeServers, InitialObjects, answer_without_run, run_after_request};
 use super::outcome::{Forecast, UnrenderedQuery};
 use super::scenario::Scenario;
-use crate::api::Waiting;
 use crate::api::{
-    Reason, ReleaseAction, ReleaseActionSpec, ReleaseEvent, ResultValue, Results, RunPhase, TemplateKind, Verb,
+    Reason, ReleaseAction, ReleaseActionSpec, ReleaseEvent, ResultValue, Results, RunPhase, TemplateKind, Verb, Waiting,
 };
 use crate::checks::Reading;
 use crate::fleet::RunKey;

@@ -89,7 +89,8 @@ impl ExpandableValues {
     /// broken up, and compares how often each variable occurs.
     pub fn check_not_printed(
         &self,
-        (document, params): (&Value, &Params),
+        document: &Value,
+        params: &Params,
         render: impl FnOnce(Params) -> Option<Value>,
     ) -> Result<(), String> {
         let Some(spec) = document.get("spec").filter(|_| !self.is_empty()) else { return Ok(()) };
@@ -168,7 +169,7 @@ mod tests {
         for (value, expected) in cases {
             let template = Template::parse("t", &format!("spec:\n  value: {value}")).unwrap();
             let document = template.render(&params).unwrap();
-            let error = expandable.check_not_printed((&document, &params), |it| template.render(&it).ok()).err();
+            let error = expandable.check_not_printed(&document, &params, |it| template.render(&it).ok()).err();
             assert_eq!(
                 error.as_ref().map(|it| it.starts_with(expected.unwrap_or("?"))),
                 expected.map(|_| true),

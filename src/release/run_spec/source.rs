@@ -1,8 +1,7 @@
 //! What a run executes, a Pipeline or a template, and the params and settings that go with that.
 
 use super::params::{PREVIOUS, ParamScope};
-use crate::api::Verify;
-use crate::api::{CalendarDefinition, OwedRollback, PipelineRef, Reason, RunSettings, Stage};
+use crate::api::{CalendarDefinition, OwedRollback, PipelineRef, Reason, RunSettings, Stage, Verify};
 use crate::release::model::wait::{Because, Blocked, Gate};
 use crate::release::store::calendar::Calendar;
 use crate::tekton::merge_run_settings;

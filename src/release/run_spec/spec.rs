@@ -9,9 +9,8 @@ use super::expansion::ExpandableValues;
 use super::params::{PREVIOUS, ParamScope};
 use super::placement_request::PlacementRequest;
 use super::source::{RunSource, check_available, settings_for};
-use crate::api::Verify;
 use crate::api::names::{Digest, slug, unique_name};
-use crate::api::{OwnerKind, PipelineRef, ReleaseRevision, RunSettings};
+use crate::api::{OwnerKind, PipelineRef, ReleaseRevision, RunSettings, Verify};
 use crate::fleet::RunKey;
 use crate::follower::ApprovedDefinitions;
 use crate::release::model::validation::OUTCOME;
@@ -83,7 +82,9 @@ impl RunSpec {
     /// This fills in the cluster and the digest of `identity`. `previous` gives the value of `_previous`.
     pub fn new(
         scope: &ParamScope,
-        (source, target, mut identity): (RunSource, RunTarget, RunIdentity),
+        source: RunSource,
+        target: RunTarget,
+        mut identity: RunIdentity,
         revision: Option<String>,
         previous: impl FnOnce() -> Result<Option<Param>, Blocked>,
     ) -> Result<Self, Blocked> {
@@ -104,7 +105,7 @@ impl RunSpec {
         let stage = scope.calendar.spec.stage(&identity.stage);
         let settings = settings_for(scope.calendar.spec, stage, &source, identity.rollback.is_some());
         identity.cluster = cluster.to_owned();
-        identity.digest = digest(&identity, approval_target, (&source, &settings), &params);
+        identity.digest = digest(&identity, approval_target, &source, &settings, &params);
         let key = RunKey::new(&identity.cluster, scope.release.key().sibling(&run_name(&identity)));
         let leader = scope.release.metadata.name.clone().filter(|_| identity.owner_kind == OwnerKind::Group);
         Ok(Self {
@@ -240,7 +241,7 @@ impl RunSpec {
             RunSource::Template(template) => {
                 let document = template.render(&params).map_err(|error| error.to_string())?;
                 self.expandable
-                    .check_not_printed((&document, &params), |it| template.render(&it).ok())
+                    .check_not_printed(&document, &params, |it| template.render(&it).ok())
                     .map_err(in_template)?;
                 document
             }
@@ -287,12 +288,7 @@ pub fn run_name_prefix(owner: &str) -> String {
 
 /// The digest covers the owner, the stage, its target, its Pipeline or template, its settings and its params. It is the
 /// same for every attempt.
-fn digest(
-    identity: &RunIdentity,
-    target: &str,
-    (source, settings): (&RunSource, &RunSettings),
-    params: &Params,
-) -> String {
+fn digest(identity: &RunIdentity, target: &str, source: &RunSource, settings: &RunSettings, params: &Params) -> String {
     let (kind, text) = match source {
         RunSource::Pipeline(PipelineRef { name: Some(name), api_version: None, resolver: None, .. }) => {
             ("pipeline", name.into())

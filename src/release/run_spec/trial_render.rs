@@ -71,7 +71,8 @@ impl TrialRender {
     pub fn with_stages<'s>(
         mut self,
         view: &View,
-        (scope, execution): (&ParamScope, &ExecutionStatus),
+        scope: &ParamScope,
+        execution: &ExecutionStatus,
         stages: impl Iterator<Item = &'s Stage>,
     ) -> Result<Self, Blocked> {
         let mut digest = Digest::new();
@@ -110,7 +111,7 @@ impl TrialRender {
             let Some(document) = template.render_with_stand_ins(params.clone(), PLACEHOLDER) else { continue };
             if self.checks_params {
                 let render = |params| template.render_with_stand_ins(params, PLACEHOLDER);
-                let result = self.spec.expandable.check_not_printed((&document, &params), render);
+                let result = self.spec.expandable.check_not_printed(&document, &params, render);
                 result.map_err(|why| format!("template {}: {why}", template.name()))?;
             }
             found.extend(definitions_in(&document));

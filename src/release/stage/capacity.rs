@@ -17,12 +17,12 @@ use crate::release::execution::work::Work;
 use crate::release::model::slots::{QueueEntry, SlotAvailability};
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::run_spec::spec::RunSpec;
-use crate::tekton::Run;
+use crate::tekton::{Run, RunIdentity};
 
 /// Queues for a slot before a run is created, and passes once the run may have one. A create that failed leaves the
 /// queue until its next try, so that a run which cannot be created blocks no other.
 pub fn take_slot(plan: &mut PlanDraft, spec: &RunSpec, create: &Request) -> Gate {
-    let limit = limit_for(plan, &spec.key, spec.identity.rollback.is_some());
+    let limit = limit_for(plan, &spec.key, &spec.identity);
     let may_have_landed = plan.answer(create).is_some_and(Answer::is_in_doubt);
     if may_have_landed || plan.state.requests.send_time(&create.id(), plan.now) != SendTime::Now {
         return Ok(());
@@ -47,7 +47,7 @@ pub fn queue_while_connecting(plan: &mut PlanDraft, spec: &RunSpec, blocked: &Bl
         && plan.view.worker_health(&spec.key.cluster) == Some(&Health::Connecting);
     if waits_for_connection
         && !plan.execution.has_open_attempt_at(&spec.identity.stage)
-        && limit_for(plan, &spec.key, false).is_some()
+        && worker_limit(plan, &spec.key).is_some()
     {
         plan.effects.queue_entries.push((spec.key.clone(), plan.queue_entry.clone()));
     }
@@ -65,13 +65,13 @@ pub fn cannot_be_created_now(plan: &PlanDraft, spec: &Arc<RunSpec>) -> bool {
     );
     let has_failed = has_failed || plan.view.is_namespace_missing(&spec.key, &plan.queue_entry.owner);
     plan.created_run(spec).is_none()
-        && (has_failed || !slots.is_taken(&spec.key) && limit_for(plan, &spec.key, false).is_some_and(is_full))
+        && (has_failed || !slots.is_taken(&spec.key) && worker_limit(plan, &spec.key).is_some_and(is_full))
 }
 
 /// A pending run already has its slot, so this waits only if the worker has since gone over its limit.
 pub fn check_still_has_slot(plan: &PlanDraft, run: &Run) -> Gate {
     let key = RunRef::of(run).key;
-    let limit = limit_for(plan, &key, run.identity.rollback.is_some());
+    let limit = limit_for(plan, &key, &run.identity);
     let Some(limit) = limit.filter(|limit| plan.view.slots_untracked().taken(&key.cluster) > *limit) else {
         return Ok(());
     };
@@ -90,7 +90,7 @@ pub fn give_up_idle_slots(plan: &mut PlanDraft, blocked: impl Fn(&Work) -> bool)
         let target = RunRef::of(run);
         if !plan.advanced_runs.contains_key(&target.key)
             && blocked(&Work::of_run(&run.identity))
-            && (limit_for(plan, &target.key, false).is_some() || run.is_queued_by_kueue)
+            && (worker_limit(plan, &target.key).is_some() || run.is_queued_by_kueue)
             && view.worker_health(&target.key.cluster) == Some(&Health::Ready)
         {
             // If this fails, the status should still show the closed gate, so the error is dropped.
@@ -144,9 +144,14 @@ fn resources_of_stage(plan: &PlanDraft, placement: &Placement) -> Vec<(RunKey, (
     runs.map(|(run, start)| (run, (size, start))).collect()
 }
 
-/// The worker's `maxConcurrentRuns`. `None` for a rollback, since rollbacks do not queue.
-pub fn limit_for(plan: &PlanDraft, run: &RunKey, is_rollback: bool) -> Option<usize> {
-    plan.view.cluster(&run.cluster)?.run_limit().filter(|_| !is_rollback)
+/// The `maxConcurrentRuns` of the run's worker.
+fn worker_limit(plan: &PlanDraft, run: &RunKey) -> Option<usize> {
+    plan.view.cluster(&run.cluster)?.run_limit()
+}
+
+/// The limit that holds a run back. `None` for a rollback, since rollbacks do not queue.
+fn limit_for(plan: &PlanDraft, run: &RunKey, identity: &RunIdentity) -> Option<usize> {
+    worker_limit(plan, run).filter(|_| identity.rollback.is_none())
 }
 
 /// The message leaves out the position in the queue, which would cost a write for every release whenever the queue

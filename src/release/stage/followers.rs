@@ -71,7 +71,7 @@ fn current_followers<'a>(
         Ok(false) | Err(DefinitionsUnknown::Unreadable(..)) => return Ok(None),
     }
     let scope = scope_of_stage(owner, calendar, stage)?;
-    let trial = TrialRender::of(spec).with_stages(view, (&scope, &owner.plan().execution), [stage].into_iter())?;
+    let trial = TrialRender::of(spec).with_stages(view, &scope, &owner.plan().execution, [stage].into_iter())?;
     let definitions = view.followed(&namespace).reachable_from(&namespace, trial_render(owner.plan_mut(), trial)?);
     Ok(Some(definitions)
         .filter(|it| !it.is_empty())

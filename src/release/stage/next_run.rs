@@ -66,5 +66,5 @@ pub fn stage_spec(plan: &PlanDraft, scope: &ParamScope, stage: &Stage) -> Result
     let source = RunSource::of_stage(scope.calendar, stage)?;
     let (identity, previous) =
         (plan.with_next_attempt(plan.identity_for(&stage.name)), || Ok(previous_for_stage(plan, scope.release, stage)));
-    RunSpec::new(scope, (source, target, identity), plan.execution.revision.clone(), previous).map(Arc::new)
+    RunSpec::new(scope, source, target, identity, plan.execution.revision.clone(), previous).map(Arc::new)
 }

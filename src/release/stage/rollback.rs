@@ -134,7 +134,7 @@ fn rollback_spec_from(
     let source = RunSource::of_rollback(scope.calendar, owed)?;
     let target = RunTarget::Named { cluster: owed.cluster.clone(), by: format!("the record of stage {}", owed.stage) };
     let revision = attempt.and_then(|attempt| attempt.revision.clone());
-    let mut spec = RunSpec::new(scope, (source, target, rollback_identity(plan, owed)), revision, || {
+    let mut spec = RunSpec::new(scope, source, target, rollback_identity(plan, owed), revision, || {
         previous_for_rollback(plan, owed)
     })?;
     if attempt.is_some_and(|attempt| attempt.replicas.is_some()) {

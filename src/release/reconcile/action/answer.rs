@@ -1,5 +1,7 @@
 //! The status of a `ReleaseAction`, which tells its author whether it was applied.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -8,12 +10,10 @@ use crate::api::{
 };
 use crate::release::effects::output::Effects;
 use crate::release::effects::requester::Requester;
-use crate::release::model::writes::Precondition;
-use crate::release::model::writes::Write;
+use crate::release::model::writes::{Precondition, Write};
 use crate::release::store::view::View;
 use crate::runtime::conditions::{ConditionStatus, Conditions};
 use crate::runtime::object::{Key, Object};
-use std::sync::Arc;
 
 /// The status to write to an action.
 pub struct Answer {

@@ -7,14 +7,13 @@ use kube::ResourceExt;
 
 use super::old_release::OldRelease;
 use super::records::{carried_records, last_attempts};
-use crate::api::ExecutionStatus;
 use crate::api::end_reasons::CONDITION_FALSE;
-use crate::api::names::unique_name;
+use crate::api::names::{suggestion, unique_name};
 use crate::api::{
-    CalendarDefinition, ClampedTime, GoBack, GoBackPolicy, GoBackStatus, Param, Reason, ReleaseAction,
-    ReleaseCalendarSpec, ReleaseEvent, ReleaseEventSpec, ReleaseRevision, RunRecord, RunStatus, Stage, StageGraph,
+    CalendarDefinition, CalendarParam, ClampedTime, Environment, ExecutionStatus, GoBack, GoBackPolicy, GoBackStatus,
+    Param, Reason, ReleaseAction, ReleaseCalendarSpec, ReleaseEvent, ReleaseEventSpec, ReleaseRevision, RunRecord,
+    RunStatus, Stage, StageGraph,
 };
-use crate::api::{CalendarParam, Environment};
 use crate::release::actions::refusal::Refusal;
 use crate::release::effects::requester::Requester;
 use crate::release::model::calendar_ref::CalendarRef;
@@ -64,7 +63,7 @@ impl Origin {
         check_environment_unmoved(spec, live, environment)?;
         let graph = StageGraph::new(&spec.pipelines).map_err(Refusal::Because)?;
 
-        let gated_because = why_gated(view, &old, (spec, &graph), environment, last_run);
+        let gated_because = why_gated(view, &old, spec, &graph, environment, last_run);
         let runs_again = |stage: &&Stage| {
             let live = live.pipelines.iter().find(|it| it.name == stage.name);
             let opts_out = live.into_iter().chain([*stage]).any(|it| it.go_back_policy == Some(GoBackPolicy::Skip));
@@ -90,7 +89,7 @@ impl Origin {
                 .into_iter()
                 .cloned()
                 .collect(),
-            records: carried_records(execution, (spec, &graph), environment, &to_run)?,
+            records: carried_records(execution, spec, &graph, environment, &to_run)?,
             status: GoBackStatus {
                 release: execution.go_back.as_ref().map_or_else(|| release.name_any(), |it| it.release.clone()),
                 environment: environment.to_owned(),
@@ -134,7 +133,7 @@ fn check_can_go_back(old: &ReleaseEvent, live: &ReleaseCalendarSpec, environment
     )?;
     Refusal::unless(
         live.environment(environment).is_some(),
-        format!("its calendar has no environment {environment}{}", crate::api::names::suggestion(environment, known())),
+        format!("its calendar has no environment {environment}{}", suggestion(environment, known())),
     )?;
     Refusal::unless(
         old.phase().is_finished() || execution.has_entered(environment),
@@ -184,7 +183,8 @@ fn workers_of<'a>(
 fn why_gated(
     view: &View,
     old: &OldRelease,
-    (spec, graph): (&CalendarDefinition, &StageGraph),
+    spec: &CalendarDefinition,
+    graph: &StageGraph,
     environment: &str,
     last_run: Option<&RunRecord>,
 ) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::end_reasons::{CONDITION_FALSE, NOT_NEEDED, RAN_BEFORE};
-use crate::api::{CalendarDefinition, ExecutionStatus, RunRecord, RunStatus, Stage, StageGraph};
+use crate::api::{CalendarDefinition, ExecutionStatus, RunRecord, RunStatus, Stage, StageGraph, as_count};
 use crate::release::actions::refusal::Refusal;
 
 /// The last attempt at each replica of the stage, whether or not it has been rolled back since.
@@ -18,7 +18,8 @@ pub fn last_attempts<'e>(old: &'e ExecutionStatus, stage: &str) -> Vec<&'e RunRe
 /// that they had in `old`.
 pub fn carried_records(
     old: &ExecutionStatus,
-    (spec, graph): (&CalendarDefinition, &StageGraph),
+    spec: &CalendarDefinition,
+    graph: &StageGraph,
     environment: &str,
     to_run: &[&Stage],
 ) -> Result<Vec<RunRecord>, Refusal> {
@@ -26,7 +27,7 @@ pub fn carried_records(
     let stages = graph.names().filter_map(|name| spec.stage(name));
     for stage in stages.filter(|stage| to_run.iter().all(|it| it.name != stage.name)) {
         let (last, is_needed) = (last_attempts(old, &stage.name), needed.contains(stage.name.as_str()));
-        let was_done = last.first().is_some_and(|first| last.len() == first.replicas.map_or(1, crate::api::as_count))
+        let was_done = last.first().is_some_and(|first| last.len() == first.replicas.map_or(1, as_count))
             && last.iter().all(|record| record.counts_as_done() && !record.awaits_its_checks());
         let name = &stage.name;
         Refusal::unless(

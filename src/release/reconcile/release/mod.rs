@@ -70,15 +70,10 @@ pub struct ReleasePlan {
 /// Decides a release's next step. Returns `None` while an older release of the same name has no `status.sequence`, and
 /// for a settled release while the hub's watches have yet to list their objects.
 pub fn plan(view: &View, release: &ReleaseEvent, state: &ReconcileState, now: Timestamp) -> Option<ReleasePlan> {
-    let readable = watches::check_listed(view, Watched::FOR_PLANS);
+    let (readable, generation) = (watches::check_listed(view, Watched::FOR_PLANS), release.metadata.generation);
     let mut status = first_status::initial_status(view, release, now)?;
     if let Err(blocked) = readable {
-        status::set_waiting_and_conditions(
-            &mut status,
-            (release.metadata.generation, release.is_deleting()),
-            (None, Err(blocked)),
-            now,
-        );
+        status::set_waiting_and_conditions(&mut status, generation, release.is_deleting(), None, Err(blocked), now);
         return (!release.is_settled()).then(|| ReleasePlan { status, effects: Effects::default() });
     }
     let series = SeriesKey::of(release);
@@ -118,12 +113,7 @@ pub fn plan(view: &View, release: &ReleaseEvent, state: &ReconcileState, now: Ti
     if release.status.as_ref().is_none_or(|stored| stored.time != status.time) {
         effects.requests.clear();
     }
-    status::set_waiting_and_conditions(
-        &mut status,
-        (release.metadata.generation, is_deleting),
-        (shown_stage, progress),
-        now,
-    );
+    status::set_waiting_and_conditions(&mut status, generation, is_deleting, shown_stage, progress, now);
     environment_status::note_if_overtaken_everywhere(&mut status);
     Some(ReleasePlan { status, effects })
 }

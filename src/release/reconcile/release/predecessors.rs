@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::planner::ReleasePlanner;
 use super::predecessor_choice::offset;
 use crate::api::names::suggestion;
-use crate::api::{AfterPolicy, Phase, Reason, ReleaseEvent, RunAfter, RunPolicy, Stage, labels};
+use crate::api::{AfterPolicy, Phase, PredecessorBinding, Reason, ReleaseEvent, RunAfter, RunPolicy, Stage, labels};
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::series::sequence;
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
@@ -79,32 +79,9 @@ impl<'a> ReleasePlanner<'a> {
 
     fn check_predecessor(&self, entry: &RunAfter, calendar: Calendar, stage: &Stage) -> Gate {
         let binding = self.binding(entry);
-        let Some(other) =
-            binding.and_then(|binding| self.bound_release(binding)).filter(|other| other.phase() != Phase::Superseded)
-        else {
-            if !binding.is_some_and(|binding| binding.completed) {
-                self.check_namespace_allows(entry)?;
-            }
-            let has_unnumbered_release = self.candidates(entry).iter().any(|other| sequence(other).is_none());
-            return wait_if(
-                !binding.is_some_and(|binding| binding.completed) && (has_unnumbered_release || !entry.optional),
-                || {
-                    let which = binding.map(|binding| format!(" in place of {}", binding.release)).unwrap_or_default();
-                    let namespace = entry.namespace.iter().map(|namespace| format!(" in namespace {namespace}"));
-                    let place = String::from_iter(
-                        namespace.chain(entry.calendar.iter().map(|it| format!(" of calendar {it}"))),
-                    );
-                    let name = &entry.name;
-                    let fix = match name.split_once('/') {
-                        Some((namespace, name)) => {
-                            format!("for one in another namespace, write name: {name} and namespace: {namespace}")
-                        }
-                        None => "create it, or mark the entry optional".to_owned(),
-                    };
-                    Reason::PredecessorNotFound
-                        .because(format!("there is no release named {name}{place}{which}: {fix}"))
-                },
-            );
+        let bound = binding.and_then(|binding| self.bound_release(binding));
+        let Some(other) = bound.filter(|other| other.phase() != Phase::Superseded) else {
+            return self.check_without_predecessor(entry);
         };
         let awaited = self.awaited_stage(entry, other, calendar, stage);
         awaited.map(|stage| self.check_group_completed(other, stage)).transpose()?;
@@ -125,6 +102,17 @@ impl<'a> ReleasePlanner<'a> {
         wait_if(!is_done || binding.is_some_and(|binding| !binding.fixed), || {
             Reason::Predecessor.because(format!("release {id} has yet to complete {what}")).on_release(&id)
         })
+    }
+
+    /// For an entry that has no release. Open if the one that it had completed before it went, or it is optional.
+    fn check_without_predecessor(&self, entry: &RunAfter) -> Gate {
+        let binding = self.binding(entry);
+        let has_unnumbered_release = self.candidates(entry).iter().any(|other| sequence(other).is_none());
+        if binding.is_some_and(|binding| binding.completed) {
+            return Ok(());
+        }
+        self.check_namespace_allows(entry)?;
+        wait_if(has_unnumbered_release || !entry.optional, || predecessor_not_found(entry, binding))
     }
 
     /// A member can be `Completed` before the shared stages that follow its own. If `stage` is one of those, this waits
@@ -185,6 +173,20 @@ impl<'a> ReleasePlanner<'a> {
     fn reference_to(&self, release: &Key) -> String {
         release.reference_from(&self.series.calendar.namespace)
     }
+}
+
+fn predecessor_not_found(entry: &RunAfter, last: Option<&PredecessorBinding>) -> Blocked {
+    let which = last.map(|binding| format!(" in place of {}", binding.release)).unwrap_or_default();
+    let namespace = entry.namespace.iter().map(|namespace| format!(" in namespace {namespace}"));
+    let place = String::from_iter(namespace.chain(entry.calendar.iter().map(|it| format!(" of calendar {it}"))));
+    let name = &entry.name;
+    let fix = match name.split_once('/') {
+        Some((namespace, name)) => {
+            format!("for one in another namespace, write name: {name} and namespace: {namespace}")
+        }
+        None => "create it, or mark the entry optional".to_owned(),
+    };
+    Reason::PredecessorNotFound.because(format!("there is no release named {name}{place}{which}: {fix}"))
 }
 
 fn check_entry(entry: &RunAfter, stages: Option<&[Stage]>) -> Gate {

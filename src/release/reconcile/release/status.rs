@@ -33,16 +33,17 @@ impl ConditionValue {
 /// not true, and gives up once `Stalled` is.
 pub(super) fn set_waiting_and_conditions(
     status: &mut ReleaseEventStatus,
-    (generation, is_deleting): (Option<i64>, bool),
-    (shown_stage, progress): (Option<String>, Result<Progress, Blocked>),
+    generation: Option<i64>,
+    is_deleting: bool,
+    shown_stage: Option<String>,
+    progress: Result<Progress, Blocked>,
     now: Timestamp,
 ) {
     let (mut activity, mut waiting) = activity(status, shown_stage.as_deref(), progress);
     if is_deleting && (!status.phase.is_finished() || status.execution.has_work_left()) {
-        waiting = Some(while_deleting(waiting, &activity.message));
-        waiting
-            .iter()
-            .for_each(|it| activity = ConditionValue::new(ConditionStatus::Unknown, &it.reason, it.message.clone()));
+        let wait = while_deleting(waiting, &activity.message);
+        activity = ConditionValue::new(ConditionStatus::Unknown, &wait.reason, wait.message.clone());
+        waiting = Some(wait);
     }
     let rollback = rollback(&status.execution, &activity);
     let finally = finally(&status.execution, &activity);

@@ -11,9 +11,8 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::rules::{ApprovalGate, check_authors_known};
-use crate::api::GoBackStatus;
 use crate::api::names::Digest;
-use crate::api::{ApprovalRecord, Environment, OwnerKind, Reason, ReleaseRevision, RunRecord, Stage};
+use crate::api::{ApprovalRecord, Environment, GoBackStatus, OwnerKind, Reason, ReleaseRevision, RunRecord, Stage};
 use crate::follower::DefinitionsUnknown;
 use crate::release::execution::draft::{NewApproval, PlanDraft};
 use crate::release::model::definition::{revision_not_found, revision_of_followers};
@@ -160,7 +159,7 @@ fn trial_of_covered_stages<'a>(
     };
     let covered = calendar.definition.stages_in_order().filter(is_covered);
     TrialRender::of(spec)
-        .with_stages(plan.view, (&scope_of_stage(owner, calendar, stage)?, &plan.execution), covered)
+        .with_stages(plan.view, &scope_of_stage(owner, calendar, stage)?, &plan.execution, covered)
         .map(Some)
 }
 

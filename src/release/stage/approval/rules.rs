@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 use kube::ResourceExt;
 
-use crate::api::Stage;
 use crate::api::end_reasons::CONDITION_FALSE;
-use crate::api::{ApprovalPolicy, ApprovalRequirement, Environment, ExecutionStatus, Reason, ReleaseEvent, as_count};
+use crate::api::{
+    ApprovalPolicy, ApprovalRequirement, Environment, ExecutionStatus, Reason, ReleaseEvent, Stage, as_count,
+};
 use crate::calendar::Offset;
 use crate::release::model::wait::{Because, Gate};
 use crate::release::store::calendar::Calendar;
