@@ -1,7 +1,7 @@
 //! What the scenarios are written with.
 //!
 //! Most use [`hub::TestHub`], whose servers answer by themselves. A scenario that is about one decision uses
-//! [`controller`] instead. Both take their calendars and releases from [`objects`].
+//! [`controller`] instead. Both take their calendars and releases from [`objects`] or [`environments`].
 
 pub mod controller;
 pub mod environments;
