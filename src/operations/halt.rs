@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::error::{Error, timed_out};
 use super::lookup::{self, failed_to};
@@ -14,6 +14,8 @@ use crate::api::{ReleaseFreeze, ReleaseFreezeSpec};
 use crate::runtime::client::{Client, Collection, Selector};
 
 pub const FREEZE_NAME: &str = "halt";
+
+/// The limit of a freeze's `spec.reason`.
 const MAX_REASON: usize = 512;
 
 /// A halt polls, because a user who may halt need not have permission to watch.
@@ -30,34 +32,29 @@ pub struct Halt {
 }
 
 impl Halt {
-    /// A second halt never weakens the first.
     pub async fn store(self, client: &Client) -> Result<Arc<ReleaseFreeze>, Error> {
-        let earlier = lookup::get::<ReleaseFreeze>(client, "", FREEZE_NAME).await?;
-        let by = self.by.map(|user| format!(" by {user}")).unwrap_or_default();
-        let reason = match (&self.reason, earlier.as_ref().and_then(|earlier| earlier.spec.reason.as_ref())) {
-            (Some(reason), _) => format!("halted{by}: {reason}"),
-            (None, Some(reason)) => reason.clone(),
-            (None, None) => format!("halted{by}"),
-        };
-        let manifest = json!({
-            "apiVersion": "yardmaster.dev/v1alpha1",
-            "kind": "ReleaseFreeze",
-            "metadata": {"name": FREEZE_NAME},
-            "spec": {
-                "reason": abridge(&reason, MAX_REASON),
-                "hard": self.hard || earlier.is_some_and(|earlier| earlier.spec.hard),
-                "from": null,
-                "to": null,
-                "namespaceSelector": null,
-                "clusterSelector": null,
-            },
-        });
+        let spec = ReleaseFreezeSpec { reason: Some(self.full_reason()), hard: self.hard, ..Default::default() };
         let freezes = client.objects::<ReleaseFreeze>("");
-        let mut stored = freezes.create::<ReleaseFreeze>(&manifest).await;
+        let mut stored = freezes.create::<ReleaseFreeze>(&ReleaseFreeze::new(FREEZE_NAME, spec)).await;
         if stored.as_ref().is_err_and(|error| error.is_conflict()) {
-            stored = freezes.merge_patch(FREEZE_NAME, manifest).await;
+            stored = freezes.merge_patch(FREEZE_NAME, self.patch_for_an_earlier_halt()).await;
         }
         stored.map_err(failed_to("halt the fleet"))
+    }
+
+    fn full_reason(&self) -> String {
+        let by = self.by.as_ref().map(|user| format!(" by {user}")).unwrap_or_default();
+        let why = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        abridge(&format!("halted{by}{why}"), MAX_REASON)
+    }
+
+    /// A second halt never weakens the first, even if both are made at the same moment. So this never sets `hard` to
+    /// false, and keeps the earlier reason unless it has one of its own.
+    fn patch_for_an_earlier_halt(&self) -> Value {
+        let no_limits = ["from", "to", "namespaceSelector", "clusterSelector"].map(|field| (field, Value::Null));
+        let hard = self.hard.then_some(("hard", Value::Bool(true)));
+        let reason = self.reason.is_some().then(|| ("reason", Value::from(self.full_reason())));
+        json!({"spec": Value::from_iter(no_limits.into_iter().chain(hard).chain(reason))})
     }
 }
 
@@ -114,4 +111,25 @@ pub async fn end_halt(client: &Client) -> Result<Vec<String>, Error> {
     let active = others.iter().filter(|freeze| freeze.spec.is_active_at(Timestamp::now()));
     let notes = active.map(|freeze| format!("Another freeze is still active: {}", freeze.summary()));
     Ok([outcome.to_owned()].into_iter().chain(notes).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_halt_can_only_widen_the_first() {
+        let limited = json!({"hard": true, "reason": "first", "to": "2027-01-01T00:00:00Z", "clusterSelector": {}});
+        let cases = [
+            (limited, None, false, json!({"hard": true, "reason": "first"})),
+            (json!({"hard": true}), Some("INC-7"), false, json!({"hard": true, "reason": "halted by ann: INC-7"})),
+            (json!({"hard": false, "reason": "first"}), None, true, json!({"hard": true, "reason": "first"})),
+        ];
+        for (earlier, reason, hard, expected) in cases {
+            let halt = Halt { by: Some("ann".into()), reason: reason.map(str::to_owned), hard };
+            let mut freeze = json!({"spec": earlier});
+            json_patch::merge(&mut freeze, &halt.patch_for_an_earlier_halt());
+            assert_eq!(freeze["spec"], expected);
+        }
+    }
 }
