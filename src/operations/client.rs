@@ -79,17 +79,7 @@ pub async fn named_or_newest(client: &Client, namespace: &str, name: &str) -> Re
     if let Some(release) = lookup::get(client, namespace, name).await? {
         return Ok(Some(release));
     }
-    let has_release_name = |release: &Arc<ReleaseEvent>| {
-        release
-            .status
-            .as_ref()
-            .map(|status| &status.release_name)
-            .or(release.spec.release_name.as_ref())
-            .is_some_and(|it| it == name)
-    };
-    let all = lookup::current_releases(client, namespace).await.unwrap_or_default();
-    Ok(all
-        .into_iter()
-        .filter(has_release_name)
-        .max_by_key(|release| (release.created(), sequence(release).unwrap_or(i64::MAX))))
+    let all = lookup::current_releases_if_permitted(client, namespace).await?.unwrap_or_default();
+    let of_the_name = all.into_iter().filter(|release| release_name(release) == name);
+    Ok(of_the_name.max_by_key(|release| (release.created(), sequence(release).unwrap_or(i64::MAX))))
 }

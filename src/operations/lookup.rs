@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use kube::{Resource, ResourceExt};
@@ -20,9 +21,9 @@ use crate::runtime::text::escape_controls;
 use crate::runtime::watch::Change;
 
 /// The server ends each watch after this long, so a connection that has gone silent is noticed.
-const WATCH_PERIOD: std::time::Duration = std::time::Duration::from_secs(20);
+const WATCH_PERIOD: Duration = Duration::from_secs(20);
 
-const RETRY_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// A kind whose group, version and plural are known at compile time.
 pub trait StaticKind: Object + Resource<DynamicType = ()> {}
@@ -48,6 +49,23 @@ pub async fn list<K: StaticKind>(client: &Client, namespace: &str, selector: Sel
 /// The releases that are not retired, which include the newest of each name.
 pub async fn current_releases(client: &Client, namespace: &str) -> Result<Vec<Arc<ReleaseEvent>>, Error> {
     list(client, namespace, retired::current()).await
+}
+
+/// Like [`current_releases`], but `None` if the user may not list them.
+pub async fn current_releases_if_permitted(
+    client: &Client,
+    namespace: &str,
+) -> Result<Option<Vec<Arc<ReleaseEvent>>>, Error> {
+    let listed = client.objects::<ReleaseEvent>(namespace).pages(retired::current()).all().await;
+    unless_forbidden(listed).map_err(failed_to("list releaseevents"))
+}
+
+/// A command may do without what the user may not read. Any other failure must not pass for an empty answer.
+fn unless_forbidden<T>(read: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match read {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        read => read.map(Some),
+    }
 }
 
 /// Those of the releases that match `selector` which are not retired, or have this release name.
@@ -151,6 +169,16 @@ fn warn(text: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_lack_of_permission_lets_a_command_go_on_without_a_list() {
+        let refused = |code| Err::<(), _>(ApiError::Refused { code, message: String::new(), missing: None });
+        assert!(matches!(unless_forbidden(Ok(())), Ok(Some(()))));
+        assert!(matches!(unless_forbidden(refused(403)), Ok(None)));
+        for code in [401, 429, 500] {
+            assert!(unless_forbidden(refused(code)).is_err(), "{code}");
+        }
+    }
 
     #[test]
     fn the_nearest_name_is_suggested_from_the_nearest_namespace() {

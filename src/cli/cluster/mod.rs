@@ -105,7 +105,7 @@ async fn list(client: &Client, selector: Option<String>, format: Format) -> Resu
 
 async fn describe(client: &Client, name: &str, format: Format) -> Result<(), Error> {
     let worker = lookup::require::<WorkerCluster>(client, "", name).await?;
-    let releases = lookup::current_releases(client, "").await.unwrap_or_default();
+    let releases = lookup::current_releases_if_permitted(client, "").await?.unwrap_or_default();
     Ok(print(&format.render(&worker, |worker| tables::describe(worker, &releases))?)?)
 }
 

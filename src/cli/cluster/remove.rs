@@ -22,12 +22,12 @@ pub async fn run(client: &Client, name: &str, force: bool, hub_namespace: &str) 
 /// Looks at the releases, since the worker's `status.activeRuns` is stale while it is unreachable. For a user who may
 /// not list all releases, that count has to do.
 async fn require_no_active_runs(client: &Client, worker: &WorkerCluster) -> Result<(), Error> {
-    let (name, releases) = (worker.name_any(), lookup::current_releases(client, "").await);
-    let is_busy = match releases {
-        Ok(releases) => {
+    let name = worker.name_any();
+    let is_busy = match lookup::current_releases_if_permitted(client, "").await? {
+        Some(releases) => {
             releases.iter().any(|release| release.execution().open_attempts().any(|record| record.cluster == name))
         }
-        Err(_) => worker.status.as_ref().and_then(|status| status.active_runs).is_some_and(|runs| runs > 0),
+        None => worker.status.as_ref().and_then(|status| status.active_runs).is_some_and(|runs| runs > 0),
     };
     match is_busy {
         true => Err(format!("{name} has runs under way: pause it and let them end, or pass --force").into()),

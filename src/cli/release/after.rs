@@ -14,6 +14,7 @@ use crate::cli::terminal::print_stderr;
 use crate::operations::client::NamespacedClient;
 use crate::operations::lookup;
 use crate::release::CalendarRef;
+use crate::release::versions::release_name;
 
 pub const SYNTAX: &str = "[NAMESPACE/]NAME[:STAGE][@CALENDAR]";
 
@@ -103,7 +104,7 @@ async fn check_namespace(hub: &NamespacedClient, name: &str) -> Result<(), Strin
 /// Other commands take a release's object name, so it is an easy mistake to pass one here.
 async fn check_is_no_object_name(hub: &NamespacedClient, namespace: &str, name: &str) -> Result<(), String> {
     let object = lookup::try_get::<ReleaseEvent>(&hub.client, namespace, name).await.ok().flatten();
-    match object.as_deref().and_then(release_name).filter(|actual| *actual != name) {
+    match object.as_deref().map(release_name).filter(|actual| actual != name) {
         Some(actual) if releases_named(hub, namespace, name).await.is_empty() => {
             Err(format!("{name} is an object's name, and --after takes a release name; did you mean {actual}?"))
         }
@@ -124,13 +125,8 @@ async fn warn_if_deployed_elsewhere(hub: &NamespacedClient, own: &CalendarRef, n
 
 async fn releases_named(hub: &NamespacedClient, namespace: &str, name: &str) -> Vec<Arc<ReleaseEvent>> {
     let mut all = lookup::current_releases(&hub.client, namespace).await.unwrap_or_default();
-    all.retain(|release| release_name(release) == Some(name));
+    all.retain(|release| release_name(release) == name);
     all
-}
-
-fn release_name(release: &ReleaseEvent) -> Option<&str> {
-    let stored = release.status.as_ref().map(|status| status.release_name.as_str()).filter(|name| !name.is_empty());
-    stored.or(release.spec.release_name.as_deref())
 }
 
 /// A sealed release may have stages that its calendar has lost since.
