@@ -45,7 +45,6 @@ pub async fn read_releases(
 ) -> Result<(Vec<Arc<ReleaseEvent>>, Completeness), Error> {
     let (storages, mut by_key) = (bucket.open_all(cluster).await?, BTreeMap::<_, Arc<ReleaseEvent>>::new());
     let keep_the_latest = |record: Record| {
-        let progress = |release: &ReleaseEvent| (release.execution().round, release.execution().decided_action_count());
         let known = by_key.entry(record.release.run_key().to_owned()).or_insert(record.release.clone());
         if progress(known) < progress(&record.release) {
             *known = record.release;
@@ -53,4 +52,25 @@ pub async fn read_releases(
     };
     let completeness = for_each_record(&storages, query, keep_the_latest).await?;
     Ok((by_key.into_values().collect(), completeness))
+}
+
+/// The latest record of the newest release that has had this object name.
+pub async fn find_record(
+    cluster: &ClusterArgs,
+    bucket: &BucketArgs,
+    namespace: &str,
+    name: &str,
+) -> Result<(Option<Record>, Completeness), Error> {
+    let (query, mut records) = (ArchiveQuery { namespace, name: Some(name), since: None }, Vec::new());
+    let completeness = for_each_record(&bucket.open_all(cluster).await?, query, |record| records.push(record)).await?;
+    Ok((records.into_iter().max_by_key(|it| (it.release.created(), progress(&it.release))), completeness))
+}
+
+pub fn not_found_message(namespace: &str, name: &str) -> String {
+    format!("the archive has no release {namespace}/{name}: see `yardmaster release list --archived`")
+}
+
+/// Of two copies of one release, the later has the greater value.
+fn progress(release: &ReleaseEvent) -> (i32, usize) {
+    (release.execution().round, release.execution().decided_action_count())
 }

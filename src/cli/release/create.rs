@@ -12,7 +12,6 @@ use super::watch::WaitArgs;
 use crate::api::{
     ClampedTime, DeploymentRecord, Difference, Param, Reason, ReleaseCalendar, ReleaseEvent, RunAfter, labels,
 };
-use crate::backup::archive::ArchiveQuery;
 use crate::cli::bucket_access::BucketArgs;
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::error::Error;
@@ -146,10 +145,12 @@ impl Args {
         let (None, Some(bucket)) = (&on_the_hub, history.and_then(|history| history.bucket.as_ref())) else {
             return Ok(on_the_hub);
         };
-        let query = ArchiveQuery { namespace: &hub.namespace, name: Some(name), since: None };
-        let read = archive::read_releases(cluster, &BucketArgs::named(bucket), query).await;
-        let warn = |error: &Error| print_stderr(&format!("warning: the archive was not searched for this id: {error}"));
-        Ok(read.inspect_err(warn).ok().and_then(|(found, _)| found.into_iter().max_by_key(|release| release.created())))
+        let read = archive::find_record(cluster, &BucketArgs::named(bucket), &hub.namespace, name).await;
+        let (record, completeness) = read.unwrap_or_else(|error| (None, Err(error)));
+        if let (None, Err(error)) = (&record, completeness) {
+            print_stderr(&format!("warning: the archive was not searched for this id: {error}"));
+        }
+        Ok(record.map(|record| record.release))
     }
 }
 

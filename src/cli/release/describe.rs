@@ -4,13 +4,12 @@ use jiff::Timestamp;
 
 use super::difference::format_differences;
 use super::read_args::ReadArgs;
-use super::stage_tables::{checks_section, stage_tables};
+use super::stage_tables::{Source, checks_section, stage_tables};
 use super::summary::table_text;
 use crate::api::names::release_url;
 use crate::api::{
     ActionRecord, Amendment, ApprovalRecord, DEFAULT_VERSION_PARAM, Reason, ReleaseCalendar, ReleaseEvent, Via, Waiting,
 };
-use crate::backup::archive::ArchiveQuery;
 use crate::cli::archive;
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::colour::{Cell, Tone};
@@ -20,7 +19,7 @@ use crate::cli::terminal::print;
 use crate::operations::client::named_or_newest;
 use crate::operations::lookup;
 use crate::operations::summary::{creator_and_authors, origin_values, results_table};
-use crate::release::overview::{self, DeploymentHistory, VisibleDefinition, format_elapsed, summary};
+use crate::release::overview::{self, VisibleDefinition, format_elapsed, summary};
 use crate::runtime::object::Object;
 
 /// Show a release's stages, their workers, and what it waits for. If the hub no longer has it, the archive is searched.
@@ -36,51 +35,50 @@ pub struct Args {
 impl Args {
     pub async fn run(&self, cluster: &ClusterArgs, namespace: &str) -> Result<(), Error> {
         let Self { name, read_args } = self;
-        let mut missing =
-            format!("the archive has no release {namespace}/{name}: see `yardmaster release list --archived`");
+        let mut missing = archive::not_found_message(namespace, name);
         if !read_args.archived {
             let hub = cluster.client_in(namespace).await?;
             if let Some(release) = named_or_newest(&hub.client, namespace, name).await? {
                 let (calendar, history) = tokio::join!(hub.calendar_of(&release), hub.deployment_history(&release));
-                return self.show(&release, calendar.as_deref(), &history, false);
+                return self.show(&release, Source::Hub { calendar: calendar.as_deref(), history: &history });
             }
             missing = lookup::not_found_message::<ReleaseEvent>(&hub.client, namespace, name).await;
         }
-        let read = archive::read_releases(
-            cluster,
-            &read_args.bucket,
-            ArchiveQuery { namespace, name: Some(name), since: None },
-        )
-        .await;
-        let (found, completeness) = read.map_err(|error| match read_args.archived {
+        let read = archive::find_record(cluster, &read_args.bucket, namespace, name).await;
+        let (record, completeness) = read.map_err(|error| match read_args.archived {
             true => error,
             false => format!("{missing}\nThe archive was not searched: {error}").into(),
         })?;
-        match found.into_iter().max_by_key(|release| release.created()) {
-            Some(release) => self.show(&release, None, &DeploymentHistory::default(), true).and(completeness),
+        match record {
+            Some(record) => self.show(&record.release, Source::Archive).and(completeness),
             None => completeness.and(Err(missing.into())),
         }
     }
 
-    fn show(
-        &self,
-        release: &ReleaseEvent,
-        calendar: Option<&ReleaseCalendar>,
-        history: &DeploymentHistory,
-        is_archived: bool,
-    ) -> Result<(), Error> {
-        let to_text = |release: &_| describe(release, calendar, history, is_archived, Timestamp::now());
+    fn show(&self, release: &ReleaseEvent, source: Source) -> Result<(), Error> {
+        let to_text = |release: &_| describe(release, source, Timestamp::now());
         Ok(print(&self.read_args.format.output.render(release, to_text)?)?)
     }
 }
 
-fn describe(
-    release: &ReleaseEvent,
-    calendar: Option<&ReleaseCalendar>,
-    history: &DeploymentHistory,
-    is_archived: bool,
-    now: Timestamp,
-) -> String {
+fn describe(release: &ReleaseEvent, source: Source, now: Timestamp) -> String {
+    let execution = release.execution();
+    [
+        head(release, source, now),
+        stage_tables(release, source, now),
+        checks_section(release),
+        params_section(release, source.calendar()),
+        table_text(results_table(release)),
+        section(&["APPROVAL", "BY", "DETAIL"], execution.approvals.iter().map(approval_row)),
+        section(&["ACTION", "STAGE", "BY", "TIME", "DETAIL"], execution.actions.iter().map(action_row)),
+        release.amendments().iter().map(amendment_section).collect(),
+    ]
+    .concat()
+}
+
+/// The labelled values above the tables.
+fn head(release: &ReleaseEvent, source: Source, now: Timestamp) -> String {
+    let (calendar, is_archived) = (source.calendar(), matches!(source, Source::Archive));
     let (spec, waiting) = (&release.spec, release.waiting());
     let goes_on = overview::goes_on_at(release).map(|time| future_time(time, now));
     let console_url = calendar.and_then(|calendar| calendar.status.as_ref()?.console_url.as_ref());
@@ -103,7 +101,7 @@ fn describe(
         ("Release", Some(format!("{}{remark}", release.key()).into())),
         ("Version", release.version_for(None, version_param).map(Cell::from)),
     ];
-    let head = labelled_values(identity.into_iter().chain(origin_values(release)).chain([
+    labelled_values(identity.into_iter().chain(origin_values(release)).chain([
         ("Calendar", Some(spec.calendar.as_str().into())),
         ("Revision", execution.revision.as_ref().map(Cell::from)),
         ("Group", spec.group.as_ref().map(Cell::from)),
@@ -124,18 +122,7 @@ fn describe(
         ("Unsent", unsent.map(|(sink, error)| Tone::Bad.cell(format!("a notification to {sink}: {error}")))),
         ("Lost", Some(lost.join("; ")).filter(|it| !it.is_empty()).map(|it| Tone::Bad.cell(it))),
         ("Note", spec.note.as_ref().map(Cell::from)),
-    ]));
-    [
-        head,
-        stage_tables(release, calendar, history, is_archived, now),
-        checks_section(release),
-        params_section(release, calendar),
-        table_text(results_table(release)),
-        section(&["APPROVAL", "BY", "DETAIL"], execution.approvals.iter().map(approval_row)),
-        section(&["ACTION", "STAGE", "BY", "TIME", "DETAIL"], execution.actions.iter().map(action_row)),
-        release.amendments().iter().map(amendment_section).collect(),
-    ]
-    .concat()
+    ]))
 }
 
 /// Such as `Frozen, and Approval`. The end of a gate of time is left out, since another may be closed then.
@@ -202,7 +189,8 @@ mod tests {
             json!({"metadata": {}, "spec": {"pipelines": []}, "status": {"consoleUrl": "https://console.test"}});
         let (release, calendar) = (from_value(release).unwrap(), from_value(calendar).unwrap());
 
-        let text = describe(&release, Some(&calendar), &DeploymentHistory::default(), false, Timestamp::UNIX_EPOCH);
+        let source = Source::Hub { calendar: Some(&calendar), history: &Default::default() };
+        let text = describe(&release, source, Timestamp::UNIX_EPOCH);
         let words = Vec::from_iter(text.split_whitespace()).join(" ");
         for line in [
             "Creator: ann, through the console",

@@ -7,7 +7,6 @@ use serde_json::json;
 use super::difference::comparison_text;
 use super::read_args::ReadArgs;
 use crate::api::{DeploymentRecord, ReleaseEvent, ReleaseRevision};
-use crate::backup::archive::{ArchiveQuery, Record};
 use crate::cli::archive;
 use crate::cli::cluster_access::ClusterArgs;
 use crate::cli::error::Error;
@@ -55,9 +54,8 @@ impl Args {
         name: &str,
     ) -> Result<Found, Error> {
         let Some(hub) = hub else {
-            let missing =
-                format!("the archive has no release {namespace}/{name}: see `yardmaster release list --archived`");
-            return Ok(self.find_archived(cluster, namespace, name).await?.ok_or(missing)?);
+            let found = self.find_archived(cluster, namespace, name).await?;
+            return Ok(found.ok_or_else(|| archive::not_found_message(namespace, name))?);
         };
         if let Some(release) = named_or_newest(&hub.client, namespace, name).await? {
             return Ok((Contents::of_release(&release), Vec::new()));
@@ -83,10 +81,8 @@ impl Args {
     }
 
     async fn find_archived(&self, cluster: &ClusterArgs, namespace: &str, name: &str) -> Result<Option<Found>, Error> {
-        let (storages, mut records) = (self.read_args.bucket.open_all(cluster).await?, Vec::<Record>::new());
-        let query = ArchiveQuery { namespace, name: Some(name), ..ArchiveQuery::default() };
-        let completeness = archive::for_each_record(&storages, query, |record| records.push(record)).await?;
-        match records.into_iter().max_by_key(|it| (it.release.created(), it.release.execution().round)) {
+        let (record, completeness) = archive::find_record(cluster, &self.read_args.bucket, namespace, name).await?;
+        match record {
             Some(record) => Ok(Some((Contents::of_release(&record.release), record.revisions))),
             None => completeness.map(|()| None),
         }

@@ -1,4 +1,4 @@
-//! The flags that `release list` and `release describe` share.
+//! The flags that `release list`, `describe` and `diff` share.
 
 use crate::cli::bucket_access::BucketArgs;
 use crate::cli::output::OutputArgs;

@@ -9,31 +9,47 @@ use crate::release::overview::{
     self, DeploymentHistory, EnvironmentView, StageView, VisibleDefinition, format_elapsed,
 };
 
-pub fn stage_tables(
-    release: &ReleaseEvent,
-    calendar: Option<&ReleaseCalendar>,
-    history: &DeploymentHistory,
-    is_archived: bool,
-    now: Timestamp,
-) -> String {
-    let stages = overview::stages(release, calendar);
-    let table = |title, is_finally| {
-        let rows = stages.iter().filter(|it| it.is_finally == is_finally).flat_map(|it| stage_rows(it, release, now));
+/// Where a release was found, and what else is known of it there.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Hub { calendar: Option<&'a ReleaseCalendar>, history: &'a DeploymentHistory },
+    Archive,
+}
+
+impl<'a> Source<'a> {
+    pub fn calendar(self) -> Option<&'a ReleaseCalendar> {
+        match self {
+            Self::Hub { calendar, .. } => calendar,
+            Self::Archive => None,
+        }
+    }
+}
+
+pub fn stage_tables(release: &ReleaseEvent, source: Source, now: Timestamp) -> String {
+    let stages = overview::stages(release, source.calendar());
+    let (finally, ordinary): (Vec<_>, Vec<_>) = stages.iter().partition(|stage| stage.is_finally);
+    let table = |title, stages: &[&StageView]| {
+        let rows = stages.iter().flat_map(|stage| stage_rows(stage, release, now));
         let heading = [title, "ENVIRONMENT", "NEEDS", "CLUSTER", "STATUS", "STARTED", "TOOK", "DETAIL"];
         section_with_optional_columns(&heading, &["ENVIRONMENT", "NEEDS"], rows)
     };
     if overview::is_plain_chain(&stages) {
         // Its one wait is at the top of the description.
-        return table("STAGE", false);
+        return table("STAGE", &ordinary);
     }
     let waits = stages.iter().filter_map(|stage| Some(wait_row(stage.name, stage.waiting?, now)));
-    let mut environments = overview::environments(release, VisibleDefinition::of(release, calendar), &stages, history);
-    if is_archived {
-        environments.iter_mut().for_each(|environment| environment.rollback = None);
-    }
+    let definition = VisibleDefinition::of(release, source.calendar());
+    let environments = match source {
+        Source::Hub { history, .. } => overview::environments(release, definition, &stages, history),
+        // An archived release can no longer be rolled back.
+        Source::Archive => {
+            let all = overview::environments(release, definition, &stages, &DeploymentHistory::default());
+            all.into_iter().map(|environment| EnvironmentView { rollback: None, ..environment }).collect()
+        }
+    };
     [
-        table("STAGE", false),
-        table("FINALLY", true),
+        table("STAGE", &ordinary),
+        table("FINALLY", &finally),
         section_with_optional_columns(&["WAITING", "REASON", "UNTIL", "DIGEST", "DETAIL"], &["UNTIL", "DIGEST"], waits),
         section(&["ENVIRONMENT", "STATE", "ENTERED", "ROLLBACK", "DETAIL"], environments.iter().map(environment_row)),
     ]
