@@ -11,6 +11,7 @@ use super::terminal::print_stderr;
 use crate::api::{DeploymentRecord, ReleaseCalendar, ReleaseEvent, WorkerCluster};
 use crate::operations::lookup;
 use crate::release::versions::{KnownName, NameHistory, histories, release_name};
+use crate::retired;
 use crate::runtime::client::{ApiError, Client, Selector};
 use crate::runtime::object::Key;
 
@@ -23,31 +24,29 @@ pub async fn read_all(client: &Client, namespace: &str) -> Result<Vec<KnownName>
 /// The release name, once for each calendar that it has gone through. `name` may also be one of its object names. It is
 /// an error if there is none.
 pub async fn read_named(client: &Client, namespace: &str, name: &str) -> Result<Vec<KnownName>, Error> {
-    let mut releases = lookup::current_releases(client, namespace).await?;
-    if !namespace.is_empty() && !releases.iter().any(|it| it.name_any() == name || release_name(it) == name) {
-        releases.extend(lookup::get::<ReleaseEvent>(client, namespace, name).await?);
-    }
-    find_among(client, namespace, name, releases).await
+    Ok(with_statuses(client, histories_of(client, namespace, name).await?).await)
 }
 
 /// Like [`read_named`], with the name's retired releases too.
 pub async fn read_with_past(client: &Client, namespace: &str, name: &str) -> Result<Vec<KnownName>, Error> {
-    let found = read_named(client, namespace, name).await?;
-    let release_name = found.first().map_or(name, |known| &known.history.name);
-    let releases = lookup::releases_with_past_of(client, (namespace, release_name), "").await?;
-    find_among(client, namespace, name, releases).await
+    let mut found = histories_of(client, namespace, name).await?;
+    // These are read after the current releases, so that one which is retired meanwhile is not missed.
+    let of_the_name = retired::belonging_to(found.first().map_or(name, |history| &history.name));
+    let past = lookup::list::<ReleaseEvent>(client, namespace, of_the_name).await?;
+    found.iter_mut().for_each(|history| history.add_retired(&past));
+    Ok(with_statuses(client, found).await)
 }
 
-async fn find_among(
-    client: &Client,
-    namespace: &str,
-    name: &str,
-    releases: Vec<Arc<ReleaseEvent>>,
-) -> Result<Vec<KnownName>, Error> {
+async fn histories_of(client: &Client, namespace: &str, name: &str) -> Result<Vec<NameHistory>, Error> {
+    let mut releases = lookup::current_releases(client, namespace).await?;
+    // `name` may be the object name of a retired release.
+    if !namespace.is_empty() && !releases.iter().any(|it| it.name_any() == name || release_name(it) == name) {
+        releases.extend(lookup::get::<ReleaseEvent>(client, namespace, name).await?);
+    }
     let all = with_records(client, namespace, releases).await?;
     match matching(&all, name) {
         found if found.is_empty() => Err(not_found_message(client, namespace, name, &all).await.into()),
-        found => Ok(with_statuses(client, found.into_iter().cloned().collect()).await),
+        found => Ok(found.into_iter().cloned().collect()),
     }
 }
 

@@ -2,7 +2,8 @@
 //! this.
 //!
 //! Start at [`client`], which every operation goes through, and at [`submit`], which sends an action to the hub.
-//! Nothing here prints or asks: it returns a [`summary`], and the caller lays that out as text or as a page.
+//! Nothing here asks, or prints more than a warning: it returns a [`summary`], and the caller lays that out as text or
+//! as a page.
 
 pub mod amend;
 pub mod approval;
@@ -21,3 +22,4 @@ pub mod run_log;
 pub mod submit;
 pub mod summary;
 pub mod templates;
+pub mod unpin;

@@ -1,21 +1,17 @@
 //! Finding the one release name and environment that `rollback --to` or `unpin` is for.
 
 use crate::cli::error::Error;
-use crate::cli::names;
-use crate::operations::client::NamespacedClient;
 use crate::operations::lookup::suggestion;
-use crate::release::versions::KnownName;
-use crate::release::versions::{NameStatus, Place};
+use crate::release::versions::{KnownName, NameStatus, Place};
 
-/// The name in the calendar that the user means. If it has gone through several, and `calendar` names none of them,
-/// that is the only one which `fits`.
-pub async fn read_one_name(
-    hub: &NamespacedClient,
+/// Of the calendars that `name` was `found` in, the one that the user means. If there are several, and `calendar` names
+/// none of them, that is the only one which `fits`.
+pub fn choose_calendar(
+    mut found: Vec<KnownName>,
     name: &str,
     calendar: Option<&str>,
     fits: impl Fn(&KnownName) -> bool,
 ) -> Result<KnownName, Error> {
-    let mut found = names::read_with_past(&hub.client, &hub.namespace, name).await?;
     let calendars = Vec::from_iter(found.iter().map(|known| known.status.calendar.clone())).join(" or ");
     found.retain(|known| {
         let key = &known.history.calendar.key;

@@ -3,15 +3,16 @@
 use std::io::IsTerminal;
 
 use super::calendar_choice::calendar_reference;
-use super::named_environment::{read_one_name, require_environment};
+use super::named_environment::{choose_calendar, require_environment};
 use super::submit::ActionArgs;
 use crate::api::{Pin, ReleaseActionSpec, Verb};
 use crate::cli::error::Error;
+use crate::cli::names;
 use crate::cli::output::escape_controls;
 use crate::cli::terminal::{confirm, print_stderr};
 use crate::operations::client::NamespacedClient;
-use crate::release::versions::KnownName;
-use crate::release::versions::{NameStatus, Place, describe_next_entry};
+use crate::operations::unpin::NextEntry;
+use crate::release::versions::{KnownName, NameStatus, Place};
 
 /// Let releases into an environment again, after `rollback --to` has pinned it.
 ///
@@ -36,23 +37,18 @@ pub struct Args {
 impl Args {
     pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
         let is_pinned = |known: &KnownName| self.pins(&known.status).next().is_some();
-        let KnownName { status, calendar, .. } =
-            read_one_name(hub, &self.action.name, self.calendar.as_deref(), is_pinned).await?;
-        let Some((place, pin)) = self.only_pin(&status)? else {
+        let in_each_calendar = names::read_named(&hub.client, &hub.namespace, &self.action.name).await?;
+        let known = choose_calendar(in_each_calendar, &self.action.name, self.calendar.as_deref(), is_pinned)?;
+        let status = &known.status;
+        let Some((place, pin)) = self.only_pin(status)? else {
             let place = self.environment.as_deref().unwrap_or("any environment");
             print_stderr(&format!("{} is not pinned in {place}, so there is nothing to do.", status.name));
             return Ok(());
         };
-        let order = calendar.as_ref().and_then(|it| it.spec.environment(&place.name)).map(|it| it.order);
-        let next = describe_next_entry(place, order.unwrap_or_default());
+        let next = NextEntry::of(&known, place);
         print_stderr(&escape_controls(&format!("{}.", pin.summary())));
-        print_stderr(&escape_controls(next.as_deref().unwrap_or("No release waits, so the next to get there enters.")));
-        if next.is_some() && order.is_none() {
-            print_stderr(
-                "The calendar cannot be read. If the environment's order is Sequential, the oldest goes first.",
-            );
-        }
-        if next.is_some() && !self.yes && std::io::stdin().is_terminal() && !confirm("Unpin?", "--yes")? {
+        print_stderr(&escape_controls(&next.text));
+        if next.is_waiting && !self.yes && std::io::stdin().is_terminal() && !confirm("Unpin?", "--yes")? {
             return Err("nothing was unpinned".into());
         }
         let action = self.action.decide(hub, ReleaseActionSpec::on_name(&pin.release, Verb::Unpin, "")).await?;

@@ -10,7 +10,8 @@ use crate::api::names::Digest;
 use crate::api::{ActionPhase, Pin, ReleaseActionSpec, Verb};
 use crate::operations::error::{Error, refused};
 use crate::operations::submit::{create_action, wait_for_decision};
-use crate::release::versions::{KnownName, Place, describe_next_entry};
+use crate::operations::unpin::NextEntry;
+use crate::release::versions::{KnownName, Place};
 use crate::ui::fields::Fields;
 use crate::ui::links::service_url;
 use crate::ui::pages::service::view_of_name;
@@ -55,13 +56,7 @@ impl<'a> Unpin<'a> {
         let place = known.status.environments().find(|place| place.name == visit.query.get("environment"));
         let Some(place @ Place { pin: Some(pin), .. }) = place else { return Ok(None) };
         visit.access.require_for(Verb::Unpin, &known.status.namespace, &pin.release).await?;
-        let order = known.calendar.as_ref().and_then(|it| it.spec.environment(&place.name)).map(|it| it.order);
-        let next = describe_next_entry(place, order.unwrap_or_default());
-        Ok(Some(Self {
-            known,
-            pin,
-            next: next.unwrap_or("No release waits, so the next to get there enters.".to_owned()),
-        }))
+        Ok(Some(Self { known, pin, next: NextEntry::of(known, place).text }))
     }
 
     fn state(&self) -> String {

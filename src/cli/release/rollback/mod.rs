@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use self::search::{Found, Search, version_choices};
 use super::actions::StageActionArgs;
 use super::calendar_choice::calendar_reference;
-use super::named_environment::{read_one_name, require_environment};
+use super::named_environment::{choose_calendar, require_environment};
 use super::summary::summary_text;
 use crate::api::{ReleaseEvent, StageState, Verb};
 use crate::cli::bucket_access::BucketArgs;
@@ -23,8 +23,7 @@ use crate::cli::terminal::{confirm, print_stderr};
 use crate::operations::client::NamespacedClient;
 use crate::operations::go_back::{go_back_action, going_back_summary};
 use crate::operations::lookup;
-use crate::release::versions::KnownName;
-use crate::release::versions::{NameStatus, Place, PlaceState, version_label};
+use crate::release::versions::{KnownName, NameStatus, Place, PlaceState, version_label};
 
 /// Go back to an earlier version, or roll back one release that has ended.
 ///
@@ -92,7 +91,8 @@ impl Args {
         let action_args = &self.one_release.action;
         let has_it = |place: &Place| self.environment.as_ref().is_none_or(|name| *name == place.name);
         let fits = |known: &KnownName| known.status.environments().any(has_it);
-        let known = read_one_name(hub, &action_args.name, self.calendar.as_deref(), fits).await?;
+        let in_each_calendar = names::read_with_past(&hub.client, &hub.namespace, &action_args.name).await?;
+        let known = choose_calendar(in_each_calendar, &action_args.name, self.calendar.as_deref(), fits)?;
         let place = self.choose_environment(&known.status)?;
         let found = Search::new(hub, (cluster, &self.bucket), &known, &place.name).find(to).await?;
         if let Some(why) = found.target.obstacle(&place.name) {

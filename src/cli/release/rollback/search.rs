@@ -12,10 +12,9 @@ use crate::cli::error::Error;
 use crate::cli::terminal::print_stderr;
 use crate::operations::client::NamespacedClient;
 use crate::operations::lookup;
-use crate::release::versions::KnownName;
 use crate::release::versions::{
-    Moment, NameHistory, Target, known_versions, looks_like_a_release, release_name, target_at, target_by_name,
-    target_by_version,
+    KnownName, Moment, NameHistory, Target, known_versions, looks_like_a_release, release_name, target_at,
+    target_by_name, target_by_version,
 };
 
 /// How many versions an error offers.

@@ -48,13 +48,26 @@ pub fn histories(records: Vec<Arc<DeploymentRecord>>, mut releases: Vec<Arc<Rele
 }
 
 impl NameHistory {
+    /// Takes those of the `retired` releases that are of this name. Each replaces any copy that was read before.
+    pub fn add_retired(&mut self, retired: &[Arc<ReleaseEvent>]) {
+        let series = self.series();
+        let all = self.releases.iter().chain(retired.iter().filter(|release| SeriesKey::of(release) == series));
+        let by_name = BTreeMap::from_iter(all.map(|release| (release.name_any(), release.clone())));
+        self.releases = by_name.into_values().collect();
+        self.releases.sort_by_cached_key(|release| Reverse(Rank::of(release)));
+    }
+
     /// Takes those of the `archived` releases that are of this name, and that the hub no longer has.
     pub fn add_archived(&mut self, archived: Vec<Arc<ReleaseEvent>>) {
-        let series = SeriesKey { name: self.name.clone(), calendar: self.calendar.clone() };
+        let series = self.series();
         let mut known = BTreeSet::from_iter(self.all_releases().map(|it| it.run_key().to_owned()));
         let is_new = |it: &Arc<ReleaseEvent>| SeriesKey::of(it) == series && known.insert(it.run_key().to_owned());
         self.archived.extend(archived.into_iter().filter(is_new));
         self.archived.sort_by_key(|release| Reverse(release.created()));
+    }
+
+    fn series(&self) -> SeriesKey {
+        SeriesKey { name: self.name.clone(), calendar: self.calendar.clone() }
     }
 
     /// The releases on the hub, and then the archived ones.
@@ -81,5 +94,26 @@ impl NameHistory {
 
     pub fn deployed(&self, calendar: Option<&ReleaseCalendarSpec>) -> Vec<Deployed> {
         what_is_deployed(self.record.as_deref(), self.releases.iter().map(Arc::as_ref), calendar)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn release(name: &str, calendar: &str, sequence: i64) -> Arc<ReleaseEvent> {
+        let release = serde_json::json!({
+            "metadata": {"namespace": "team", "name": name, "creationTimestamp": "2027-01-01T00:00:00Z"},
+            "spec": {"calendar": calendar, "releaseName": "cart"},
+            "status": {"sequence": sequence},
+        });
+        serde_json::from_value(release).unwrap()
+    }
+
+    #[test]
+    fn retired_releases_join_their_own_history_once_and_in_order() {
+        let mut history = histories(Vec::new(), vec![release("b", "shop", 3), release("c", "shop", 2)]).remove(0);
+        history.add_retired(&[release("a", "shop", 1), release("c", "shop", 2), release("d", "other", 1)]);
+        assert_eq!(Vec::from_iter(history.releases.iter().map(|release| release.name_any())), ["b", "c", "a"]);
     }
 }
