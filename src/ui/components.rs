@@ -7,9 +7,9 @@ use super::access::Visible;
 use super::links::with_query;
 use super::times::{full_time, in_viewers_zone};
 use crate::api::names::abridge;
-use crate::api::{Difference, ReleaseEvent, StageState};
+use crate::api::{Difference, ReleaseEvent, StageState, Waiting};
 use crate::release::Tone;
-use crate::release::overview::{self, Block, StageView, Steps, is_stuck};
+use crate::release::overview::{self, Block, StageView, Steps};
 use crate::release::versions::release_name;
 use crate::runtime::text::escape_controls;
 
@@ -106,7 +106,7 @@ pub fn stage_class_and_symbol(stage: &StageView, release: &ReleaseEvent) -> (&'s
     match stage.state {
         StageState::Completed => ("good", "✓"),
         StageState::Running => ("busy", "▶"),
-        StageState::Waiting if stage.waiting.is_some_and(is_stuck) => ("bad", "!"),
+        StageState::Waiting if stage.waiting.is_some_and(Waiting::is_or_hides_a_fault) => ("bad", "!"),
         StageState::Waiting => (tone_class(Tone::of_waiting_stage(stage, release)), "…"),
         StageState::Failed => ("bad", "✕"),
         StageState::RolledBack => ("bad", "↺"),

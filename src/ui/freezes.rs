@@ -42,8 +42,9 @@ pub fn by_tense<'a>((from, to): Period, now: &Zoned, [past, present, future]: [&
 }
 
 /// Such as ` until Wed 6 Jan 22:00 CET`. The start is left out while the period lasts.
-pub fn period_text(period @ (from, to): Period, now: &Zoned) -> String {
-    let from = from.filter(|_| !by_tense(period, now, ["past", "", "future"]).is_empty());
+pub fn period_text((from, to): Period, now: &Zoned) -> String {
+    let is_over = to.is_some_and(|to| to <= now.timestamp());
+    let from = from.filter(|from| is_over || now.timestamp() < *from);
     let ends = [("from", from), ("until", to)].into_iter().filter_map(|(word, time)| Some((word, time?)));
     ends.map(|(word, time)| format!(" {word} {}", local_time(time, now))).collect()
 }

@@ -1,4 +1,4 @@
-//! What the board keeps of retired releases: the last week's whole, and a line for each older one.
+//! What the board keeps of retired releases: the last week's whole, and a few fields of each older one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,10 +21,11 @@ pub const WHOLE_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// A week more than the charts show, since a release is judged together with the one before it.
 const COUNTED_FOR: SignedDuration = SignedDuration::from_hours((WEEKS as i64 + 1) * 7 * 24);
 
-/// How much it keeps is decided when it is read, so the board lists them all again every day.
+/// What the board keeps of one retired release. How much is decided when it is read, so the board lists them all again
+/// every day.
 #[derive(Debug, Deserialize)]
 #[serde(from = "ReleaseEvent")]
-pub struct RetiredRelease {
+pub struct RetiredEntry {
     pub key: Key,
     pub version: Version,
     /// The namespace and the release name.
@@ -37,17 +38,17 @@ pub struct RetiredRelease {
 }
 
 /// The releases of one release name that are not kept whole, by object name.
-pub type OlderReleases = BTreeMap<String, Arc<RetiredRelease>>;
+pub type OlderReleases = BTreeMap<String, Arc<RetiredEntry>>;
 
 #[derive(Default)]
 pub struct RetiredReleases {
-    all: Cache<RetiredRelease>,
+    all: Cache<RetiredEntry>,
     pub recent: BTreeMap<Key, Arc<ReleaseEvent>>,
     /// By namespace and release name. Each page shares these, so that its cost does not grow with them.
     pub older: BTreeMap<Key, Arc<OlderReleases>>,
 }
 
-impl RetiredRelease {
+impl RetiredEntry {
     fn at(release: ReleaseEvent, now: Timestamp) -> Self {
         let age = release.finished_at().map(|time| now.duration_since(time)).unwrap_or_default();
         let key = release.key();
@@ -64,13 +65,13 @@ impl RetiredRelease {
     }
 }
 
-impl From<ReleaseEvent> for RetiredRelease {
+impl From<ReleaseEvent> for RetiredEntry {
     fn from(release: ReleaseEvent) -> Self {
         Self::at(release, Timestamp::now())
     }
 }
 
-impl Object for RetiredRelease {
+impl Object for RetiredEntry {
     fn key(&self) -> Key {
         self.key.clone()
     }
@@ -81,7 +82,7 @@ impl Object for RetiredRelease {
 }
 
 impl RetiredReleases {
-    pub fn apply(&mut self, change: Change<RetiredRelease>) {
+    pub fn apply(&mut self, change: Change<RetiredEntry>) {
         if matches!(change, Change::Listed(..)) {
             *self = Self::default();
         }
@@ -91,7 +92,7 @@ impl RetiredReleases {
         }
     }
 
-    fn insert(&mut self, release: &Arc<RetiredRelease>) {
+    fn insert(&mut self, release: &Arc<RetiredEntry>) {
         if let Some(whole) = &release.whole {
             self.recent.insert(release.key.clone(), whole.clone());
         } else {
@@ -100,7 +101,7 @@ impl RetiredReleases {
         }
     }
 
-    fn remove(&mut self, release: &RetiredRelease) {
+    fn remove(&mut self, release: &RetiredEntry) {
         self.recent.remove(&release.key);
         if let Some(of_name) = self.older.get_mut(&release.name).map(Arc::make_mut) {
             of_name.remove(&release.key.name);
@@ -117,7 +118,7 @@ mod tests {
 
     use super::*;
 
-    fn finished(name: &str, days_ago: i64) -> Arc<RetiredRelease> {
+    fn finished(name: &str, days_ago: i64) -> Arc<RetiredEntry> {
         let time = Timestamp::UNIX_EPOCH;
         let condition = json!({"type": "Finished", "status": "True", "reason": "Completed", "message": "", "lastTransitionTime": time});
         let release = json!({
@@ -126,7 +127,7 @@ mod tests {
             "status": {"phase": "Completed", "releaseName": "cart", "key": name, "conditions": [condition]},
         });
         let now = time + SignedDuration::from_hours(24 * days_ago);
-        Arc::new(RetiredRelease::at(serde_json::from_value(release).unwrap(), now))
+        Arc::new(RetiredEntry::at(serde_json::from_value(release).unwrap(), now))
     }
 
     #[test]

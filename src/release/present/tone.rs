@@ -1,6 +1,6 @@
 //! How good or alarming a state is. The terminal and the pages each give every tone a colour.
 
-use super::overview::{StageView, Standing, Urgency, is_stuck};
+use super::overview::{StageView, Standing, Urgency};
 use crate::api::{CheckStatus, ReleaseEvent, RunRecord, RunStatus, Waiting, WorkerCluster};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +41,7 @@ impl Tone {
 
     pub fn of_wait(wait: &Waiting) -> Self {
         match wait {
-            _ if is_stuck(wait) => Self::Bad,
+            _ if wait.is_or_hides_a_fault() => Self::Bad,
             _ if wait.is_or_hides_an_approval() => Self::Attention,
             _ => Self::Plain,
         }

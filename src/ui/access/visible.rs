@@ -15,7 +15,7 @@ use crate::release::versions::{KnownName, NameHistory, histories, release_name};
 use crate::runtime::object::Key;
 use crate::ui::board::Board;
 use crate::ui::hub_silence::silent_since;
-use crate::ui::retired::{OlderReleases, RetiredRelease};
+use crate::ui::retired::{OlderReleases, RetiredEntry};
 
 #[derive(Default)]
 pub struct Visible {
@@ -98,7 +98,7 @@ impl Visible {
     }
 
     /// The releases of this name and calendar that the board does not keep whole.
-    pub fn older_releases_of<'a>(&'a self, history: &'a NameHistory) -> impl Iterator<Item = &'a Arc<RetiredRelease>> {
+    pub fn older_releases_of<'a>(&'a self, history: &'a NameHistory) -> impl Iterator<Item = &'a Arc<RetiredEntry>> {
         let of_name = self.older.get(&Key::new(&history.calendar.namespace, &history.name));
         of_name.into_iter().flat_map(|all| all.values()).filter(|it| it.calendar == history.calendar.key)
     }

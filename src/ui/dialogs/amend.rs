@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use maud::html;
 
-use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, checkbox, reason_field, sentence};
+use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, Presence, checkbox, reason_field, sentence};
 use super::param_fields::{other_params, other_params_field, param_field, typed_params, typed_value};
 use crate::api::names::Digest;
 use crate::api::{CalendarInput, ReleaseActionSpec, ReleaseCalendar, ReleaseEvent};
@@ -34,29 +34,38 @@ pub fn edit(dialog: Dialog, release: &ReleaseEvent, calendar: Option<&ReleaseCal
         @if describe_calendar_change(release).is_some() || release.benefits_from_empty_amend() {
             (checkbox(form, "latest", "yes", html! { "Use the calendar's stages, params and templates as they are now" }))
         }
-        (reason_field(form, true))
+        (reason_field(form, Presence::Required))
     };
     Dialog { body, submit: Some("Review the change".to_owned()), ..dialog }
 }
 
-/// The Amend, if the person has confirmed exactly what it changes, or else the dialog in which they can.
-pub async fn confirmed(
+pub enum Next {
+    /// The person has yet to confirm the difference, which this dialog shows.
+    Review(Dialog),
+    /// They have confirmed exactly what this Amend changes.
+    Send(Box<ReleaseActionSpec>),
+}
+
+pub async fn next_step(
     hub: &NamespacedClient,
     release: &ReleaseEvent,
     dialog: Dialog,
     form: &Fields,
-) -> Result<Result<ReleaseActionSpec, Dialog>, Error> {
+) -> Result<Next, Error> {
     let request = request_of(release, form)?;
     let (release, draft) = request.draft(hub, &release.name_any(), HUB_TIMEOUT).await?;
-    let is_empty = request.set.is_empty() && request.unset.is_empty() && !request.latest_calendar;
-    if is_empty || draft.is_pointless(&release) {
-        return Err(
-            if is_empty { "change a param first".to_owned() } else { request.why_nothing_changes(&release) }.into()
-        );
+    if request.set.is_empty() && request.unset.is_empty() && !request.latest_calendar {
+        return Err("change a param first".into());
+    } else if draft.is_pointless(&release) {
+        return Err(request.why_nothing_changes(&release).into());
     }
     let digest = Digest::of(&[&serde_json::to_string(&(&draft.spec, &draft.changes))?]);
     if form.is_set(REVIEWED) {
-        return if form.get(REVIEWED) == digest { Ok(Ok(draft.spec)) } else { Err(refused(CHANGED.to_owned())) };
+        return if form.get(REVIEWED) == digest {
+            Ok(Next::Send(Box::new(draft.spec)))
+        } else {
+            Err(refused(CHANGED.to_owned()))
+        };
     }
     let body = html! {
         div #change { (differences(&draft.changes)) }
@@ -66,7 +75,7 @@ pub async fn confirmed(
         @for (name, value) in form.iter().filter(|(name, _)| name != "shown") { input type="hidden" name=(name) value=(value); }
         input type="hidden" name=(REVIEWED) value=(digest);
     };
-    Ok(Err(Dialog { body, ..dialog }))
+    Ok(Next::Review(Dialog { body, ..dialog }))
 }
 
 /// A field that the person has left alone changes nothing, whatever a browser has done to its line ends.

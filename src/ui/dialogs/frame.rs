@@ -87,7 +87,15 @@ pub fn sentence(message: &str) -> String {
     capitalized(message.trim_end_matches('.')) + "."
 }
 
-pub fn reason_field(form: &Fields, is_required: bool) -> Markup {
+/// Whether a field must be filled in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    Required,
+    Optional,
+}
+
+pub fn reason_field(form: &Fields, presence: Presence) -> Markup {
+    let is_required = presence == Presence::Required;
     html! {
         label.field {
             span { "Reason" @if !is_required { span.faint { " (optional)" } } }
@@ -96,9 +104,9 @@ pub fn reason_field(form: &Fields, is_required: bool) -> Markup {
     }
 }
 
-pub fn reason_of(form: &Fields, is_required: bool) -> Result<Option<String>, Error> {
+pub fn reason_of(form: &Fields, presence: Presence) -> Result<Option<String>, Error> {
     match form.optional("reason") {
-        None if is_required => Err("give a reason, which is recorded with the action".into()),
+        None if presence == Presence::Required => Err("give a reason, which is recorded with the action".into()),
         Some(reason) if reason.chars().count() > MAX_REASON => {
             Err(format!("shorten the reason to {MAX_REASON} characters").into())
         }

@@ -5,7 +5,7 @@ use axum::extract::Path;
 use axum::response::Response;
 use maud::html;
 
-use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, outcome, reason_field, reason_of, summary_markup};
+use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, Presence, outcome, reason_field, reason_of, summary_markup};
 use crate::api::names::{Digest, release_path};
 use crate::api::{ReleaseActionSpec, Verb};
 use crate::operations::error::{Error, refused};
@@ -80,7 +80,7 @@ impl<'a> GoBack<'a> {
                     p.banner.attention { "Environment " (place.name) " has this version already." }
                 }
                 (summary_markup(&going_back_summary(known, place, target, None)))
-                (reason_field(form, true))
+                (reason_field(form, Presence::Required))
             },
             submit: obstacle
                 .is_none()
@@ -91,7 +91,7 @@ impl<'a> GoBack<'a> {
     }
 
     async fn act(&self, visit: &Visit, view: &View, form: &Fields) -> Result<Response, Error> {
-        let (reason, namespace) = (reason_of(form, true)?, &self.known.status.namespace);
+        let (reason, namespace) = (reason_of(form, Presence::Required)?, &self.known.status.namespace);
         if self.state() != form.get("shown") {
             return Err(refused(CHANGED.to_owned()));
         }

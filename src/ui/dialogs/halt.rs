@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use maud::html;
 
-use super::frame::{CHANGED, Dialog, checkbox, outcome, reason_field, reason_of};
+use super::frame::{CHANGED, Dialog, Presence, checkbox, outcome, reason_field, reason_of};
 use crate::api::{ReleaseFreeze, Via};
 use crate::operations::error::{Error, refused};
 use crate::operations::halt::{FREEZE_NAME, Halt, confirm_halt, end_halt};
@@ -70,7 +70,7 @@ fn dialog(visit: &Visit, view: &View, form: &Fields) -> Dialog {
             }
             p { "No stage starts anywhere until someone ends the halt. Runs under way finish. Rollbacks, going back and cancels still work." }
             (checkbox(form, "hard", "yes", html! { "Stop expedited releases too" }))
-            (reason_field(form, false))
+            (reason_field(form, Presence::Optional))
         };
         ("Halt the fleet", String::new(), body, Some("Halt the fleet"))
     };
@@ -91,7 +91,7 @@ async fn halt(visit: &Visit, view: &View, form: &Fields) -> Result<Done, Error> 
     let hub = visit.access.client_in("")?;
     let halt = Halt {
         by: Some(Via::after_user(hub.via(), &view.user)),
-        reason: reason_of(form, false)?,
+        reason: reason_of(form, Presence::Optional)?,
         hard: form.is_set("hard"),
     };
     let stored = halt.store(&hub.client).await?;

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use maud::html;
 
 use super::consequences::{consequences, shown_state};
-use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, outcome, reason_field, reason_of};
+use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, Presence, outcome, reason_field, reason_of};
 use super::{amend, approve};
 use crate::api::{ReleaseActionSpec, ReleaseEvent, Verb};
 use crate::operations::client::NamespacedClient;
@@ -102,7 +102,10 @@ impl Request {
         let (name, visible) = (self.release.name_any(), &self.view.visible);
         if self.verb == Verb::Approve {
             let (release, body) = approve::review(&self.hub, &self.view, &name, self.stage()).await?;
-            return Ok(Dialog { body: html! { (body) (reason_field(form, false)) }, ..self.empty_dialog(&release) });
+            return Ok(Dialog {
+                body: html! { (body) (reason_field(form, Presence::Optional)) },
+                ..self.empty_dialog(&release)
+            });
         }
         let release = self.hub.release(&name).await?;
         let dialog = self.empty_dialog(&release);
@@ -110,17 +113,17 @@ impl Request {
             Verb::Amend => amend::edit(dialog, &release, visible.calendar_of(&release), form),
             verb => {
                 let effects = consequences(&release, (verb, self.stage()), &self.view, form)?;
-                Dialog { body: html! { (effects) (reason_field(form, self.needs_a_reason())) }, ..dialog }
+                Dialog { body: html! { (effects) (reason_field(form, self.reason_presence())) }, ..dialog }
             }
         })
     }
 
-    fn needs_a_reason(&self) -> bool {
-        !matches!(self.verb, Verb::Approve | Verb::Resume)
+    fn reason_presence(&self) -> Presence {
+        if matches!(self.verb, Verb::Approve | Verb::Resume) { Presence::Optional } else { Presence::Required }
     }
 
     async fn act(&self, form: &Fields) -> Result<Response, Error> {
-        let (hub, reason) = (&self.hub, reason_of(form, self.needs_a_reason())?);
+        let (hub, reason) = (&self.hub, reason_of(form, self.reason_presence())?);
         let release = hub.release(&self.release.name_any()).await?;
         if self.state_of(&release) != form.get("shown") {
             return Err(refused(CHANGED.to_owned()));
@@ -129,9 +132,9 @@ impl Request {
             Verb::Pause | Verb::Resume => {
                 return Ok(self.after_pause(pause_or_resume(hub, &release, (self.verb, reason), HUB_TIMEOUT).await?));
             }
-            Verb::Amend => match amend::confirmed(hub, &release, self.empty_dialog(&release), form).await? {
-                Ok(spec) => spec,
-                Err(review) => return Ok(review.respond(&self.view, None)),
+            Verb::Amend => match amend::next_step(hub, &release, self.empty_dialog(&release), form).await? {
+                amend::Next::Send(spec) => *spec,
+                amend::Next::Review(review) => return Ok(review.respond(&self.view, None)),
             },
             _ => self.spec(&release, form)?,
         };

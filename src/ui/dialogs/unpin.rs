@@ -5,7 +5,7 @@ use axum::extract::Path;
 use axum::response::Response;
 use maud::html;
 
-use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, outcome, reason_field, reason_of};
+use super::frame::{CHANGED, Dialog, HUB_TIMEOUT, Presence, outcome, reason_field, reason_of};
 use crate::api::names::Digest;
 use crate::api::{ActionPhase, Pin, ReleaseActionSpec, Verb};
 use crate::operations::error::{Error, refused};
@@ -71,7 +71,7 @@ impl<'a> Unpin<'a> {
         let body = html! {
             p { (self.pin.summary()) ", " (relative_time(self.pin.time.0, &view.now)) "." }
             p { (self.next) }
-            (reason_field(form, true))
+            (reason_field(form, Presence::Required))
         };
         let submit = Some("Unpin".to_owned());
         Dialog {
@@ -86,7 +86,7 @@ impl<'a> Unpin<'a> {
 
     async fn act(&self, visit: &Visit, view: &View, form: &Fields) -> Result<Response, Error> {
         let spec = ReleaseActionSpec {
-            reason: reason_of(form, true)?,
+            reason: reason_of(form, Presence::Required)?,
             ..ReleaseActionSpec::on_name(&self.pin.release, Verb::Unpin, "")
         };
         if self.state() != form.get("shown") {

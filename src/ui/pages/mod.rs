@@ -14,6 +14,5 @@ mod stage_cards;
 pub mod timeline;
 
 pub use self::buttons::caption;
+pub use self::charts::WEEKS;
 pub use self::failed_steps::step_logs;
-
-pub use charts::WEEKS;

@@ -23,7 +23,7 @@ use crate::ui::components::{capitalized, paginate, release_summary, release_titl
 use crate::ui::layout::Page;
 use crate::ui::links::{go_back_url, release_url, service_url};
 use crate::ui::problem::Problem;
-use crate::ui::retired::RetiredRelease;
+use crate::ui::retired::RetiredEntry;
 use crate::ui::times::relative_time;
 use crate::ui::visit::{View, Visit};
 
@@ -33,7 +33,7 @@ const RELEASES_PER_PAGE: usize = 25;
 #[derive(Clone, Copy)]
 enum Listed<'a> {
     Whole(&'a Arc<ReleaseEvent>),
-    Older(&'a RetiredRelease),
+    Older(&'a RetiredEntry),
 }
 
 /// The name that the address means, which is all that the view has. It includes the release that `to` names.

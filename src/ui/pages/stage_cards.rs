@@ -82,18 +82,18 @@ fn stage_card(stage: &StageView, release: &ReleaseEvent, now: &Zoned) -> Markup 
 }
 
 fn attempt(record: &RunRecord, release: &ReleaseEvent, now: &Zoned) -> Markup {
-    let tone = tone_class(Tone::of_run(record));
+    let tone = Tone::of_run(record);
     let (title, duration) = (overview::attempt_title(record), overview::attempt_duration(record, now.timestamp()));
     html! {
         div.attempt {
-            span class={"pill " (tone)} { (overview::attempt_status(record)) } " "
+            span class={"pill " (tone_class(tone))} { (overview::attempt_status(record)) } " "
             @if let Some(more) = title.strip_prefix(record.stage()).filter(|more| !more.is_empty()) { (more) " · " }
             @if let Some((start, duration)) = record.start_time.as_ref().zip(duration) {
                 span.faint { (duration) " · started " (relative_time(start.0, now)) }
             }
             @if let Some(why) = overview::why_no_run(record) { div { (why) } } @else {
                 div.faint.name { (record.name) @if record.may_have_run() { " " a href=(log_url(release, record)) { "Log" } } }
-                @if let Some(message) = record.message.as_ref().filter(|_| tone == "bad") { div { (message) } }
+                @if let Some(message) = record.message.as_ref().filter(|_| tone == Tone::Bad) { div { (message) } }
             }
             @if !record.results.is_empty() {
                 dl { @for (name, value) in &record.results { dt { (name) } dd { (value) } } }

@@ -27,6 +27,15 @@ pub struct HubLogPrinter<'a> {
 #[derive(Clone, Copy, Default)]
 struct LogCursor(Option<Timestamp>, usize);
 
+/// One answer of the hub's, and how to print it.
+struct Answer<'a> {
+    status: &'a RunLogStatus,
+    /// Whether each line begins with its time.
+    has_times: bool,
+    /// Whether no further answer will be asked for.
+    is_last: bool,
+}
+
 impl<'a> HubLogPrinter<'a> {
     pub fn new(source: &'a LogSource<'a>) -> Self {
         Self { source, cursors: BTreeMap::new() }
@@ -47,7 +56,7 @@ impl<'a> HubLogPrinter<'a> {
                 _ => true,
             };
             match status.state.phase {
-                RunLogPhase::Collected => self.print_steps(&status, follow, is_last)?,
+                RunLogPhase::Collected => self.print_steps(Answer { status: &status, has_times: follow, is_last })?,
                 _ if !is_last => {}
                 _ => return self.print_failure_log(status.state.message.into()).await,
             }
@@ -65,7 +74,7 @@ impl<'a> HubLogPrinter<'a> {
             return Err(why);
         };
         print_stderr(&format!("note: {why}\nnote: this is what the hub kept of the steps that failed"));
-        self.print_steps(&kept, false, true)
+        self.print_steps(Answer { status: &kept, has_times: false, is_last: true })
     }
 
     async fn request_log(&self) -> Result<RunLogStatus, Error> {
@@ -86,7 +95,7 @@ impl<'a> HubLogPrinter<'a> {
         })
     }
 
-    fn print_steps(&mut self, status: &RunLogStatus, has_times: bool, is_last: bool) -> Result<(), Error> {
+    fn print_steps(&mut self, Answer { status, has_times, is_last }: Answer) -> Result<(), Error> {
         let tail = self.source.tail.filter(|_| self.cursors.is_empty()).map(|tail| tail as usize);
         for StepLog { task, pod, step, text, truncated, error, .. } in &status.steps {
             let title = step_title(task, step);

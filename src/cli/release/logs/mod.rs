@@ -18,10 +18,9 @@ use self::from_hub::HubLogPrinter;
 use self::from_worker::WorkerLogPrinter;
 use self::source::LogSource;
 use super::stage_name::require_stage;
-use crate::api::names::slug;
+use crate::api::names::{MAX_LABEL, slug};
 use crate::api::{ReleaseEvent, ReleaseGroup, RunRecord};
-use crate::cli::cluster_access::ClusterArgs;
-use crate::cli::cluster_access::select_context;
+use crate::cli::cluster_access::{ClusterArgs, select_context};
 use crate::cli::error::Error;
 use crate::cli::flag_values;
 use crate::cli::output::escape_controls;
@@ -83,38 +82,11 @@ impl Args {
         // The command works without the group, if that is gone or the user may not read it.
         let group = release.group_name().map_or("", String::as_str);
         let group = lookup::get::<ReleaseGroup>(&hub.client, &hub.namespace, group).await.ok().flatten();
-        let (stage, cluster) = (self.stage.as_deref(), self.cluster.as_deref());
-        let selector = AttemptSelector { stage, cluster, attempt: self.attempt, rollback: self.rollback };
-        let recorded = selector.candidates(&release, group.as_deref());
-        let selectors = for_each_stage(selector, &release, &recorded);
-        let select = |is_eligible: fn(&RunRecord) -> bool| {
-            Vec::from_iter(selectors.iter().flat_map(|selector| selector.select(&recorded, is_eligible)))
-        };
-        let records = select(|record| record.uid.is_some());
-        let last = select(|record| record.uid.is_some() || why_no_run(record).is_some());
-        let is_of_interest = |record: &&RunRecord| self.stage.is_some() || !record.is_made_up_front();
-        let without_a_run: Vec<_> = last.into_iter().filter(is_of_interest).filter_map(no_run_message).collect();
-        if records.is_empty() && !without_a_run.is_empty() {
-            return Err(without_a_run.join("\n").into());
-        } else if records.is_empty() {
-            return Err(format!(
-                "no such run has started: see `yardmaster release describe {}`",
-                escape_controls(&self.name)
-            )
-            .into());
-        } else if self.worker_context.is_some()
-            && records.iter().map(|it| &it.cluster).collect::<BTreeSet<_>>().len() > 1
-        {
-            return Err("the stage ran on several workers: pass --cluster with --worker-context".into());
-        }
-        without_a_run.iter().for_each(|line| print_stderr(&format!("note: {line}")));
+        let records = self.choose_runs(&release, group.as_deref())?;
         let mut sources = Vec::new();
         for record in &records {
-            let replica = record.replica.map(|replica| format!(" {replica}")).unwrap_or_default();
-            let stage = if selectors.len() > 1 { format!("{} on ", record.stage()) } else { String::new() };
-            let prefix =
-                if records.len() > 1 { format!("{stage}{}{replica} : ", record.cluster) } else { String::new() };
-            let worker_config = self.worker_config(cluster_args, &record.cluster).await?;
+            let (prefix, worker_config) =
+                (run_prefix(record, &records), self.worker_config(cluster_args, &record.cluster).await?);
             let (follow, tail, timeout) = (self.follow, self.tail, self.timeout.unsigned_abs());
             sources.push(LogSource { hub, release: &release, record, prefix, worker_config, follow, tail, timeout });
         }
@@ -125,6 +97,36 @@ impl Args {
             print_logs(source).await?;
         }
         Ok(())
+    }
+
+    /// The runs that the flags select. Of an attempt that had no run, the user is told why.
+    fn choose_runs<'a>(
+        &'a self,
+        release: &'a ReleaseEvent,
+        group: Option<&'a ReleaseGroup>,
+    ) -> Result<Vec<&'a RunRecord>, Error> {
+        let (stage, cluster) = (self.stage.as_deref(), self.cluster.as_deref());
+        let selector = AttemptSelector { stage, cluster, attempt: self.attempt, rollback: self.rollback };
+        let recorded = selector.candidates(release, group);
+        let selectors = for_each_stage(selector, release, &recorded);
+        let select = |is_eligible: fn(&RunRecord) -> bool| {
+            Vec::from_iter(selectors.iter().flat_map(|selector| selector.select(&recorded, is_eligible)))
+        };
+        let records = select(|record| record.uid.is_some());
+        let last = select(|record| record.uid.is_some() || why_no_run(record).is_some());
+        let is_of_interest = |record: &&RunRecord| self.stage.is_some() || !record.is_made_up_front();
+        let without_a_run: Vec<_> = last.into_iter().filter(is_of_interest).filter_map(no_run_message).collect();
+        let workers = BTreeSet::from_iter(records.iter().map(|record| &record.cluster));
+        if records.is_empty() && !without_a_run.is_empty() {
+            return Err(without_a_run.join("\n").into());
+        } else if records.is_empty() {
+            let name = escape_controls(&self.name);
+            return Err(format!("no such run has started: see `yardmaster release describe {name}`").into());
+        } else if self.worker_context.is_some() && workers.len() > 1 {
+            return Err("the stage ran on several workers: pass --cluster with --worker-context".into());
+        }
+        without_a_run.iter().for_each(|line| print_stderr(&format!("note: {line}")));
+        Ok(records)
     }
 
     fn require_a_stage_with_runs(&self, release: &ReleaseEvent) -> Result<(), Error> {
@@ -151,7 +153,7 @@ impl Args {
             _ => return Ok(None),
         };
         let names = || kubeconfig.contexts.iter().map(|context| &context.name);
-        let own = names().find(|name| *name == worker).or_else(|| names().find(|name| slug(name, 63) == worker));
+        let own = names().find(|name| *name == worker).or_else(|| names().find(|name| slug(name, MAX_LABEL) == worker));
         let context = self.worker_context.as_ref().or(own).cloned();
         if context.is_none() && !is_chosen {
             return Ok(None);
@@ -174,6 +176,14 @@ fn for_each_stage<'a>(
         return vec![selector];
     }
     stages.into_iter().map(|stage| AttemptSelector { stage: Some(stage), ..selector }).collect()
+}
+
+/// What tells the lines of one run from those of the others in `all`, such as `deploy on eu 1 : `.
+fn run_prefix(record: &RunRecord, all: &[&RunRecord]) -> String {
+    let has_other_stages = all.iter().any(|other| other.stage() != record.stage());
+    let stage = if has_other_stages { format!("{} on ", record.stage()) } else { String::new() };
+    let replica = record.replica.map(|replica| format!(" {replica}")).unwrap_or_default();
+    if all.len() > 1 { format!("{stage}{}{replica} : ", record.cluster) } else { String::new() }
 }
 
 /// If the run's pods are gone, prints the log that the hub saved when the attempt failed.

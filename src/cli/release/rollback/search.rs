@@ -13,7 +13,7 @@ use crate::cli::terminal::print_stderr;
 use crate::operations::client::NamespacedClient;
 use crate::operations::lookup;
 use crate::release::versions::{
-    KnownName, Moment, NameHistory, Target, known_versions, looks_like_a_release, release_name, target_at,
+    KnownName, Moment, NameHistory, PastTarget, Target, known_versions, looks_like_a_release, release_name, target_at,
     target_by_name, target_by_version,
 };
 
@@ -71,7 +71,7 @@ impl<'a> Search<'a> {
         }
         let moment = Moment::parse(to, &TimeZone::system());
         if let Some(time) = moment.as_ref().filter(|_| on_the_hub.is_none())
-            && let (Ok(target), false) = self.target_at(time)?
+            && let PastTarget { found: Ok(target), lacks_a_release: false } = self.target_at(time)?
         {
             return Ok(Found { moment, ..by_version(target) });
         }
@@ -114,7 +114,7 @@ impl<'a> Search<'a> {
     }
 
     fn at(&self, moment: Moment, archive: &Archive) -> Result<Found, Error> {
-        let (found, lacks_a_release) = self.target_at(&moment)?;
+        let PastTarget { found, lacks_a_release } = self.target_at(&moment)?;
         let (environment, choices) = (self.environment, version_choices(&self.history, self.environment));
         let unknown = format!("cannot tell what {environment} had at {moment}, since releases from then are deleted");
         match archive {
@@ -128,7 +128,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn target_at(&self, moment: &Moment) -> Result<(Result<Target, String>, bool), Error> {
+    fn target_at(&self, moment: &Moment) -> Result<PastTarget, Error> {
         let time = moment.0.timestamp();
         if time > Timestamp::now() {
             let example = moment.0.strftime("%Y-%m-%dT09:30");

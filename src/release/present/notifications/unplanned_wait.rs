@@ -7,7 +7,6 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::queue::sinks_for;
 use crate::api::{NotificationEvent, Notify, Reason, ReleaseEventStatus, RunRecord, UnplannedWait, Waiting};
-use crate::release::present::overview::is_stuck;
 use crate::runtime::conditions::whole_seconds;
 
 /// A wait that comes back within this time counts as the same wait. With a longer gap, unrelated short waits would add
@@ -45,8 +44,8 @@ pub fn update_unplanned_wait(
         .filter(|wait| before.and_then(current_unplanned_wait).is_some_and(|earlier| earlier.reason == wait.reason));
     // Progress ends the wait, unless the release is still stuck for the same reason: a rollout's other runs may end
     // while one worker stays down.
-    let has_progressed =
-        before.map(progress_marker) != Some(progress_marker(status)) && !continuing.is_some_and(is_stuck);
+    let has_progressed = before.map(progress_marker) != Some(progress_marker(status))
+        && !continuing.is_some_and(Waiting::is_or_hides_a_fault);
     let is_over = |known: &UnplannedWait| {
         let max_gap = if known.notified.is_empty() { MAX_GAP } else { MAX_GAP_ONCE_NOTIFIED };
         has_progressed || known.ended.as_ref().is_some_and(|ended| now.duration_since(ended.0) > max_gap)

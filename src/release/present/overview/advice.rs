@@ -23,9 +23,9 @@ pub fn next_command(release: &ReleaseEvent) -> Option<String> {
 /// refuse them.
 pub fn next_commands(release: &ReleaseEvent) -> Vec<String> {
     let has_failed = Urgency::of(release) == Urgency::Failed;
-    let remedies = [("retry", can_be_retried(release)), ("rollback", can_be_rolled_back(release))];
-    let remedies = remedies.into_iter().filter(|(_, is_possible)| has_failed && *is_possible);
-    next_command(release).into_iter().chain(remedies.filter_map(|(verb, _)| release_command(release, verb))).collect()
+    let actions = [("retry", can_be_retried(release)), ("rollback", can_be_rolled_back(release))];
+    let actions = actions.into_iter().filter(|(_, is_possible)| has_failed && *is_possible);
+    next_command(release).into_iter().chain(actions.filter_map(|(verb, _)| release_command(release, verb))).collect()
 }
 
 /// The command to approve a stage with such a wait. A wait has a digest only while an approval is missing.

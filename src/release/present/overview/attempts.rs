@@ -23,7 +23,7 @@ pub fn attempt_title(record: &RunRecord) -> String {
 pub fn attempt_status(record: &RunRecord) -> String {
     match record.status {
         _ if record.is_imported() => "Imported".to_owned(),
-        RunStatus::Rollback if record.has_reason("Cancelled") => "Cancelled".to_owned(),
+        RunStatus::Rollback if record.was_cancelled() => "Cancelled".to_owned(),
         RunStatus::Rollback => "Failed".to_owned(),
         status => status.to_string(),
     }

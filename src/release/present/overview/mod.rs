@@ -40,5 +40,5 @@ pub use self::possible::{can_be_retried, can_be_rolled_back, runs_to_undo};
 pub use self::stages::{
     StageView, current_stages, is_plain_chain, is_shared, next_run_clusters, skippable_stages, stages,
 };
-pub use self::state::{Urgency, is_stuck, rollback_reason, state_name, status_is_current, summary, waits_for_an_edit};
+pub use self::state::{Urgency, rollback_reason, state_name, status_is_current, summary, waits_for_an_edit};
 pub use self::times::{changed_time, end_of_wait, goes_on_at};

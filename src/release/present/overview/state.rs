@@ -27,7 +27,7 @@ impl Urgency {
             || has_a_failed_finally_stage(release);
         match release.waiting() {
             _ if was_refused(release) => Self::Finished,
-            _ if release.stage_waits().any(|(_, wait)| is_stuck(wait)) => Self::Stuck,
+            _ if release.stage_waits().any(|(_, wait)| wait.is_or_hides_a_fault()) => Self::Stuck,
             _ if release.stage_waits().any(|(_, wait)| wait.is_or_hides_an_approval()) => Self::Approval,
             _ if has_failed && release.overtaken_by().is_none() => Self::Failed,
             _ if release.is_settled() => Self::Finished,
@@ -53,11 +53,6 @@ fn has_a_failed_stage(release: &ReleaseEvent) -> bool {
 
 fn has_a_failed_finally_stage(release: &ReleaseEvent) -> bool {
     failed_finally_stages(release.execution()).next().is_some()
-}
-
-/// See [`Waiting::is_or_hides_a_fault`].
-pub fn is_stuck(wait: &Waiting) -> bool {
-    wait.is_or_hides_a_fault()
 }
 
 /// Whether the hub has seen the release's last edit.

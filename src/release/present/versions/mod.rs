@@ -20,6 +20,6 @@ pub use self::go_back_preview::{ExpectedGates, GoBackPreview};
 pub use self::go_back_target::{Target, known_versions, looks_like_a_release, target_by_name, target_by_version};
 pub use self::history::{NameHistory, histories, release_name};
 pub use self::known_name::KnownName;
-pub use self::past::{Moment, target_at};
+pub use self::past::{Moment, PastTarget, target_at};
 pub use self::place_text::{describe_next_entry, version_label};
 pub use self::places::{NameStatus, Place, PlaceState, WorkerStatus};

@@ -41,14 +41,20 @@ impl std::fmt::Display for Moment {
     }
 }
 
-/// The release that the environment had at `time`, by the releases that are left, or else what it had instead. The
-/// second value says whether any release is missing that could change the answer.
+/// What an environment had at some time, by the releases that are left.
+pub struct PastTarget {
+    /// The release that it had, or else the end of a sentence on what it had instead.
+    pub found: Result<Target, String>,
+    /// Whether any release is missing that could change the answer.
+    pub lacks_a_release: bool,
+}
+
 pub fn target_at(
     history: &NameHistory,
     (calendar, registered): (Option<&ReleaseCalendarSpec>, Option<&BTreeSet<String>>),
     environment: &str,
     time: Timestamp,
-) -> (Result<Target, String>, bool) {
+) -> PastTarget {
     let releases = history.all_releases().map(|release| Arc::new(as_it_was(release, time))).collect();
     let then = NameStatus::of(&NameHistory { releases, ..NameHistory::default() }, calendar, registered);
     let place = then.environments().find(|place| place.name == environment);
@@ -62,7 +68,7 @@ pub fn target_at(
     };
     let is_there = |release: &&Arc<ReleaseEvent>| keys.iter().any(|key| *key == release.run_key());
     let oldest_there = history.all_releases().filter(is_there).filter_map(|release| sequence(release)).min();
-    (found, lacks_a_release(history, oldest_there.unwrap_or(0), time))
+    PastTarget { found, lacks_a_release: lacks_a_release(history, oldest_there.unwrap_or(0), time) }
 }
 
 /// The release with only the runs that had ended by then.
@@ -138,9 +144,9 @@ mod tests {
             let mut history = history(text);
             history.releases.retain(|release| !deleted.contains(&release.name_any()));
             let time = day(days) + SignedDuration::from_hours(hours);
-            let (found, is_in_doubt) = target_at(&history, (None, None), "production", time);
+            let PastTarget { found, lacks_a_release } = target_at(&history, (None, None), "production", time);
             let found = found.map_or_else(|instead| instead, |target| target.name);
-            assert_eq!((&*found, is_in_doubt), (expected, lacks_one), "{text} without {deleted}, at {time}");
+            assert_eq!((&*found, lacks_a_release), (expected, lacks_one), "{text} without {deleted}, at {time}");
         }
     }
 }
