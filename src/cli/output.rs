@@ -51,12 +51,15 @@ impl Format {
 }
 
 pub fn json(value: &impl Serialize) -> Result<String, Error> {
-    // serde_json leaves the control characters above 0x7e as they are. They can only be inside strings.
-    let escape = |character| match character != '\n' && is_terminal_control(character) {
-        true => format!("\\u{:04x}", u32::from(character)),
-        false => character.to_string(),
-    };
-    Ok(serde_json::to_string_pretty(value)?.chars().map(escape).chain(["\n".to_owned()]).collect())
+    let mut text = String::new();
+    for character in serde_json::to_string_pretty(value)?.chars() {
+        // serde_json leaves the control characters above 0x7e as they are. They can only be inside strings.
+        match character != '\n' && is_terminal_control(character) {
+            true => write!(text, "\\u{:04x}", u32::from(character))?,
+            false => text.push(character),
+        }
+    }
+    Ok(text + "\n")
 }
 
 /// Columns as kubectl lays them out.

@@ -70,7 +70,7 @@ impl Layout {
         let tables = if self.is_wide { self.by_worker(rows, now) } else { self.by_name(rows, now) };
         let notes_of = |row: &NameStatus| {
             let name =
-                if self.has_namespaces { format!("{}/{}", row.namespace, title(row)) } else { title(row).into() };
+                if self.has_namespaces { format!("{}/{}", row.namespace, row.title()) } else { row.title().into() };
             let notes = row.places.iter().flat_map(|place| place.notes(now));
             String::from_iter(notes.map(|note| escape_controls(&format!("{name}: {note}")) + "\n"))
         };
@@ -113,13 +113,9 @@ impl Layout {
     }
 
     fn line(self, row: &NameStatus, more: impl Iterator<Item = Cell>) -> Vec<Cell> {
-        let first = [row.namespace.as_str(), title(row), row.calendar.as_str()].map(Cell::from);
+        let first = [row.namespace.as_str(), row.title(), row.calendar.as_str()].map(Cell::from);
         first.into_iter().skip((!self.has_namespaces).into()).chain(more).collect()
     }
-}
-
-fn title(row: &NameStatus) -> &str {
-    if row.name.is_empty() { "(shared stages)" } else { &row.name }
 }
 
 fn worker_cells(place: &Place, worker: Option<&WorkerStatus>, now: Timestamp) -> [Cell; 6] {

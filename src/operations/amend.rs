@@ -1,6 +1,6 @@
 //! Drafting an Amend, so that a person sees what it changes before they send it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,23 +67,20 @@ impl AmendRequest {
     }
 
     fn params_to_set_and_unset(&self, release: &ReleaseEvent) -> Result<(Vec<Param>, Vec<String>), Error> {
-        // If a name is repeated, the last value wins.
-        let (set, unset): (BTreeMap<_, _>, BTreeSet<_>) =
-            (self.set.iter().cloned().collect(), self.unset.iter().collect());
+        let (set, unset) = (params::last_of_each(&self.set), BTreeSet::from_iter(&self.unset));
         params::check_count(set.len().max(unset.len()))?;
         let names: Vec<_> = release.params().into_iter().map(|param| &param.name).collect();
         // Unsetting a param that an earlier amendment removed is allowed, so that the command can be repeated.
         let was_unset = |name: &String| release.amendments().iter().any(|earlier| earlier.unset.contains(name));
         for name in &unset {
-            if set.contains_key(*name) {
+            if set.iter().any(|param| param.name == **name) {
                 return Err(format!("param {name} is both set and unset: keep one of them").into());
             } else if !names.contains(name) && !was_unset(name) {
                 let hint = lookup::suggestion(name, &names);
                 return Err(format!("{} has no param {name} of its own{hint}", release.name_any()).into());
             }
         }
-        let params = set.into_iter().map(|(name, value)| Param { name, value });
-        Ok((params.collect(), unset.into_iter().cloned().collect()))
+        Ok((set, unset.into_iter().cloned().collect()))
     }
 
     pub fn why_nothing_changes(&self, release: &ReleaseEvent) -> String {

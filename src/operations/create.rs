@@ -1,14 +1,16 @@
 //! The manifest of a release that a person starts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 
 use super::client::NamespacedClient;
+use super::params::last_of_each;
 use crate::api::names::{slug, unique_name};
-use crate::api::{Param, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec, labels};
+use crate::api::{ReleaseCalendar, ReleaseEvent, ReleaseEventSpec, labels};
 use crate::runtime::object::Object;
 
+/// With the suffix that makes it unique, the object name still fits in a label.
 const MAX_STEM: usize = 40;
 
 pub struct NewRelease {
@@ -27,7 +29,7 @@ impl NewRelease {
         let spec = ReleaseEventSpec {
             calendar: calendar.key().reference_from(&hub.namespace),
             release_name: Some(self.name.clone()),
-            params: BTreeMap::from_iter(self.params).into_iter().map(|(name, value)| Param { name, value }).collect(),
+            params: last_of_each(&self.params),
             requested_by: Some(creator),
             via: hub.via(),
             authors: BTreeSet::from_iter(self.authors).into_iter().collect(),

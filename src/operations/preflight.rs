@@ -32,6 +32,12 @@ pub fn why_it_cannot_run(
     wrong_inputs(release, &calendar.spec).or_else(|| planned_mistake(release, calendar, templates))
 }
 
+/// Whether the calendar has an `approvalPolicy`, which a release without an author cannot meet.
+pub fn needs_an_author(calendar: &ReleaseCalendarSpec) -> bool {
+    calendar.pipelines.iter().any(|stage| stage.approval_policy.is_some())
+        || calendar.environments.iter().any(|environment| environment.approval_policy.is_some())
+}
+
 /// The planner checks this too, but only once the rest of the calendar is in order.
 fn wrong_inputs(release: &ReleaseEvent, calendar: &ReleaseCalendarSpec) -> Option<Waiting> {
     let inputs = calendar.inputs.as_ref().filter(|inputs| check_inputs(inputs, &calendar.params).is_ok())?;

@@ -19,6 +19,7 @@ mod scenario;
 mod schema;
 mod unknown_results;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
@@ -32,10 +33,10 @@ use super::flag_values;
 use super::output::OutputArgs;
 use super::terminal::{print, print_stderr};
 use crate::api::ResultValue;
+use crate::operations::lookup::suggestion;
 use crate::release::preview::{self, Forecast, Scenario};
 use crate::runtime::conditions::whole_seconds;
 use crate::runtime::config::Name;
-use std::collections::BTreeSet;
 
 /// Check manifests, and show when and where each stage would start, with no cluster.
 ///
@@ -139,11 +140,7 @@ impl Args {
         let stages =
             || calendars.iter().flat_map(|it| it.spec.pipelines.iter().chain(&it.spec.finally)).map(|it| &it.name);
         if let Some(unknown) = durations.keys().find(|name| !name.is_empty() && stages().all(|stage| stage != *name)) {
-            return Err(format!(
-                "--duration: no stage is called {unknown}{}",
-                crate::operations::lookup::suggestion(unknown, stages())
-            )
-            .into());
+            return Err(format!("--duration: no stage is called {unknown}{}", suggestion(unknown, stages())).into());
         }
         for (key, text) in &self.result {
             // Stage names and result names may both contain dots, so take the longest stage name that fits.

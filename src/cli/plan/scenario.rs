@@ -15,9 +15,11 @@ use super::metadata;
 use super::problem::Problem;
 use super::schema::{self, KindSchema};
 use crate::api::names::is_short_object_name;
-use crate::api::{BackupSchedule, ReleaseEvent, ReleaseSchedule, WorkerCluster, labels};
-use crate::api::{ReleaseCalendar, ReleaseCalendarSpec};
+use crate::api::{
+    BackupSchedule, ReleaseCalendar, ReleaseCalendarSpec, ReleaseEvent, ReleaseSchedule, WorkerCluster, labels,
+};
 use crate::operations::lookup::suggestion;
+use crate::operations::preflight::needs_an_author;
 use crate::release::calendar_of;
 use crate::release::preview::Scenario;
 use crate::runtime::object::{Key, Object};
@@ -213,11 +215,7 @@ impl<'a> Loader<'a> {
 /// The names of the releases that have no author, although their calendar has an `approvalPolicy`.
 pub fn releases_lacking_an_author(Scenario { releases, calendars, .. }: &Scenario) -> Vec<String> {
     let needs_one = |release: &ReleaseEvent| {
-        let its_own = calendars.iter().filter(|calendar| calendar.key() == calendar_of(release));
-        its_own.map(|calendar| &calendar.spec).any(|spec| {
-            spec.pipelines.iter().any(|stage| stage.approval_policy.is_some())
-                || spec.environments.iter().any(|environment| environment.approval_policy.is_some())
-        })
+        calendars.iter().any(|calendar| calendar.key() == calendar_of(release) && needs_an_author(&calendar.spec))
     };
     releases
         .iter()

@@ -31,8 +31,20 @@ pub fn calendar_reference(text: &str) -> Result<String, String> {
     is_valid.then(|| text.to_owned()).ok_or("write a calendar as NAME or NAMESPACE/NAME".to_owned())
 }
 
-/// The calendar that `--calendar` names, if the namespace may use it.
-pub async fn named_calendar(hub: &NamespacedClient, reference: &str) -> Result<Arc<ReleaseCalendar>, Error> {
+/// The calendar for a new release of `release_name`. `reference` is the value of `--calendar`.
+pub async fn calendar_for(
+    hub: &NamespacedClient,
+    release_name: &str,
+    reference: Option<&str>,
+) -> Result<Arc<ReleaseCalendar>, Error> {
+    match reference {
+        Some(reference) => named_calendar(hub, reference).await,
+        None => default_calendar(hub, release_name).await,
+    }
+}
+
+/// Fails unless the namespace may use it.
+async fn named_calendar(hub: &NamespacedClient, reference: &str) -> Result<Arc<ReleaseCalendar>, Error> {
     let used = CalendarRef::new(&hub.namespace, reference);
     match lookup::try_get::<ReleaseCalendar>(&hub.client, &used.key.namespace, &used.key.name).await {
         Ok(Some(calendar)) if used.may_use(&calendar) => Ok(calendar),
@@ -47,7 +59,7 @@ pub async fn named_calendar(hub: &NamespacedClient, reference: &str) -> Result<A
 
 /// The namespace's only calendar. If `release_name` has gone through a shared one, the user must choose, since the
 /// default would move the name back.
-pub async fn default_calendar(hub: &NamespacedClient, release_name: &str) -> Result<Arc<ReleaseCalendar>, Error> {
+async fn default_calendar(hub: &NamespacedClient, release_name: &str) -> Result<Arc<ReleaseCalendar>, Error> {
     let NamespacedClient { client, namespace, .. } = hub;
     let own = lookup::list::<ReleaseCalendar>(client, namespace, Selector::default()).await?;
     let mut shared = calendars_deployed_through(hub, Some(release_name)).await;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::after;
-use super::calendar_choice::{calendar_reference, default_calendar, named_calendar};
+use super::calendar_choice::{calendar_for, calendar_reference};
 use super::until::require_target;
 use super::watch::WaitArgs;
 use crate::api::{
@@ -21,7 +21,7 @@ use crate::cli::{archive, flag_values};
 use crate::operations::client::NamespacedClient;
 use crate::operations::create::NewRelease;
 use crate::operations::lookup;
-use crate::operations::preflight::why_it_cannot_run;
+use crate::operations::preflight::{needs_an_author, why_it_cannot_run};
 use crate::operations::templates::TemplateTexts;
 use crate::release::CalendarRef;
 use crate::runtime::object::Object;
@@ -85,10 +85,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(&self, cluster: &ClusterArgs, hub: &NamespacedClient) -> Result<(), Error> {
-        let calendar = match &self.calendar {
-            Some(reference) => named_calendar(hub, reference).await?,
-            None => default_calendar(hub, &self.name).await?,
-        };
+        let calendar = calendar_for(hub, &self.name, self.calendar.as_deref()).await?;
         let format = self.format.output;
         let wanted = self.build_release(hub, &calendar, hub.user_name().await?);
         // A release that already has this id is used as it is, even if the calendar would refuse it now.
@@ -190,9 +187,7 @@ fn without_requester(mut release: ReleaseEvent, calendar: &ReleaseCalendar) -> R
         let caller = caller.filter(|caller| !authors.contains(caller));
         authors.extend(caller);
         print_stderr(&format!("note: only its authors may apply this: {}", authors.join(", ")));
-    } else if calendar.spec.pipelines.iter().any(|stage| stage.approval_policy.is_some())
-        || calendar.spec.environments.iter().any(|environment| environment.approval_policy.is_some())
-    {
+    } else if needs_an_author(&calendar.spec) {
         print_stderr("warning: this names no author, and the calendar's approvalPolicy needs one: pass --author NAME");
     }
     release

@@ -6,18 +6,22 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use kube::ResourceExt;
 
-use super::calendar_choice::{calendar_reference, default_calendar, named_calendar};
+use super::calendar_choice::{calendar_for, calendar_reference};
 use crate::api::names::{nearest, slug, suggestion};
-use crate::api::{Import, Param, Phase, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec};
+use crate::api::{Import, Phase, ReleaseCalendar, ReleaseEvent, ReleaseEventSpec};
 use crate::cli::error::{Error, ExitError, ExitStatus, refused};
 use crate::cli::flag_values;
 use crate::cli::output::{OutputArgs, escape_controls};
 use crate::cli::terminal::{print, print_stderr};
 use crate::operations::client::NamespacedClient;
 use crate::operations::lookup;
+use crate::operations::params::last_of_each;
 use crate::release::overview::summary;
 use crate::release::versions::version_label;
 use crate::runtime::object::Object;
+
+/// With a dash and the five characters that the API server adds, the object name still fits in a label.
+const MAX_STEM: usize = 48;
 
 /// Record what was deployed before Yardmaster, so that the first release has something to roll back to.
 ///
@@ -53,13 +57,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(&self, hub: &NamespacedClient) -> Result<(), Error> {
-        let calendar = match &self.calendar {
-            Some(reference) => named_calendar(hub, reference).await?,
-            None => default_calendar(hub, &self.name).await?,
-        };
+        let calendar = calendar_for(hub, &self.name, self.calendar.as_deref()).await?;
         self.check(&calendar)?;
-        let caller = hub.client.user_name().await.map_err(lookup::failed_to("find out your user name"))?;
-        let wanted = self.build_release(&hub.namespace, &calendar, caller);
+        let wanted = self.build_release(&hub.namespace, &calendar, hub.user_name().await?);
         let created = hub.client.collection_of(&wanted).create::<ReleaseEvent>(&wanted).await;
         let name = created.map_err(lookup::failed_to(format!("import {}", self.name)))?.name_any();
 
@@ -67,12 +67,8 @@ impl Args {
         let late = format!("release {name} is stored, and takes effect once the hub answers: see `yardmaster check`");
         let release = answer.map_err(|_| ExitError(ExitStatus::TimedOut, late))??;
         let is_imported = release.phase() == Phase::Completed;
-        print(
-            &self
-                .format
-                .output
-                .render(&release, |it| if is_imported { what_it_recorded(it) } else { String::new() })?,
-        )?;
+        let to_text = |_: &_| if is_imported { what_it_recorded(&release) } else { String::new() };
+        print(&self.format.output.render(&release, to_text)?)?;
         let why = release.status.as_ref().and_then(|status| status.refusal.as_deref()).unwrap_or(summary(&release));
         if is_imported { Ok(()) } else { Err(refused(format!("the hub refuses to import {}: {why}", self.name))) }
     }
@@ -110,13 +106,9 @@ impl Args {
         };
         let mut release = ReleaseEvent { metadata: Default::default(), spec, status: None };
         release.metadata.namespace = Some(namespace.to_owned());
-        release.metadata.generate_name = Some(slug(&format!("imported-{}", self.name), 48) + "-");
+        release.metadata.generate_name = Some(slug(&format!("imported-{}", self.name), MAX_STEM) + "-");
         release
     }
-}
-
-fn last_of_each(values: &[(String, String)]) -> Vec<Param> {
-    BTreeMap::from_iter(values.iter().cloned()).into_iter().map(|(name, value)| Param { name, value }).collect()
 }
 
 async fn wait_for_answer(hub: &NamespacedClient, name: &str) -> Result<Arc<ReleaseEvent>, Error> {

@@ -13,7 +13,7 @@ use maud::{Markup, html};
 
 use super::buttons::environments_to_go_back_in;
 use super::charts::delivery_charts;
-use super::services::{figures_note, name_title, place_cell, trend};
+use super::services::{figures_note, place_cell, trend};
 use crate::api::{Deployment, ReleaseEvent};
 use crate::release::sequence;
 use crate::release::versions::{KnownName, NameHistory, version_label};
@@ -58,7 +58,7 @@ pub async fn show(visit: Visit, Path(namespace): Path<String>) -> Result<Respons
     let mut deleted = Vec::from_iter(history.recorded().filter(|it| !is_on_the_hub(it)));
     deleted.dedup_by_key(|deployment| &deployment.key);
     let body = html! {
-        h1 { (name_title(status)) }
+        h1 { (status.title()) }
         p.faint.facts { span { (namespace) } span { "calendar " (status.calendar) } }
         div #places.places { @for place in &status.places { section.card.padded {
             h3 { (place.name) }
@@ -82,7 +82,7 @@ pub async fn show(visit: Visit, Path(namespace): Path<String>) -> Result<Respons
         }
         (figures_note())
     };
-    Ok(Page::new(name_title(status), "services", body).respond(&view))
+    Ok(Page::new(status.title(), "services", body).respond(&view))
 }
 
 fn newest_first<'a>(history: &'a NameHistory, visible: &'a Visible) -> Vec<Listed<'a>> {

@@ -70,10 +70,6 @@ fn by_columns(names: &[KnownName]) -> Vec<Vec<&KnownName>> {
     tables
 }
 
-pub fn name_title(status: &NameStatus) -> &str {
-    if status.name.is_empty() { "(shared stages)" } else { &status.name }
-}
-
 fn status_table(names: &[&KnownName], now: &Zoned) -> Markup {
     html! {
         div.card.spaced { table.stacked.services {
@@ -83,7 +79,7 @@ fn status_table(names: &[&KnownName], now: &Zoned) -> Markup {
             } }
             tbody { @for known in names { tr {
                 th scope="row" {
-                    a.row-link href=(service_url("history", &known.history.calendar, &known.status.name)) { (name_title(&known.status)) }
+                    a.row-link href=(service_url("history", &known.history.calendar, &known.status.name)) { (known.status.title()) }
                     div.faint { (known.status.namespace) " · " (known.status.calendar) }
                 }
                 @for place in &known.status.places { td data-label=(place.name) { div { (place_cell(known, place, now)) } } }

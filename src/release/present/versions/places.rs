@@ -116,6 +116,10 @@ impl NameStatus {
         }
     }
 
+    pub fn title(&self) -> &str {
+        if self.name.is_empty() { "(shared stages)" } else { &self.name }
+    }
+
     pub fn environments(&self) -> impl Iterator<Item = &Place> {
         self.places.iter().filter(|place| place.is_environment())
     }
