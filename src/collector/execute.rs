@@ -112,7 +112,7 @@ impl CollectorExecutor {
                     .await
                 }
                 Write::Retire(_, release) => {
-                    reports.merge_patch(&key.name, retired::patch(Some(release))).await.map(Some)
+                    reports.merge_patch(&key.name, retired::Patch::retire(release).into()).await.map(Some)
                 }
                 Write::Acknowledge(stored) => {
                     let result = send::acknowledge(&clients, stored).await;

@@ -60,7 +60,7 @@ pub async fn store(
     let created = reports.create(desired).await;
     // If someone has taken the retired label off a release, its reports exist, but no watch sees them.
     if created.as_ref().is_err_and(ApiError::is_conflict) && desired.spec.source.is_none() {
-        reports.merge_patch::<PartialObjectMeta>(&desired.name_any(), retired::patch(None)).await?;
+        reports.merge_patch::<PartialObjectMeta>(&desired.name_any(), retired::Patch::remove_label().into()).await?;
     }
     created
 }

@@ -11,14 +11,14 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::PartialObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use crate::api::{DeploymentRecord, PipelineRunReport, ReleaseAction, ReleaseEvent, labels};
+use crate::api::{DeploymentRecord, PipelineRunReport, ReleaseAction, ReleaseEvent};
 use crate::backup::audit::release_of;
 use crate::release::{Chosen, FirstRetirement};
-use crate::retired;
+use crate::retired::{self, Patch};
 use crate::runtime::client::{ApiError, Client, Selector, log_failure};
 use crate::runtime::config::Config;
 use crate::runtime::object::{Key, Object};
@@ -76,12 +76,9 @@ async fn label_releases_and_actions(
     label_with_their_releases(hub, retired, release_of).await
 }
 
-fn patch_for(release: &Chosen) -> (Key, Value) {
-    let annotations = Value::from_iter(release.is_sealed.then(|| (labels::SEALED, release.key.name.as_str())));
-    let labels = json!({labels::RETIRED: retired::label_for(release.release_name)});
-    let metadata =
-        json!({"resourceVersion": release.version.0.to_string(), "labels": labels, "annotations": annotations});
-    (release.key.clone(), json!({"metadata": metadata}))
+fn patch_for(release: &Chosen) -> (Key, Patch) {
+    let patch = Patch::retire(release.release_name).only_at(release.version);
+    (release.key.clone(), if release.is_sealed { patch.and_seal(&release.key.name) } else { patch })
 }
 
 impl UnlabelledReports {
@@ -106,9 +103,7 @@ async fn label_with_their_releases<K: Object + Resource<DynamicType = ()>>(
 ) -> Result<(), ApiError> {
     let patch_for = |object: K| {
         let release = release_of(&object).filter(|name| releases.contains(&object.key().sibling(name)))?;
-        let mut patch = retired::patch(Some(&release));
-        retired::only_at(&mut patch, object.version());
-        Some((object.key(), patch))
+        Some((object.key(), Patch::retire(&release).only_at(object.version())))
     };
     let list = || hub.objects::<K>("").pages::<Box<RawValue>>(retired::current());
     let (mut pages, mut has_progressed) = (list(), false);
@@ -127,9 +122,9 @@ async fn label_with_their_releases<K: Object + Resource<DynamicType = ()>>(
 }
 
 /// Returns the objects that took their patch.
-async fn apply<K: Resource<DynamicType = ()>>(hub: &Client, patches: Vec<(Key, Value)>) -> Vec<Key> {
+async fn apply<K: Resource<DynamicType = ()>>(hub: &Client, patches: Vec<(Key, Patch)>) -> Vec<Key> {
     let writes = futures::stream::iter(patches).map(|(key, patch)| async move {
-        let result = hub.objects::<K>(&key.namespace).merge_patch::<PartialObjectMeta>(&key.name, patch).await;
+        let result = hub.objects::<K>(&key.namespace).merge_patch::<PartialObjectMeta>(&key.name, patch.into()).await;
         log_failure(&result, "retire", &key);
         result.ok().map(|_| key)
     });

@@ -1,11 +1,8 @@
-//! Selecting objects by the retired label, and setting it.
-
-use serde_json::{Value, json};
+//! Selecting objects by the retired label.
 
 use crate::api::labels::RETIRED;
 use crate::api::names::{is_short_object_name, unique_name};
 use crate::runtime::client::Selector;
-use crate::runtime::object::Version;
 
 /// The objects that are not retired.
 pub fn current() -> Selector {
@@ -24,18 +21,6 @@ pub fn belonging_to(name: &str) -> Selector {
 /// The label's value. A release name can be any text.
 pub fn label_for(name: &str) -> String {
     if is_short_object_name(name) { name.to_owned() } else { unique_name(name, &[name]) }
-}
-
-/// The merge patch that sets the label for `name` or, for `None`, removes it.
-pub fn patch(name: Option<&str>) -> Value {
-    json!({"metadata": {"labels": {RETIRED: name.map(label_for)}}})
-}
-
-/// Makes a patch of metadata fail with a conflict unless the object has this version.
-pub fn only_at(patch: &mut Value, version: Version) {
-    if let Some(metadata) = patch.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.insert("resourceVersion".to_owned(), version.0.to_string().into());
-    }
 }
 
 #[cfg(test)]

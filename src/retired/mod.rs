@@ -6,6 +6,8 @@
 
 mod label;
 mod outline;
+mod patch;
 
-pub use label::{belonging_to, current, label_for, only_at, patch, retired};
+pub use label::{belonging_to, current, label_for, retired};
 pub use outline::{FinishOrder, Outline};
+pub use patch::Patch;

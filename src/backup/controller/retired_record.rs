@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
-use serde_json::json;
 
 use super::archived_actions::actions_to_archive;
 use crate::api::names::Digest;
-use crate::api::{BackupBucket, PipelineRunReport, ReleaseAction, ReleaseEvent, ReleaseRevision, labels};
+use crate::api::{BackupBucket, PipelineRunReport, ReleaseAction, ReleaseEvent, ReleaseRevision};
 use crate::backup::archive::Record;
 use crate::backup::storage::provider;
 use crate::collector::report_key;
 use crate::fleet::RunKey;
-use crate::retired::{self, Outline};
+use crate::retired::{self, Outline, Patch};
 use crate::runtime::client::{ApiError, Client};
 use crate::runtime::object::Object;
 
@@ -24,11 +23,12 @@ pub struct RetiredRelease {
     /// Those of its actions that are not retired yet.
     pub actions: Vec<Arc<ReleaseAction>>,
     pub revisions: Vec<Arc<ReleaseRevision>>,
-    /// What [`labels::ARCHIVED`] is to be, once it is archived.
+    /// What its [`archived_annotation`] is to be, once it is archived.
     pub archived: Option<String>,
 }
 
-/// The value of [`labels::ARCHIVED`] for a bucket. One that was created again at the same address may have been emptied.
+/// The value of the annotation `yardmaster.dev/archived` for a bucket. It depends on the UID, since a bucket that was
+/// created again at the same address may have been emptied.
 pub fn archived_annotation(bucket: &BackupBucket) -> String {
     Digest::of(&[&provider::address(&bucket.spec.provider), &bucket.uid().unwrap_or_default()])
         .chars()
@@ -62,24 +62,22 @@ impl RetiredRelease {
 
     pub async fn retire_actions(&self, hub: &Client) -> Result<(), ApiError> {
         for action in &self.actions {
-            let mut patch = retired::patch(Some(&self.outline.key().name));
-            retired::only_at(&mut patch, action.version());
+            let patch = Patch::retire(&self.outline.key().name).only_at(action.version()).into();
             hub.collection_of(&**action).merge_patch::<PartialObjectMeta>(&action.name_any(), patch).await?;
         }
         Ok(())
     }
 
     pub async fn note_archived(&self, hub: &Client) -> Result<(), ApiError> {
-        patch_release(hub, &self.outline, json!({"metadata": {"annotations": {labels::ARCHIVED: self.archived}}})).await
+        patch_release(hub, &self.outline, Patch::set_archived(self.archived.clone())).await
     }
 }
 
 pub async fn remove_label(hub: &Client, release: &Outline) -> Result<(), ApiError> {
-    patch_release(hub, release, retired::patch(None)).await
+    patch_release(hub, release, Patch::remove_label()).await
 }
 
-async fn patch_release(hub: &Client, release: &Outline, mut patch: serde_json::Value) -> Result<(), ApiError> {
-    retired::only_at(&mut patch, release.version());
-    let key = release.key();
+async fn patch_release(hub: &Client, release: &Outline, patch: Patch) -> Result<(), ApiError> {
+    let (key, patch) = (release.key(), patch.only_at(release.version()).into());
     hub.objects::<ReleaseEvent>(&key.namespace).merge_patch::<PartialObjectMeta>(&key.name, patch).await.map(drop)
 }
