@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::previous::read_as_previous;
 use super::stores::Stores;
 use crate::api::labels::RELEASE_FINALIZER;
 use crate::api::{EnvironmentStatus, Phase, PredecessorBinding, ReleaseCalendar, ReleaseEvent, RunAfter};
@@ -82,9 +83,7 @@ fn finished_releases<'a>(stores: &'a Stores, used: &CalendarRef, calendar: &Rele
             order: FinishOrder::of(release)?,
             schedule: release.schedule(),
             phase: release.phase(),
-            stays: needed.contains(release.run_key())
-                || release.has_finalizer(RELEASE_FINALIZER)
-                || release.is_tracked_by_gitops(),
+            stays: needed.contains(release.run_key()) || may_be_unrecorded(release) || release.is_tracked_by_gitops(),
         })
     };
     let of_retired = |release: &'a Arc<Outline>| {
@@ -101,6 +100,13 @@ fn finished_releases<'a>(stores: &'a Stores, used: &CalendarRef, calendar: &Rele
     finished.extend(retired.into_iter().filter_map(of_retired));
     finished.sort_by_key(|release| Reverse(release.order));
     finished
+}
+
+/// Whether the `DeploymentRecord`, which is all that a rollback needs of a release, may not have it yet. A release from
+/// an earlier version has no finalizer, and gets the sealed annotation once it is recorded.
+fn may_be_unrecorded(release: &ReleaseEvent) -> bool {
+    let has_run = release.execution().pipeline_runs.iter().any(|record| record.uid.is_some());
+    release.has_finalizer(RELEASE_FINALIZER) || has_run && !release.has_sealed_annotation()
 }
 
 fn schedule_limit(stores: &Stores, release: &Finished) -> Option<i32> {
@@ -141,10 +147,10 @@ fn still_needed<'a>(stores: &Stores, calendar: &ReleaseCalendar, all: &[Release<
             needed.insert(release.run_key());
         }
     }
-    let can_roll_back = calendar.spec.pipelines.iter().any(|stage| stage.rollback_name().is_some());
     for mut series in series_by_name.into_values() {
-        series.sort_by_key(|release| Reverse(sequence(release)));
-        needed.extend(still_needed_in_series(&series, can_roll_back).map(|release| release.run_key()));
+        series.sort_by_key(|release| sequence(release));
+        let kept = newest_and_latest(&series).chain(read_as_previous(&series, calendar));
+        needed.extend(kept.map(|release| release.run_key()));
     }
     needed
 }
@@ -172,21 +178,8 @@ fn is_newest_in_an_environment(release: &ReleaseEvent) -> bool {
     release.overtaken_by().is_none() && release.execution().environments.iter().any(EnvironmentStatus::is_newest)
 }
 
-/// `series` is newest first. Returns the newest release, the one that a `runAfter` would choose, and each that is
-/// `_previous` to the next release or to one that can still run something.
-fn still_needed_in_series<'a>(series: &[Release<'a>], can_roll_back: bool) -> impl Iterator<Item = Release<'a>> {
-    let latest = series
-        .iter()
-        .copied()
-        .filter(|it| it.phase() != Phase::Superseded && it.is_ordinary())
-        .max_by_key(|it| (it.time(), sequence(it)));
-    let mut is_wanted = true;
-    let previous = series.iter().copied().filter(move |release| {
-        let is_previous = is_wanted && release.is_deployed();
-        let can_run = !release.is_settled()
-            || release.overtaken_by().is_none() && (can_roll_back || release.phase() != Phase::Completed);
-        is_wanted = is_wanted && !is_previous || can_run;
-        is_previous
-    });
-    series.first().copied().into_iter().chain(latest).chain(previous)
+/// `series` is oldest first. Returns the newest release, and the one that a `runAfter` would choose.
+fn newest_and_latest<'a>(series: &[Release<'a>]) -> impl Iterator<Item = Release<'a>> {
+    let candidates = series.iter().copied().filter(|it| it.phase() != Phase::Superseded && it.is_ordinary());
+    series.last().copied().into_iter().chain(candidates.max_by_key(|it| (it.time(), sequence(it))))
 }

@@ -14,6 +14,7 @@ mod history;
 mod in_flight;
 mod messages;
 mod observe;
+mod previous;
 mod retired;
 mod retired_record;
 mod revision_references;

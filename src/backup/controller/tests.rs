@@ -1,6 +1,7 @@
 //! Tests of which releases history keeps, and of how the work in one bucket is paced.
 
 mod finalizers_and_revisions;
+mod previous;
 mod retired;
 mod shared_calendars;
 
