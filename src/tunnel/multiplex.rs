@@ -136,9 +136,11 @@ mod tests {
     use futures::stream;
     use http_body::Frame;
     use http_body_util::StreamBody;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
     use tokio::task::JoinHandle;
 
     use super::*;
+    use crate::tunnel::websocket::ByteStream;
 
     /// `/endless` floods, and any other path fails with its own name.
     async fn connect() -> (Sender, JoinHandle<hyper::Result<()>>, JoinHandle<hyper::Result<()>>) {
@@ -178,6 +180,49 @@ mod tests {
             received += body.frame().await.unwrap().unwrap().into_data().unwrap().len();
         }
         assert!(get(&sender, "/runs").await.is_err_and(|why| why.ends_with("/runs")));
+    }
+
+    const DATA: u8 = 0;
+    const HEADERS: u8 = 1;
+    const SETTINGS: u8 = 4;
+
+    /// Sends one HTTP/2 frame in a WebSocket message of its own.
+    async fn send_frame(agent: &mut ByteStream<DuplexStream>, kind: u8, payload: &[u8]) -> std::io::Result<()> {
+        let (end_headers, stream) = (if kind == HEADERS { 4 } else { 0 }, u8::from(kind != SETTINGS));
+        let head = [0, 0, payload.len().try_into().unwrap(), kind, end_headers, 0, 0, 0, stream];
+        agent.write_all(&[&head[..], payload].concat()).await?;
+        agent.flush().await
+    }
+
+    /// Answers the first request with DATA frames of this payload. Returns how many it sent before the hub hung up.
+    async fn flood(mut agent: ByteStream<DuplexStream>, payload: &[u8]) -> u32 {
+        send_frame(&mut agent, SETTINGS, &[]).await.unwrap();
+        let (mut preface, mut head) = ([0; 24], [0; 9]);
+        agent.read_exact(&mut preface).await.unwrap();
+        while head[3] != HEADERS {
+            agent.read_exact(&mut head).await.unwrap();
+            agent.read_exact(&mut vec![0; head[2].into()]).await.unwrap();
+        }
+        let status_200 = [0x88];
+        send_frame(&mut agent, HEADERS, &status_200).await.unwrap();
+        let mut sent = 0;
+        while sent < STREAM_WINDOW && send_frame(&mut agent, DATA, payload).await.is_ok() {
+            sent += 1;
+        }
+        sent
+    }
+
+    /// Flow control counts only payloads, and the library takes about 256 bytes to keep a frame. So the windows alone
+    /// would let an agent queue 4 GiB in frames of one byte, and send empty frames without end.
+    #[tokio::test]
+    async fn a_flood_of_tiny_frames_closes_the_tunnel_before_they_take_a_windows_worth_of_memory() {
+        for (payload, tolerated) in [(&b"x"[..], 1000), (b"", 100)] {
+            let (near, far) = tokio::io::duplex(4096);
+            let (sender, connection) = Sender::open(ByteStream::of_server(near)).await.unwrap();
+            tokio::spawn(connection);
+            let (_unread, sent) = tokio::join!(get(&sender, "/runs"), flood(ByteStream::of_client(far), payload));
+            assert!((tolerated..CONNECTION_WINDOW / 256).contains(&sent), "{sent} frames of {payload:?}");
+        }
     }
 
     #[tokio::test]

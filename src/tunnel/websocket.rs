@@ -118,4 +118,24 @@ mod tests {
         tokio::try_join!(write, server.read_exact(&mut received)).unwrap();
         assert_eq!(received, sent);
     }
+
+    #[tokio::test]
+    async fn a_flood_of_pings_stalls_once_their_pongs_go_unread() {
+        const MASKED_EMPTY_PING: [u8; 6] = [0x89, 0x80, 1, 2, 3, 4];
+        let ((mut peer, far), mut pings) = (tokio::io::duplex(1000), 0);
+        let mut server = ByteStream::of_server(far);
+        let flood = async {
+            while peer.write_all(&MASKED_EMPTY_PING).await.is_ok() {
+                pings += 1;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = flood => panic!("the pipe has closed"),
+            read = server.read_u8() => panic!("pings are no data: {read:?}"),
+            () = tokio::time::sleep(std::time::Duration::from_millis(300)) => {}
+        }
+        // The pipe holds 500 pongs, and it and the library's buffer some more pings.
+        assert!((1..5000).contains(&pings), "{pings}");
+    }
 }
