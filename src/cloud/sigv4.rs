@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use aws_sigv4::http_request::{
-    SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings, sign,
-};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -32,11 +30,16 @@ pub struct Keys {
 /// who signed it, so the hub itself never contacts `region`.
 pub fn eks_token(keys: &Expiring<Keys>, cluster: &str, region: &Region, now: Timestamp) -> Result<Token, Error> {
     let mut url = format!("{}?Action=GetCallerIdentity&Version=2011-06-15", region.sts_url());
+    let request = SignableRequest::new("GET", &url, [("x-k8s-aws-id", cluster)].into_iter(), SignableBody::empty());
+
     let mut settings = SigningSettings::default();
     settings.signature_location = SignatureLocation::QueryParams;
     settings.expires_in = Some(Duration::from_secs(60));
-    let request = SignableRequest::new("GET", &url, [("x-k8s-aws-id", cluster)].into_iter(), SignableBody::empty());
-    let signed = sign_for_sts(request.map_err(|_| Error::Signing)?, &keys.value, region, settings, now)?;
+    let Keys { key_id, secret_key, session_token } = keys.value.clone();
+    let identity = aws_credential_types::Credentials::new(key_id, secret_key, session_token, None, "pod").into();
+    let signer = SigningParams::builder().identity(&identity).region(region.as_str()).name("sts").time(now.into());
+    let signer = signer.settings(settings).build().map_err(|_| Error::Signing)?.into();
+    let (signed, _) = request.and_then(|request| sign(request, &signer)).map_err(|_| Error::Signing)?.into_parts();
 
     let (_, mut params) = signed.into_parts();
     // With the signature last, the token is the same as the AWS CLI's.
@@ -46,20 +49,6 @@ pub fn eks_token(keys: &Expiring<Keys>, cluster: &str, region: &Region, now: Tim
         value: format!("k8s-aws-v1.{}", URL_SAFE_NO_PAD.encode(url)),
         expires_at: now.checked_add(TOKEN_LIFETIME).unwrap_or(now).min(keys.expires_at),
     })
-}
-
-fn sign_for_sts(
-    request: SignableRequest,
-    keys: &Keys,
-    region: &Region,
-    settings: SigningSettings,
-    now: Timestamp,
-) -> Result<SigningInstructions, Error> {
-    let Keys { key_id, secret_key, session_token } = keys.clone();
-    let identity = aws_credential_types::Credentials::new(key_id, secret_key, session_token, None, "pod").into();
-    let params = SigningParams::builder().identity(&identity).region(region.as_str()).name("sts").time(now.into());
-    let params = params.settings(settings).build().map_err(|_| Error::Signing)?.into();
-    Ok(sign(request, &params).map_err(|_| Error::Signing)?.into_parts().0)
 }
 
 #[cfg(test)]

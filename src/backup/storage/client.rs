@@ -20,6 +20,9 @@ use crate::backup::layout;
 /// Larger than any object that the hub writes. A larger object is not read.
 pub const MAX_OBJECT_BYTES: u64 = 64 << 20;
 
+/// Each object takes a request of its own, since not every server has S3's bulk delete.
+const CONCURRENT_DELETES: usize = 8;
+
 /// A client for the objects under one prefix of a bucket or folder. All paths are relative to that prefix.
 #[derive(Clone)]
 pub struct Storage {
@@ -137,7 +140,8 @@ impl Storage {
     /// Deletes what the hub wrote under a folder.
     pub async fn delete_own_objects(&self, hub_id: &str, folder: &str) -> Result<(), StorageError> {
         let own = self.list(folder).try_filter(|entry| std::future::ready(layout::is_written_by(hub_id, &entry.path)));
-        own.boxed().try_for_each_concurrent(8, |entry| async move { self.delete(&entry.path).await }).await?;
+        let delete = |entry: ListedObject| async move { self.delete(&entry.path).await };
+        own.boxed().try_for_each_concurrent(CONCURRENT_DELETES, delete).await?;
         if let Container::Folder(root, prefix) = &self.container {
             remove_empty_folders(root.join(prefix.as_ref()).join(folder)).await;
         }
