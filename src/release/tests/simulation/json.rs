@@ -62,9 +62,9 @@ pub trait Json {
 
     /// The annotation `yardmaster.dev/<key>` or, without one, the label.
     fn hub_metadata(&self, key: &str) -> &str {
-        let key = format!("yardmaster.dev/{key}");
-        let value = self.at("metadata.annotations").get(&key).or(self.at("metadata.labels").get(&key));
-        value.and_then(Value::as_str).unwrap_or_default()
+        let entries = ["annotations", "labels"].into_iter().filter_map(|map| self.at("metadata")[map].as_object());
+        let found = entries.flatten().find(|(name, _)| name.strip_prefix("yardmaster.dev/") == Some(key));
+        found.and_then(|(_, value)| value.as_str()).unwrap_or_default()
     }
 
     fn is_spec_pending(&self) -> bool {

@@ -48,8 +48,11 @@ impl Kind {
     }
 }
 
+/// Each request keeps a clone of what its hub knew. Clones share each kind until it changes, so they are cheap.
 #[derive(Clone, Default)]
-pub struct Objects(BTreeMap<Kind, BTreeMap<String, Arc<Value>>>);
+pub struct Objects(BTreeMap<Kind, Arc<ByName>>);
+
+type ByName = BTreeMap<Arc<str>, Arc<Value>>;
 
 impl Objects {
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Value> {
@@ -65,7 +68,7 @@ impl Objects {
     }
 
     pub fn all_shared(&self, kind: Kind) -> impl Iterator<Item = &Arc<Value>> {
-        self.0.get(&kind).into_iter().flat_map(BTreeMap::values)
+        self.0.get(&kind).into_iter().flat_map(|objects| objects.values())
     }
 
     pub fn calendar(&self) -> Option<&Value> {
@@ -88,14 +91,14 @@ impl Objects {
 
     /// Returns what was there before.
     pub fn put(&mut self, kind: Kind, name: &str, object: Option<Arc<Value>>) -> Option<Arc<Value>> {
-        let objects = self.0.entry(kind).or_default();
+        let objects = Arc::make_mut(self.0.entry(kind).or_default());
         match object {
-            Some(object) => objects.insert(name.to_owned(), object),
+            Some(object) => objects.insert(name.into(), object),
             None => objects.remove(name),
         }
     }
 
     pub fn retain(&mut self, kind: Kind, keep: impl Fn(&Value) -> bool) {
-        self.0.entry(kind).or_default().retain(|_, object| keep(object));
+        Arc::make_mut(self.0.entry(kind).or_default()).retain(|_, object| keep(object));
     }
 }

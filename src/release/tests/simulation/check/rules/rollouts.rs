@@ -32,9 +32,10 @@ struct Rollout<'a> {
 
 impl<'a> Rollout<'a> {
     fn new(owner: &'a Value, stage: &str, records: &'a [Value], sent: &SendContext) -> Option<Self> {
+        let placement = placement(owner, stage)?;
         let retries = definitions::stage(owner, stage, &sent.known).number("retries");
         let retries = if groups::is_being_deleted(owner, &sent.known) { 0 } else { retries };
-        Some(Self { owner, placement: placement(owner, stage)?, records, retries })
+        Some(Self { owner, placement, records, retries })
     }
 
     fn attempts(&self, replica: i64) -> impl DoubleEndedIterator<Item = &'a Value> {
