@@ -10,12 +10,12 @@ use std::{env, fs};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
-use ring::rand::{SecureRandom, SystemRandom};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::endpoint::{self, ANY_PORT, Endpoint};
 use super::guard::{GuardedFolder, Process};
 use super::{Error, Programs};
+use crate::runtime::secrets::random_bytes;
 
 /// This is long, because a dozen servers may start at once on two cores. A server that dies is noticed at once, so only
 /// one that hangs takes this long.
@@ -232,7 +232,5 @@ pub fn unused_temp_path() -> Result<PathBuf, Error> {
 }
 
 fn random_text<const BYTES: usize>() -> Result<String, Error> {
-    let mut bytes = [0; BYTES];
-    SystemRandom::new().fill(&mut bytes).map_err(Error::making_keys)?;
-    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<BYTES>().map_err(Error::making_keys)?))
 }

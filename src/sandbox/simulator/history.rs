@@ -76,16 +76,16 @@ impl SimulatorHistory {
 
     /// Notes how `run` is about to end. If that write fails, the next try may have another reason.
     pub fn record_end(&self, run: RunView, reason: &'static str) {
-        let Entries { starts, start_states: origins, .. } = &mut *self.0.lock();
-        if let Some(start) = origins.get(run.uid()).and_then(|(position, _)| starts.get_mut(*position)) {
+        let Entries { starts, start_states, .. } = &mut *self.0.lock();
+        if let Some(start) = start_states.get(run.uid()).and_then(|(position, _)| starts.get_mut(*position)) {
             start.end = start.end.filter(|(earlier, _)| *earlier == reason).or(Some((reason, Timestamp::now())));
         }
     }
 
     /// Notes that a cancelled TaskRun is about to end, unless an earlier try did.
     pub fn record_task_stop(&self, task: &DynamicObject) {
-        let Entries { starts, start_states: origins, .. } = &mut *self.0.lock();
-        let run = task.metadata.owner_references.iter().flatten().find_map(|owner| origins.get(&owner.uid));
+        let Entries { starts, start_states, .. } = &mut *self.0.lock();
+        let run = task.metadata.owner_references.iter().flatten().find_map(|owner| start_states.get(&owner.uid));
         if let Some(start) = run.and_then(|(position, _)| starts.get_mut(*position)) {
             start.task_stopped.get_or_insert_with(Timestamp::now);
         }
