@@ -131,8 +131,7 @@ async fn a_namespace_that_a_worker_loses_harms_no_other() {
 
     let waiting =
         releases.until("cart", "says why", |it| it["status"]["waiting"]["reason"] == "NamespaceForbidden").await;
-    let id = Objects::new(hub_cluster, "v1", &env.hub_namespace, "ConfigMap").get("yardmaster-hub").await;
-    let command = format!("deploy/remove-finalizers {} --namespace {lost}", text(&id["data"]["id"]));
+    let command = format!("deploy/remove-finalizers {} --namespace {lost}", env.hub_id().await);
     for part in ["cancel --force", &command] {
         assert_contains(text(&waiting["status"]["waiting"]["message"]), part);
     }

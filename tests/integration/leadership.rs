@@ -173,3 +173,41 @@ async fn a_leader_that_may_not_list_freezes_is_not_ready_even_if_it_was_a_standb
     let says_why = |(code, text): &(u16, String)| *code == 503 && text.contains("releasefreezes");
     until("it says why it is not ready", async || standby.get("/readyz").await, says_why).await;
 }
+
+#[tokio::test]
+async fn a_standby_that_was_once_denied_a_namespace_does_not_take_it_for_denied_when_it_leads() {
+    let mut env = TestEnv::new().await;
+    (env.config["leaderElect"], env.config["workers"]) = (json!(true), json!({"probeInterval": "1s"}));
+    let namespaces = json!([env.namespace, format!("{}-other", env.namespace)]);
+    env.clusters.apply("eu", json!({"spec": {"secretRef": {"name": "eu"}, "namespaces": namespaces}})).await;
+    let runs = format!("/namespaces/{}/pipelineruns", env.namespace);
+    // The leader asks whether a denial has ended without a selector, so only a new watch makes this call.
+    let lists_the_runs =
+        move |call: &ApiCall| call.path.ends_with(&runs) && call.query.contains("labelSelector") && !call.is_watch();
+    let namespace = format!("/namespaces/{}/", env.namespace);
+    let denial = env.eu.relay.forbid(move |call| call.path.contains(&namespace));
+    let is_denied = |worker: &Value| condition(worker, "NamespaceForbidden")["status"] == "True";
+    let mut leader = env.start_hub().await;
+    env.apply_calendar(&["deploy"]).await;
+    env.clusters.until("eu", "denies the namespace", is_denied).await;
+    env.eu.relay.take_calls();
+    let _standby = env.spawn_hub().await;
+    until("the standby is denied too", async || env.eu.relay.calls(), |calls| calls.iter().any(&lists_the_runs)).await;
+    drop(denial);
+    env.clusters.until("eu", "allows the namespace", |worker| !is_denied(worker)).await;
+    env.relay.take_calls();
+
+    let list = env.eu.relay.trap(RelayFault::PauseReply, lists_the_runs);
+    leader.signal("TERM").await;
+    leader.until_exit().await;
+    with_timeout("the new leader lists the runs", list.triggered()).await;
+    env.apply_release("checkout", &[]).await;
+    let is_planned = |it: &Value| it["status"]["waiting"].is_object() || it["status"]["phase"] == "Completed";
+    env.releases.until("checkout", "is planned", is_planned).await;
+    list.release().await;
+
+    env.until_phase("checkout", "Completed").await;
+    let statuses = env.relay.calls().into_iter().filter(|call| call.path.ends_with("/status"));
+    let stale = Vec::from_iter(statuses.map(|call| call.body).filter(|body| body.contains("NamespaceForbidden")));
+    assert_eq!(stale, [""; 0]);
+}

@@ -1,6 +1,7 @@
 //! Releases that have left the hub's watches: all that is done with a finished release still works for them.
 
 use serde_json::{Value, json};
+use yardmaster::sandbox::{ApiCall, RelayFault};
 
 use crate::support::board::Board;
 use crate::support::bucket::Bucket;
@@ -111,7 +112,7 @@ async fn the_board_reads_a_release_from_months_ago_when_a_page_needs_it() {
 #[tokio::test]
 async fn history_limits_archive_and_delete_retired_releases_and_their_revision_stays_until_then() {
     let (env, hub) = two_of_four_retired().await;
-    let revisions = Objects::yardmaster(env.hub_cluster(), &env.hub_namespace, "ReleaseRevision");
+    let revisions = env.revisions();
     let revision = env.releases.get("cart-1").await["status"]["revision"].take();
     // Only the retired releases name it now, and a sweep is seen to have run.
     hub.kill().await;
@@ -138,9 +139,9 @@ async fn history_limits_archive_and_delete_retired_releases_and_their_revision_s
     env.actions.until_list("have gone with them", |actions| retired_names(actions).is_empty()).await;
 }
 
-#[tokio::test]
-async fn the_first_start_labels_old_releases_before_any_watch_lists_them() {
-    let (mut env, hub) = four_releases().await;
+/// Like [`four_releases`], as a hub without retirement would have left them. The first two ended years ago.
+async fn before_the_first_start() -> TestEnv {
+    let (env, hub) = four_releases().await;
     env.reports.until_list("are written", |reports| reports.len() == 4).await;
     hub.kill().await;
     for (release, year) in [("cart-1", 2020), ("cart-2", 2021)] {
@@ -150,6 +151,12 @@ async fn the_first_start_labels_old_releases_before_any_watch_lists_them() {
         env.releases.merge_status(release, json!({"conditions": conditions})).await;
     }
     Objects::new(env.hub_cluster(), "v1", &env.hub_namespace, "ConfigMap").delete("yardmaster-retirement").await;
+    env
+}
+
+#[tokio::test]
+async fn the_first_start_labels_old_releases_before_any_watch_lists_them() {
+    let mut env = before_the_first_start().await;
     env.config["leaderElect"] = json!(true);
     env.relay.take_calls();
 
@@ -161,6 +168,32 @@ async fn the_first_start_labels_old_releases_before_any_watch_lists_them() {
         calls.iter().rposition(|call| call.method == "PATCH" && call.path.contains("/releaseevents/cart-"));
     let first_watch = calls.iter().position(|call| call.is_watch() && call.path.ends_with("/releaseevents"));
     assert!(last_label.is_some() && last_label < first_watch, "{last_label:?} {first_watch:?}");
+}
+
+#[tokio::test]
+async fn the_first_start_is_ready_and_runs_stages_while_it_labels_old_reports() {
+    // The hub sends 16 patches at a time, and gives each up after 15 s. So this many outlast any wait of a test.
+    const UNANSWERED_PATCHES: usize = 128;
+    let env = before_the_first_start().await;
+    let is_old = |report: &Value| report["metadata"]["ownerReferences"][0]["name"] == "cart-1";
+    let report = env.reports.list().await.into_iter().find(is_old).unwrap();
+    let mut patches = Vec::new();
+    for number in 0..UNANSWERED_PATCHES {
+        let metadata =
+            json!({"name": format!("old-{number}"), "ownerReferences": report["metadata"]["ownerReferences"]});
+        env.reports.create(json!({"metadata": metadata, "spec": report["spec"]})).await;
+        let labels_one = |call: &ApiCall| call.method == "PATCH" && call.path.contains("/pipelinerunreports/old-");
+        patches.push(env.relay.trap(RelayFault::PauseRequest, labels_one));
+    }
+
+    let hub = env.spawn_hub().await;
+    with_timeout("the hub labels a report", patches[0].triggered()).await;
+
+    hub.until_readyz("ok").await;
+    create_release(&env, "cart-5", &[]).await;
+    env.approve("cart-5").await;
+    env.until_phase("cart-5", "Completed").await;
+    assert_eq!(started_versions(&env.eu, "cart-5"), ["deploy 5"]);
 }
 
 #[tokio::test]

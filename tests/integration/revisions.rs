@@ -5,17 +5,13 @@ use yardmaster::sandbox::{ApiCall, RelayFault};
 
 use crate::support::*;
 
-fn revisions(env: &TestEnv) -> Objects {
-    Objects::yardmaster(env.hub_cluster(), &env.hub_namespace, "ReleaseRevision")
-}
-
 async fn add_secret(env: &TestEnv, name: &str) {
     env.secrets.apply(name, json!({"metadata": {"labels": {"yardmaster.dev/revision": "true"}}})).await;
 }
 
 async fn add_revisions(env: &TestEnv, names: &[&str]) {
     for name in names {
-        revisions(env).apply(name, json!({"spec": {}})).await;
+        env.revisions().apply(name, json!({"spec": {}})).await;
         add_secret(env, name).await;
     }
 }
@@ -76,7 +72,7 @@ async fn a_revision_goes_with_its_secret_once_live_lists_show_that_nothing_names
 
     let secrets = [&["eu"][..], &named, &["us"]].concat();
     until("the unused have gone", async || names(&env.secrets).await, |left| *left == secrets).await;
-    assert_eq!(names(&revisions(&env)).await, named);
+    assert_eq!(names(&env.revisions()).await, named);
 
     let records = Objects::yardmaster(env.hub_cluster(), &env.namespace, "DeploymentRecord");
     records.apply("seen", json!({"spec": deployment_record(2, "of-record")})).await;
@@ -84,7 +80,7 @@ async fn a_revision_goes_with_its_secret_once_live_lists_show_that_nothing_names
         objects.delete("unseen").await;
     }
     until("one is left", async || names(&env.secrets).await, |left| left == &["eu", "of-record", "us"]).await;
-    assert_eq!(names(&revisions(&env)).await, ["of-record"]);
+    assert_eq!(names(&env.revisions()).await, ["of-record"]);
 
     hub.wait_for_collector_passes("eu", 2).await;
     env.relay.take_calls();
@@ -99,7 +95,7 @@ async fn no_revision_goes_after_a_failed_list_or_while_a_later_version_may_name_
     let later = add_unwatched(&env, "DeploymentRecord", deployment_record(99, "another"), Value::Null).await;
     let hub = env.start_hub().await;
     until("a sweep is called off", async || hub.log(), |log| log.contains("a later version's deploymentrecords")).await;
-    assert_eq!(names(&revisions(&env)).await, ["unused"]);
+    assert_eq!(names(&env.revisions()).await, ["unused"]);
     hub.kill().await;
 
     later.delete("unseen").await;
@@ -108,8 +104,8 @@ async fn no_revision_goes_after_a_failed_list_or_while_a_later_version_may_name_
     let _hub = env.spawn_hub().await;
     with_timeout("a list fails", first.triggered()).await;
     with_timeout("the hub tries again", second.triggered()).await;
-    assert_eq!(names(&revisions(&env)).await, ["unused"]);
+    assert_eq!(names(&env.revisions()).await, ["unused"]);
 
     second.release().await;
-    revisions(&env).until_list("have gone", <[Value]>::is_empty).await;
+    env.revisions().until_list("have gone", <[Value]>::is_empty).await;
 }

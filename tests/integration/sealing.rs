@@ -5,10 +5,6 @@ use serde_json::{Value, json};
 use crate::support::versions::*;
 use crate::support::*;
 
-fn revisions(env: &TestEnv) -> Objects {
-    Objects::yardmaster(env.hub_cluster(), &env.hub_namespace, "ReleaseRevision")
-}
-
 #[tokio::test]
 async fn params_can_be_edited_until_the_first_approval_and_not_after() {
     let stages = json!([{"name": "migrate", "approval": "Required"}, {"name": "prod"}]);
@@ -97,11 +93,11 @@ async fn equal_contents_share_one_revision_which_nobody_can_change() {
     env.set_template("deploy", &versioned_template("deploy", VERSION)).await;
     assert_eq!(revision_of("cart-3").await, first);
 
-    assert_eq!(revisions(&env).list().await.len(), 2);
-    let mut spec = revisions(&env).get(&first).await["spec"].take();
+    assert_eq!(env.revisions().list().await.len(), 2);
+    let mut spec = env.revisions().get(&first).await["spec"].take();
     assert_eq!(spec["calendar"]["templates"]["deploy"], versioned_template("deploy", VERSION));
     spec["calendar"]["templates"]["deploy"] = json!(versioned_template("deploy", "edited"));
-    assert_contains(&revisions(&env).try_apply(&first, json!({"spec": spec})).await.unwrap_err(), "cannot change");
+    assert_contains(&env.revisions().try_apply(&first, json!({"spec": spec})).await.unwrap_err(), "cannot change");
 }
 
 #[tokio::test]
@@ -130,7 +126,7 @@ async fn a_template_from_a_secret_is_sealed_in_a_secret_and_shown_nowhere_else()
 
     let events = Objects::new(env.hub_cluster(), "v1", &env.namespace, "Event");
     let mut shown = json!(releases).to_string();
-    for objects in [&env.releases, &env.calendars, &env.actions, &events, &revisions(&env)] {
+    for objects in [&env.releases, &env.calendars, &env.actions, &events, &env.revisions()] {
         shown += &json!(objects.list().await).to_string();
     }
     assert!(!shown.contains("swordfish") && !shown.contains("marlin"), "{shown}");

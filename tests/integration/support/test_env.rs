@@ -123,6 +123,10 @@ impl TestEnv {
         self.replacement_cluster.as_ref().unwrap_or(&self.pooled_cluster.cluster)
     }
 
+    pub fn revisions(&self) -> Objects {
+        Objects::yardmaster(self.hub_cluster(), &self.hub_namespace, "ReleaseRevision")
+    }
+
     pub async fn hub_id(&self) -> String {
         let config_maps = Objects::new(self.hub_cluster(), "v1", &self.hub_namespace, "ConfigMap");
         text(&config_maps.get("yardmaster-hub").await["data"]["id"]).to_owned()

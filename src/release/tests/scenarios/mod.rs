@@ -18,6 +18,7 @@ mod going_back_sources;
 mod graphs;
 mod imports;
 mod looking_ahead;
+mod missing_namespaces;
 mod next_steps;
 mod params;
 mod pauses;

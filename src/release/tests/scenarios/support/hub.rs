@@ -39,7 +39,7 @@ pub struct TestHub {
     pub unwritable_release: &'static str,
     /// No run of the release of this name can be rendered, and so none is created.
     pub unrenderable_release: &'static str,
-    /// The worker of this name refuses every create, since it lacks the run's namespace.
+    /// The worker of this name lacks the namespace `team`, and refuses every create there.
     pub worker_without_the_namespace: &'static str,
     pub refused_creates: usize,
     /// How many starts the workers have accepted.
@@ -418,7 +418,9 @@ impl TestHub {
         match request {
             Request::ReadArchive(_) => return Answer::Archived(Ok(self.archived.clone())),
             Request::ReadRelease(key) => return Answer::Release(self.releases.get(&key.name).cloned()),
-            Request::Create(spec) if spec.key.cluster == self.worker_without_the_namespace => {
+            Request::Create(spec)
+                if spec.key.cluster == self.worker_without_the_namespace && spec.key.run.namespace == "team" =>
+            {
                 self.refused_creates += 1;
                 let (message, missing) = ("namespaces \"team\" not found".into(), Some("namespaces".into()));
                 return Answer::Failed(ApiError::Refused { code: 404, message, missing });
