@@ -45,9 +45,13 @@ pub fn startable_stages<'d>(
 /// An environment where the release has stages left and a newer release has entered, with that release's name.
 pub fn superseded_in<'e>(execution: &'e ExecutionStatus, definition: &Definition) -> Option<(&'e String, &'e String)> {
     let mut overtaken = execution.environments.iter().filter_map(|it| Some((&it.name, it.overtaken_by.as_ref()?)));
-    // A release that has not begun has every environment ahead of it, even one that has been renamed or removed since.
-    let has_not_begun = execution.revision.is_none() && execution.pipeline_runs.is_empty();
-    overtaken.find(|(environment, _)| has_not_begun || has_stages_left_in(execution, definition, environment))
+    // A release that has not begun has every environment ahead of it. A Skip does not seal a release, so an environment
+    // that it has skipped may since have been renamed, and then lies ahead of it again.
+    let follows_edits = execution.revision.is_none();
+    overtaken.find(|(environment, _)| {
+        follows_edits && (execution.pipeline_runs.is_empty() || definition.spec.environment(environment).is_none())
+            || has_stages_left_in(execution, definition, environment)
+    })
 }
 
 pub fn has_stages_left_in(execution: &ExecutionStatus, definition: &Definition, environment: &str) -> bool {

@@ -145,3 +145,23 @@ fn a_release_that_was_overtaken_somewhere_cannot_move_to_a_calendar_without_envi
     let refusal = hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap_err();
     assert_has(refusal, "release v2 has entered environment staging, and the calendar has no environments any more");
 }
+
+#[test]
+fn a_release_that_skipped_an_environment_does_not_follow_a_newer_one_into_it_once_it_is_renamed() {
+    let with_first = |environment: &str, stage: &str| {
+        json!({
+            "environments": [{"name": environment, "approval": "Required"}, {"name": "production", "approval": "Required"}],
+            "pipelines": [{"name": stage, "environment": environment}, {"name": "deploy", "environment": "production"}],
+        })
+    };
+    let mut hub = TestHub::with_calendar(with_first("staging", "preview"));
+    hub.merge("v1", &[]);
+    hub.act("v1", "Skip", json!({"stage": "preview"})).unwrap();
+    hub.merge("v2", &[]);
+    hub.approve("v2", "ann");
+    assert_eq!((hub.running().as_str(), hub.release("v1").execution().revision.as_ref()), ("v2 preview", None));
+
+    hub.edit_calendar(with_first("test", "try"));
+
+    assert_eq!(hub.release("v1").phase(), Phase::Superseded);
+}

@@ -64,18 +64,12 @@ pub fn check_turn(facts: &Facts, start: &Start, coverage: &mut Coverage) -> Chec
 }
 
 /// Whether the start and another release's run are in different environments, and the two releases took turns by
-/// environment until one was amended to other environments. Each then goes on where it is the newest. A Skip does
-/// not seal a release, so one that gave way after a Skip may have followed an edit instead.
+/// environment until one was amended to other environments. Each then goes on where it is the newest.
 fn took_turns_before_an_amend(facts: &Facts, start: &Start, run: &Value) -> bool {
     let (releases, names) =
         ([start.owner, facts.owner_of(run)], [start.environment(), facts.stage_of(run).0.text("environment")]);
     let has_given_way = |release: &&Value| release.list("status.environments").iter().any(|it| it.has("overtakenBy"));
-    let has_moved = |release: &&Value| {
-        let began_with_a_skip =
-            release.records().first().is_some_and(|it| it["status"] == "Skipped" && !it.has("reason"));
-        release.list("status.amendments").iter().any(|it| it.has("revision"))
-            || began_with_a_skip && has_given_way(release)
-    };
+    let has_moved = |release: &&Value| release.list("status.amendments").iter().any(|it| it.has("revision"));
     names[0] != names[1] && !names.contains(&"") && releases.iter().any(has_given_way) && releases.iter().any(has_moved)
 }
 
