@@ -104,7 +104,8 @@ impl<'a> ReleasePlanner<'a> {
         })
     }
 
-    /// For an entry that has no release. Open if the one that it had completed before it went, or it is optional.
+    /// For an entry that has no release. Open if the one that it had completed before it went, or it is optional. An
+    /// optional entry still waits for the replacement of a superseded release, whose work was meant to come first.
     fn check_without_predecessor(&self, entry: &RunAfter) -> Gate {
         let binding = self.binding(entry);
         let has_unnumbered_release = self.candidates(entry).iter().any(|other| sequence(other).is_none());
@@ -112,7 +113,8 @@ impl<'a> ReleasePlanner<'a> {
             return Ok(());
         }
         self.check_namespace_allows(entry)?;
-        wait_if(has_unnumbered_release || !entry.optional, || predecessor_not_found(entry, binding))
+        let is_superseded = binding.is_some_and(|binding| self.bound_release(binding).is_some());
+        wait_if(has_unnumbered_release || is_superseded || !entry.optional, || predecessor_not_found(entry, binding))
     }
 
     /// A member can be `Completed` before the shared stages that follow its own. If `stage` is one of those, this waits
@@ -184,6 +186,7 @@ fn predecessor_not_found(entry: &RunAfter, last: Option<&PredecessorBinding>) ->
         Some((namespace, name)) => {
             format!("for one in another namespace, write name: {name} and namespace: {namespace}")
         }
+        None if entry.optional && last.is_some() => "create it, or remove it from runAfter".to_owned(),
         None => "create it, or mark the entry optional".to_owned(),
     };
     Reason::PredecessorNotFound.because(format!("there is no release named {name}{place}{which}: {fix}"))

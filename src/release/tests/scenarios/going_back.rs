@@ -350,3 +350,22 @@ fn checks_and_soaks_between_waves_do_not_hold_up_what_was_approved() {
     hub.complete(&back, "deploy deploy");
     assert_eq!(hub.phase(&back), Phase::Completed);
 }
+
+#[test]
+fn an_optional_predecessor_that_going_back_supersedes_is_still_awaited() {
+    let mut hub = hub_at_v2();
+    stage(&mut hub, "v3");
+    hub.approve("v3", "bob");
+    hub.create("team", "api-1", json!({"releaseName": "api", "runAfter": [{"name": "app", "optional": true}]}));
+    hub.second += 60;
+    hub.settle();
+
+    back_to(&mut hub, "v1");
+    hub.complete("v3", "migrate");
+
+    assert_eq!(hub.release("v3").phase(), Phase::Superseded);
+    assert_has(
+        hub.wait("api-1"),
+        "there is no release named app in place of v3: create it, or remove it from runAfter",
+    );
+}

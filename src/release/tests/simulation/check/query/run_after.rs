@@ -13,13 +13,6 @@ pub fn bound_predecessor<'a>(release: &Value, entry: &Value, objects: &'a Object
     objects.owner(release.named("status.runAfter", entry.text("name"))?.text("key"))
 }
 
-/// The same, unless the entry is optional and its release was superseded by one that goes back, which replaces nobody.
-pub fn awaited_predecessor<'a>(release: &Value, entry: &Value, objects: &'a Objects) -> Option<&'a Value> {
-    let has_no_replacement =
-        |it: &Value| it.text("status.phase") == "Superseded" && it.text("status.overtakenBy").starts_with("back-to-");
-    bound_predecessor(release, entry, objects).filter(|it| !(entry.flag("optional") && has_no_replacement(it)))
-}
-
 /// The release's predecessors, theirs, and so on.
 pub fn ancestors<'a>(release: &Value, objects: &'a Objects) -> Vec<&'a Value> {
     let parents = |child: &Value| -> Vec<_> {

@@ -137,7 +137,7 @@ fn check_may_enter(
     let waiting = graph::stages_in(definition, environment).filter(|stage| stage["afterPolicy"] != "Ignore");
     for stage in waiting.map(|stage| stage.text("name")).filter(|stage| !is_done(new, stage)) {
         for entry in
-            new.list("spec.runAfter").iter().filter(|it| run_after::awaited_predecessor(new, it, known).is_some())
+            new.list("spec.runAfter").iter().filter(|it| run_after::bound_predecessor(new, it, known).is_some())
         {
             coverage.record("entry:runAfter");
             ensure!(

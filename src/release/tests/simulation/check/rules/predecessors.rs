@@ -2,9 +2,7 @@
 
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
 use crate::release::tests::simulation::check::query::progress::has_started;
-use crate::release::tests::simulation::check::query::run_after::{
-    ancestors, awaited_predecessor, bound_predecessor, is_entry_met,
-};
+use crate::release::tests::simulation::check::query::run_after::{ancestors, bound_predecessor, is_entry_met};
 use crate::release::tests::simulation::check::query::time;
 use crate::release::tests::simulation::check::result::{CheckResult, ensure};
 use crate::release::tests::simulation::check::start::Start;
@@ -22,7 +20,7 @@ pub fn check_predecessors_are_done(start: &Start, coverage: &mut Coverage) -> Ch
             continue;
         }
         let name = entry.text("name");
-        let Some(predecessor) = awaited_predecessor(release, entry, known) else {
+        let Some(predecessor) = bound_predecessor(release, entry, known) else {
             let had_completed = release.named("status.runAfter", name).is_some_and(|binding| binding.flag("completed"));
             ensure!(had_completed || entry.flag("optional"), "a stage started without its predecessor {name}");
             coverage.record_if(!had_completed, "start:optional");

@@ -353,7 +353,10 @@ impl<'a> Wait<'a> {
     }
 
     fn lacks_a_predecessor(&self) -> bool {
-        self.owner.list("spec.runAfter").iter().filter(|entry| !entry.flag("optional")).any(|entry| {
+        let is_awaited = |entry: &&Value| {
+            !entry.flag("optional") || run_after::bound_predecessor(self.owner, entry, &self.facts.truth).is_some()
+        };
+        self.owner.list("spec.runAfter").iter().filter(is_awaited).any(|entry| {
             let binding = self.owner.named("status.runAfter", entry.text("name"));
             // A release that goes back supersedes the predecessor without taking its place.
             let ran_before = |other: &Value| {
