@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::ClampedTime;
 
@@ -40,10 +40,10 @@ pub struct ReleaseFreezeSpec {
     #[schemars(schema_with = "super::schemas::label_selector")]
     pub cluster_selector: Option<LabelSelector>,
     /// When the freeze begins. Default: at once.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "time_if_readable", skip_serializing_if = "Option::is_none")]
     pub from: Option<ClampedTime>,
     /// When the freeze ends. Default: when it is deleted.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "time_if_readable", skip_serializing_if = "Option::is_none")]
     pub to: Option<ClampedTime>,
     /// The reason for the freeze, which every release that waits for it shows.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,6 +52,11 @@ pub struct ReleaseFreezeSpec {
     /// If true, the freeze stops expedited releases too.
     #[serde(default)]
     pub hard: bool,
+}
+
+/// An earlier schema admitted times that cannot be read. Without its bounds, such a freeze stops more, and not nothing.
+fn time_if_readable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ClampedTime>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.try_into().ok()))
 }
 
 /// Whether the hub has acknowledged the freeze.
@@ -84,4 +89,11 @@ impl ReleaseFreezeSpec {
     pub fn is_active_at(&self, time: jiff::Timestamp) -> bool {
         self.from.is_none_or(|from| from.0 <= time) && self.to.is_none_or(|to| time < to.0)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_stored_freeze_whose_times_cannot_be_read_is_in_force() {
+    let spec = serde_json::json!({"from": "2027-05-10T10:00:00+02:60", "to": "2027-05-11T10:00:00+02:60"});
+    assert!(serde_json::from_value::<ReleaseFreezeSpec>(spec).unwrap().is_active_at(jiff::Timestamp::UNIX_EPOCH));
 }
