@@ -220,6 +220,12 @@ impl ExecutionStatus {
         current
     }
 
+    /// Whether the stage is done by a run that completed, or by an import. A skipped stage is not.
+    pub fn has_deployed_stage(&self, stage: &str) -> bool {
+        let records = self.finished_stage_records(stage).unwrap_or_default();
+        records.iter().any(|record| record.status == RunStatus::Completed || record.is_imported())
+    }
+
     /// If the stage is done, the record of each of its runs. See [`RunRecord::counts_as_done`].
     pub fn finished_stage_records(&self, stage: &str) -> Option<Vec<&RunRecord>> {
         let records: Vec<_> = self.current_attempts(stage).into_values().collect();

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::api::{Phase, ReleaseCalendar, ReleaseEvent, RunStatus, StageStatus};
+use crate::api::{Phase, ReleaseCalendar, ReleaseEvent, StageStatus};
 
 type Release<'a> = &'a Arc<ReleaseEvent>;
 
@@ -21,7 +21,11 @@ pub fn read_as_previous<'a>(series: &[Release<'a>], calendar: &ReleaseCalendar) 
     for (stage, environment) in BTreeSet::from_iter(of_calendar.chain(sealed.map(|it| (&it.name, &it.environment)))) {
         let Some(environment) = environment else { continue };
         let is_reader = |it: &ReleaseEvent| may_change(it) && it.execution().overtaker_in(environment).is_none();
-        read.extend(last_before_each_reader(series, |release| has_completed(release, stage), is_reader));
+        read.extend(last_before_each_reader(
+            series,
+            |release| release.execution().has_deployed_stage(stage),
+            is_reader,
+        ));
     }
     read
 }
@@ -49,11 +53,6 @@ fn may_run_or_be_undone(release: &ReleaseEvent, calendar: &ReleaseCalendar) -> b
     let has_rollback = stages_of(release).iter().any(|stage| stage.has_rollback)
         || calendar.spec.pipelines.iter().any(|stage| stage.rollback_name().is_some());
     !release.is_settled() || release.overtaken_by().is_none() && (has_rollback || release.phase() != Phase::Completed)
-}
-
-fn has_completed(release: &ReleaseEvent, stage: &str) -> bool {
-    let records = release.execution().finished_stage_records(stage).unwrap_or_default();
-    records.iter().any(|record| record.status == RunStatus::Completed || record.is_imported())
 }
 
 fn stages_of(release: &ReleaseEvent) -> &[StageStatus] {

@@ -45,14 +45,15 @@ pub async fn write(hub: &Client, write: Write, preconditions: &[Precondition]) -
         Write::Metadata(seen, metadata_change) => {
             let ObjectMeta { uid, resource_version, labels, annotations, finalizers, .. } =
                 metadata_change.applied_to(&seen).metadata;
-            let ours = |all: Option<BTreeMap<String, _>>, keys: &[&str]| {
-                BTreeMap::from_iter(all.into_iter().flatten().filter(|(key, _)| keys.contains(&key.as_str())))
+            // A null removes the key.
+            let ours = |all: Option<BTreeMap<String, String>>, keys: &[&'static str]| {
+                BTreeMap::from_iter(keys.iter().map(|key| (*key, all.as_ref().and_then(|all| all.get(*key).cloned()))))
             };
             let metadata = json!({
                 "uid": uid,
                 "resourceVersion": resource_version,
                 "labels": ours(labels, &[labels::HELD, labels::RETIRED]),
-                "annotations": ours(annotations, &[labels::SEALED]),
+                "annotations": ours(annotations, &[labels::SEALED, labels::ARCHIVED]),
                 "finalizers": finalizers,
             });
             hub.collection_of(&*seen)

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use super::draft::PlanDraft;
-use crate::api::{OwedRollback, OwnerKind, ReleaseEvent, RunStatus, SchedulingMode, Stage};
+use crate::api::{OwedRollback, OwnerKind, ReleaseEvent, SchedulingMode, Stage};
 use crate::release::model::completed_runs::CompletedRuns;
 use crate::release::model::deployments::{self, StageTarget, check_record_format};
 use crate::release::model::series::{Rank, SeriesKey};
@@ -21,12 +21,12 @@ use crate::template::Param;
 /// For a stage in an environment, it is enough that the release completed that stage.
 pub fn previous_for_stage(plan: &PlanDraft, release: &ReleaseEvent, stage: &Stage) -> Option<Param> {
     let (series, rank) = (SeriesKey::of(release), Rank::of(release));
-    let has_completed_the_stage = |older: &ReleaseEvent| {
-        let records = older.execution().finished_stage_records(&stage.name).unwrap_or_default();
-        records.iter().any(|record| record.status == RunStatus::Completed || record.is_imported())
-    };
     let counts = |older: &ReleaseEvent| {
-        if stage.environment.is_some() { has_completed_the_stage(older) } else { older.is_deployed() }
+        if stage.environment.is_some() {
+            older.execution().has_deployed_stage(&stage.name)
+        } else {
+            older.is_deployed()
+        }
     };
     // Releases that go back or are imported do not deploy in the order of their creation.
     let mut candidates = Vec::new();

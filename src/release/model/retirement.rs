@@ -47,10 +47,7 @@ pub struct Standing {
 impl Standing {
     pub fn of(release: &ReleaseEvent) -> Self {
         let (execution, phase) = (release.execution(), release.phase());
-        let has_completed = |stage: &&str| {
-            let records = execution.finished_stage_records(stage).unwrap_or_default();
-            records.iter().any(|record| record.status == RunStatus::Completed || record.is_imported())
-        };
+        let has_completed = |stage: &&str| execution.has_deployed_stage(stage);
         let stages = BTreeSet::from_iter(execution.pipeline_runs.iter().map(RunRecord::stage));
         let mut needed_for: BTreeSet<_> = [
             Some(Purpose::Sequence),

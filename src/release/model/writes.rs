@@ -75,6 +75,8 @@ impl ReleaseMetadata {
             release.labels_mut().entry(labels::HELD.to_owned()).or_insert("recreated".to_owned());
         }
         if self.is_retired {
+            // No admission policy guards this annotation before the label is there.
+            release.annotations_mut().remove(labels::ARCHIVED);
             release.labels_mut().insert(labels::RETIRED.to_owned(), retired::label_for(&SeriesKey::of(seen).name));
         }
         release.metadata.finalizers = Some(self.finalizers);
