@@ -102,7 +102,13 @@ impl Args {
         let backup = Backup { client, storage, hub_id, hub_namespace, schedule: None, recipients };
         let manifest = backup.take(Timestamp::now(), || spinner.tick()).await;
         spinner.finish_and_clear();
-        Ok(print(&format!("{}\n", escape_controls(&manifest?.summary())))?)
+        let manifest = manifest?;
+        if !manifest.has_secrets() {
+            print_stderr(
+                "note: the snapshot has no Secrets, such as the workers' kubeconfigs: --age-recipient adds them",
+            );
+        }
+        Ok(print(&format!("{}\n", escape_controls(&manifest.summary())))?)
     }
 
     async fn restore(&self, storage: &Storage, snapshot_args: &SnapshotArgs, is_dry_run: bool) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::client::NamespacedClient;
-use super::error::{Error, timed_out};
+use super::error::{Error, refused, timed_out};
 use super::lookup;
 use super::submit::create_action;
 use crate::api::{ReleaseActionSpec, ReleaseEvent, Verb, labels};
@@ -30,6 +30,9 @@ pub async fn pause_or_resume(
     timeout: Duration,
 ) -> Result<PauseChange, Error> {
     let (name, uid) = (release.name_any(), release.uid());
+    if let Some(newer) = release.overtaken_by().filter(|_| release.is_final()) {
+        return Err(refused(format!("release {name} has finished for good, since {newer} has taken its turn")));
+    }
     let patch = match verb {
         Verb::Pause => json!({"metadata": {"uid": uid}, "spec": {"paused": true}}),
         _ => json!({"metadata": {"uid": uid, "labels": {labels::HELD: null}}, "spec": {"paused": null}}),

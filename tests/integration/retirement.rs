@@ -70,7 +70,11 @@ async fn a_retired_release_is_listed_shown_and_gone_back_to_but_status_does_not_
     for command in ["release list", "release list cart"] {
         env.cli(command).await.assert_exit(0, &["cart-1 1 shop Completed", "cart-4 4 shop Completed"]);
     }
-    env.cli("release describe cart-1").await.assert_exit(0, &["Completed"]);
+    env.cli("release describe cart-1").await.assert_exit(0, &["cart-1 (retired)", "Completed"]);
+    for command in ["release pause cart-1", "release resume cart-1"] {
+        env.cli(command).await.assert_exit(REFUSED, &["has finished for good"]);
+    }
+    assert!(env.releases.get("cart-1").await["spec"]["paused"].is_null());
     env.cli("audit").await.assert_exit(0, &["cart-1 deploy Applied"]);
     assert_contains(&env.take_action("Retry", "cart-1", json!({})).await.unwrap_err(), "cart-2 has taken the turn");
 

@@ -90,7 +90,11 @@ fn head(release: &ReleaseEvent, source: Source, now: Timestamp) -> String {
     // An archived release takes no more actions, so no commands are suggested.
     let (change, amend) = overview::describe_calendar_change(release).filter(|_| !is_archived).unzip();
     let next = if is_archived { Vec::new() } else { overview::next_commands(release) };
-    let remark = if is_archived { " (archived)" } else { "" };
+    let remark = match (is_archived, release.is_retired()) {
+        (true, _) => " (archived)",
+        (false, true) => " (retired)",
+        (false, false) => "",
+    };
     // Several digests are shown beside their stages.
     let digest = match &*overview::approval_offers(release) {
         [only] => Some(Cell::from(only.digest)),

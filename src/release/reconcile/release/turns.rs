@@ -156,8 +156,12 @@ impl<'a> ReleasePlanner<'a> {
     pub(super) fn check_not_overtaken(&self) -> Result<(), Refusal> {
         let newer = self.status.overtaken_by.clone().or_else(|| self.overtaker_since_the_snapshot());
         newer.map_or(Ok(()), |newer| {
+            let or_go_back = match self.plan.execution.environments.is_empty() {
+                true => "",
+                false => ", or go back with `yardmaster release rollback --to`",
+            };
             Err(Refusal::Because(format!(
-                "release {newer} has taken the turn, and releases never go backwards: create a new release instead"
+                "release {newer} has taken the turn, and releases never go backwards: create a new release instead{or_go_back}"
             )))
         })
     }
