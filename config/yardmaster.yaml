@@ -38,7 +38,7 @@ watchPeriod: 20s
 # the hub's log have the same information either way.
 events: all # or warnings
 
-# How long after its end a release that nothing needs leaves the hub's memory, up to 720h. It stays in
+# How long after its end a release that nothing needs leaves the hub's memory, up to 30d. It stays in
 # the cluster; see docs/history.md.
 retireAfter: 1h
 
@@ -124,7 +124,7 @@ collector:
 backup:
   # The BackupBucket for a BackupSchedule that names none.
   # defaultBucket: offsite
-  # How long the hub keeps a ReleaseRevision that is no longer used, up to 720h. Keep it longer than
+  # How long the hub keeps a ReleaseRevision that is no longer used, up to 30d. Keep it longer than
   # a snapshot takes.
   revisionGracePeriod: 1h
   # The buckets for which a BackupBucket without a secretRef may use the AWS identity of the hub's pod.
@@ -132,13 +132,13 @@ backup:
   # - https://s3.eu-west-1.amazonaws.com/backups
 
 runLogs:
-  # How long the hub keeps the logs of a failed attempt, up to 720h; see docs/reference/runlog.md.
+  # How long the hub keeps the logs of a failed attempt, up to 30d; see docs/reference/runlog.md.
   retention: 72h
 
 notifications:
-  # How long a release may be stuck before the hub sends the notification `Stalled`, up to 720h.
+  # How long a release may be stuck before the hub sends the notification `Stalled`, up to 30d.
   stuckAfter: 5m
-  # How long the hub keeps trying to deliver a notification, up to 720h. For the notification `Failed`,
+  # How long the hub keeps trying to deliver a notification, up to 30d. For the notification `Failed`,
   # it tries three times as long.
   expiry: 24h
   # The destinations that a calendar's `notify` may name; see docs/notifications.md.

@@ -3,7 +3,7 @@
 mod cloud_identity;
 mod endpoint;
 mod exec_plugin;
-mod grace_period;
+mod long_interval;
 mod metric_providers;
 mod notifications;
 mod origin;
@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 pub use self::cloud_identity::{Aks, BucketUrl, Eks, Gke, Role, ServiceAccount};
 pub use self::endpoint::Endpoint;
 pub use self::exec_plugin::{ExecPlugin, Pattern};
-pub use self::grace_period::GracePeriod;
+pub use self::long_interval::LongInterval;
 pub use self::metric_providers::MetricProviders;
 pub use self::notifications::{Notifications, Sink, SinkFormat};
 pub use self::origin::ConsoleUrl;
@@ -53,7 +53,7 @@ pub struct Config {
     pub leader_elect: bool,
     pub shard: Option<Name>,
     pub watch_period: Interval,
-    pub retire_after: GracePeriod,
+    pub retire_after: LongInterval,
     pub events: EventLevel,
     pub people: People,
     pub console_url: Option<ConsoleUrl>,
@@ -167,11 +167,11 @@ pub struct Collector {
     pub interval: Interval,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Backup {
     pub default_bucket: Option<Name>,
-    pub revision_grace_period: GracePeriod,
+    pub revision_grace_period: LongInterval,
     #[serde(deserialize_with = "section")]
     pub aws_identity_buckets: Vec<BucketUrl>,
 }
@@ -179,13 +179,21 @@ pub struct Backup {
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct RunLogs {
-    pub retention: GracePeriod,
+    pub retention: LongInterval,
+}
+
+impl Default for Backup {
+    /// A snapshot that takes longer than the grace period may lack a revision that one of its releases names.
+    fn default() -> Self {
+        let revision_grace_period = LongInterval(Duration::from_secs(3600));
+        Self { default_bucket: None, revision_grace_period, aws_identity_buckets: Vec::new() }
+    }
 }
 
 impl Default for RunLogs {
     /// The default outlasts a weekend.
     fn default() -> Self {
-        Self { retention: GracePeriod(Duration::from_secs(72 * 3600)) }
+        Self { retention: LongInterval(Duration::from_secs(72 * 3600)) }
     }
 }
 
@@ -199,7 +207,7 @@ impl Default for Config {
             leader_elect: true,
             shard: None,
             watch_period: Interval(Duration::from_secs(20)),
-            retire_after: GracePeriod(Duration::from_secs(3600)),
+            retire_after: LongInterval(Duration::from_secs(3600)),
             events: EventLevel::default(),
             people: People::default(),
             console_url: None,

@@ -12,7 +12,7 @@ use super::stores::Stores;
 use crate::api::{ReleaseRevision, labels};
 use crate::runtime::backoff;
 use crate::runtime::cache::Delta;
-use crate::runtime::config::GracePeriod;
+use crate::runtime::config::LongInterval;
 use crate::runtime::object::Key;
 
 /// Revisions are deleted in batches, because each batch lists every release.
@@ -28,7 +28,7 @@ pub struct UnusedRevision {
 /// Reference counts for revisions, according to the caches.
 #[derive(Default)]
 pub struct RevisionUse {
-    grace: GracePeriod,
+    grace: LongInterval,
     /// By revision: how many objects refer to it.
     counts: BTreeMap<String, usize>,
     /// How many objects a later version wrote.
@@ -41,7 +41,7 @@ pub struct RevisionUse {
 }
 
 impl RevisionUse {
-    pub fn new(grace: GracePeriod) -> Self {
+    pub fn new(grace: LongInterval) -> Self {
         Self { grace, ..Self::default() }
     }
 

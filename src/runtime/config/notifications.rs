@@ -7,20 +7,20 @@ use serde::Deserialize;
 
 use super::endpoint::Endpoint;
 use super::section::section;
-use super::{GracePeriod, Name};
+use super::{LongInterval, Name};
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Notifications {
     #[serde(deserialize_with = "section")]
     sinks: BTreeMap<Name, Sink>,
-    pub stuck_after: GracePeriod,
-    pub expiry: GracePeriod,
+    pub stuck_after: LongInterval,
+    pub expiry: LongInterval,
 }
 
 impl Default for Notifications {
     fn default() -> Self {
-        let [stuck_after, expiry] = [5, 24 * 60].map(|minutes| GracePeriod(Duration::from_secs(minutes * 60)));
+        let [stuck_after, expiry] = [5, 24 * 60].map(|minutes| LongInterval(Duration::from_secs(minutes * 60)));
         Self { sinks: BTreeMap::new(), stuck_after, expiry }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use reqwest::Url;
 use serde::Deserialize;
 
-use crate::runtime::config::{self, Config, ConsoleUrl, GracePeriod, Listen, Log, Name};
+use crate::runtime::config::{self, Config, ConsoleUrl, Listen, Log, LongInterval, Name};
 use crate::ui::security::is_loopback;
 
 const MAX_SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
@@ -21,7 +21,7 @@ pub struct ConsoleConfig {
     pub kubeconfig: Option<PathBuf>,
     pub namespace: Name,
     pub secrets_folder: PathBuf,
-    pub session_lifetime: GracePeriod,
+    pub session_lifetime: LongInterval,
     pub oidc: Option<Oidc>,
     pub log: Log,
 }
@@ -34,7 +34,7 @@ impl Default for ConsoleConfig {
             kubeconfig: None,
             namespace: Config::default().namespace,
             secrets_folder: "/etc/yardmaster-secrets".into(),
-            session_lifetime: GracePeriod(Duration::from_secs(3600)),
+            session_lifetime: LongInterval(Duration::from_secs(3600)),
             oidc: None,
             log: Log::default(),
         }
