@@ -10,7 +10,7 @@ use crate::backup::history_size::estimate;
 use crate::runtime::client::Client;
 
 /// History takes months to grow large.
-const INTERVAL: Duration = Duration::from_mins(10);
+const INTERVAL: Duration = Duration::from_hours(1);
 
 /// So that the pages read here do not compete with the first lists.
 const FIRST_DELAY: Duration = Duration::from_secs(5);

@@ -336,8 +336,12 @@ impl Collection {
     /// that matches nothing would prove that too, but the server may read every object to answer it, and miss the
     /// deadline.
     pub async fn has_any(&self) -> Result<bool, ApiError> {
-        let page: Page = self.client.send(self.requests.list(&ListParams::default().limit(1))?).await?;
-        Ok(!page.items.is_empty())
+        Ok(!self.first(1).await?.items.is_empty())
+    }
+
+    /// The first objects, with the number of those that remain.
+    pub async fn first(&self, count: u32) -> Result<Page, ApiError> {
+        self.client.send(self.requests.list(&ListParams::default().limit(count))?).await
     }
 
     /// Opens a watch that the server will end after `seconds`.
