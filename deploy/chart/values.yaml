@@ -39,7 +39,7 @@ crds:
 createNamespace: false
 
 admissionPolicy:
-  # Install the two ValidatingAdmissionPolicies. Without them, anyone who may create a ReleaseAction may take any
+  # Install the ValidatingAdmissionPolicies. Without them, anyone who may create a ReleaseAction may take any
   # action, anyone may put another person's name on a release or an action, and no stage with an approvalPolicy starts.
   enabled: true
 
@@ -84,7 +84,7 @@ console:
   # Such as HTTPS_PROXY, to reach the provider.
   extraEnv: []
 
-# For workers that the hub cannot dial, whose agents dial the hub. See docs/install.md.
+# For workers that the hub cannot dial, whose agents dial the hub. See docs/agents.md.
 tunnels:
   enabled: false
   # Where agents dial, such as https://agents.example.com. It must lead to the Service yardmaster-tunnels.

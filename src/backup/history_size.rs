@@ -1,5 +1,6 @@
 //! How much of etcd the history takes. Nothing limits it by default, and a full etcd refuses every write in the cluster.
 
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
@@ -17,15 +18,19 @@ const SAMPLE_SIZE: u32 = 50;
 /// The size of all releases, reports and actions as JSON. Teams' pipelines differ widely in size, so it takes a sample
 /// from each namespace.
 pub async fn estimate(hub: &Client) -> Result<u64, ApiError> {
-    let namespaces = hub.objects::<Namespace>("").pages::<PartialObjectMeta>(Selector::default()).all().await?;
-    let namespaces = Vec::from_iter(namespaces.iter().map(ResourceExt::name_any));
-    Ok(size_of_all::<ReleaseEvent>(hub, &namespaces).await?
-        + size_of_all::<PipelineRunReport>(hub, &namespaces).await?
-        + size_of_all::<ReleaseAction>(hub, &namespaces).await?)
+    Ok(size_of_all::<ReleaseEvent>(hub).await?
+        + size_of_all::<PipelineRunReport>(hub).await?
+        + size_of_all::<ReleaseAction>(hub).await?)
 }
 
-async fn size_of_all<K: Resource<DynamicType = ()>>(hub: &Client, namespaces: &[String]) -> Result<u64, ApiError> {
-    let sizes = namespaces.iter().map(async |it| hub.objects::<K>(it).first(SAMPLE_SIZE).await.map(extrapolate));
+async fn size_of_all<K: Resource<DynamicType = ()>>(hub: &Client) -> Result<u64, ApiError> {
+    let sample = |namespace: String| async move { hub.objects::<K>(&namespace).first(SAMPLE_SIZE).await };
+    let of_all_namespaces = sample(String::new()).await?;
+    if of_all_namespaces.continue_token().is_none() {
+        return Ok(extrapolate(of_all_namespaces));
+    }
+    let namespaces = hub.objects::<Namespace>("").pages::<PartialObjectMeta>(Selector::default()).all().await?;
+    let sizes = namespaces.iter().map(|namespace| sample(namespace.name_any()).map_ok(extrapolate));
     Ok(try_join_all(sizes).await?.into_iter().fold(0, u64::saturating_add))
 }
 

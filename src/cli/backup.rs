@@ -11,7 +11,7 @@ use super::bucket_access::BucketArgs;
 use super::cluster_access::ClusterArgs;
 use super::error::Error;
 use super::output::{Format, OutputArgs, escape_controls, table};
-use super::terminal::print;
+use super::terminal::{print, print_stderr};
 use super::text_file::read_text;
 use crate::api::labels;
 use crate::backup::snapshot::{self, Backup, Identities, Manifest, Recipients, Restore, RestoreSummary, Snapshot};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::paths::{GROUP, VERSION};
@@ -39,9 +39,10 @@ impl Provenance {
         // The hub itself changes this field, to start and to cancel the run.
         spec.as_object_mut()?.remove("status");
         spec.sort_all_objects();
-        let digest = format!("sha256:{}", hex(digest(&SHA256, spec.to_string().as_bytes()).as_ref()));
+        let spec = to_raw_value(&spec).ok()?;
+        let digest = format!("sha256:{}", hex(digest(&SHA256, spec.get().as_bytes()).as_ref()));
 
-        let json = (wants_json && !is_secret).then(|| document(metadata, spec).to_string());
+        let json = (wants_json && !is_secret).then(|| document(metadata, &spec));
         let is_too_large = json.as_ref().is_some_and(|json| json.len() > MAX_RUN_BYTES);
         let omitted = is_secret.then_some(Omission::Secret).or(is_too_large.then_some(Omission::TooLarge));
         Some(Self {
@@ -57,9 +58,10 @@ impl Provenance {
     }
 }
 
-fn document(Metadata { namespace, name, labels, annotations, .. }: &Metadata, spec: Value) -> Value {
+/// The spec is most of a run, and is text already.
+fn document(Metadata { namespace, name, labels, annotations, .. }: &Metadata, spec: &RawValue) -> String {
     let metadata = json!({"namespace": namespace, "name": name, "labels": labels, "annotations": annotations});
-    json!({"apiVersion": format!("{GROUP}/{VERSION}"), "kind": "PipelineRun", "metadata": metadata, "spec": spec})
+    format!(r#"{{"apiVersion":"{GROUP}/{VERSION}","kind":"PipelineRun","metadata":{metadata},"spec":{spec}}}"#)
 }
 
 /// The URI and the path repeat the resolver's params, which are part of the template.

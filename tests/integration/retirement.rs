@@ -72,7 +72,7 @@ async fn a_retired_release_is_listed_shown_and_gone_back_to_but_status_does_not_
     }
     env.cli("release describe cart-1").await.assert_exit(0, &["cart-1 (retired)", "Completed"]);
     for command in ["release pause cart-1", "release resume cart-1"] {
-        env.cli(command).await.assert_exit(REFUSED, &["has finished for good"]);
+        env.cli(command).await.assert_exit(7, &["has finished for good"]);
     }
     assert!(env.releases.get("cart-1").await["spec"]["paused"].is_null());
     env.cli("audit").await.assert_exit(0, &["cart-1 deploy Applied"]);
@@ -211,4 +211,18 @@ async fn a_retired_release_that_comes_back_without_its_status_loses_the_label_an
 
     assert!(!is_retired(&until_blocked_by(&env, "cart-1", "Held").await));
     assert_eq!(started_versions(&env.eu, "cart-1"), ["deploy 1"]);
+}
+
+#[tokio::test]
+async fn one_teams_large_releases_do_not_stand_for_all_in_the_size_of_the_history() {
+    let env = TestEnv::new().await;
+    for (namespace, count, bytes) in [(&env.hub_namespace, 55, 100_000), (&env.namespace, 60, 0)] {
+        let releases = Objects::yardmaster(env.hub_cluster(), namespace, "ReleaseEvent");
+        let release = json!({"metadata": {"annotations": {"notes": "x".repeat(bytes)}}, "spec": {"calendar": "shop"}});
+        for number in 0..count {
+            releases.apply(&format!("cart-{number}"), release.clone()).await;
+        }
+    }
+
+    assert_contains(&env.cli("check").await.stdout, "take about 6 MiB of etcd");
 }

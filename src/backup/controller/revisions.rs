@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -12,7 +13,6 @@ use super::stores::Stores;
 use crate::api::{ReleaseRevision, labels};
 use crate::runtime::backoff;
 use crate::runtime::cache::Delta;
-use crate::runtime::config::LongInterval;
 use crate::runtime::object::Key;
 
 /// Revisions are deleted in batches, because each batch lists every release.
@@ -28,7 +28,7 @@ pub struct UnusedRevision {
 /// Reference counts for revisions, according to the caches.
 #[derive(Default)]
 pub struct RevisionUse {
-    grace: LongInterval,
+    grace: Duration,
     /// By revision: how many objects refer to it.
     counts: BTreeMap<String, usize>,
     /// How many objects a later version wrote.
@@ -41,7 +41,7 @@ pub struct RevisionUse {
 }
 
 impl RevisionUse {
-    pub fn new(grace: LongInterval) -> Self {
+    pub fn new(grace: Duration) -> Self {
         Self { grace, ..Self::default() }
     }
 
@@ -81,7 +81,7 @@ impl RevisionUse {
             if self.counts.contains_key(&name) || find(stores, &name).is_none() {
                 self.expiries.remove(&name);
             } else {
-                self.expiries.entry(name).or_insert(backoff::after(now, self.grace.0));
+                self.expiries.entry(name).or_insert(backoff::after(now, self.grace));
             }
         }
         let first =
@@ -91,12 +91,12 @@ impl RevisionUse {
             wake_at => return (Vec::new(), wake_at),
         }
         // A revision that survives has a reference that the caches miss, or its deletion failed. Try it again later.
-        let (mut due, again) = (Vec::new(), backoff::after(now, self.grace.0));
+        let (mut due, again) = (Vec::new(), backoff::after(now, self.grace));
         for (name, expiry) in self.expiries.iter_mut().filter(|(_, expiry)| **expiry <= now) {
             *expiry = again;
             due.extend(find(stores, name));
         }
-        self.next_deletion = Some(backoff::after(now, self.grace.0 / MAX_DELETIONS_PER_GRACE_PERIOD));
+        self.next_deletion = Some(backoff::after(now, self.grace / MAX_DELETIONS_PER_GRACE_PERIOD));
         (due, self.next_deletion)
     }
 }

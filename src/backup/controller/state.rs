@@ -44,7 +44,7 @@ impl BackupController {
             (config.namespace.0.clone(), config.backup.default_bucket.clone().map(|name| name.0));
         let shard = config.shard.clone().map(|key| key.0);
         let aws_identity_buckets = config.backup.aws_identity_buckets.clone();
-        let revision_use = RevisionUse::new(config.backup.revision_grace_period);
+        let revision_use = RevisionUse::new(config.backup.revision_grace_period.0);
         Self {
             stores: Stores { hub_namespace, default_bucket, aws_identity_buckets, shard, ..Stores::default() },
             revision_use,

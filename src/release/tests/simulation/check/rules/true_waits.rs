@@ -354,7 +354,7 @@ impl<'a> Wait<'a> {
 
     fn lacks_a_predecessor(&self) -> bool {
         let is_awaited = |entry: &&Value| {
-            !entry.flag("optional") || run_after::bound_predecessor(self.owner, entry, &self.facts.truth).is_some()
+            !entry.flag("optional") || run_after::bound_predecessor(self.owner, entry, self.truth).is_some()
         };
         self.owner.list("spec.runAfter").iter().filter(is_awaited).any(|entry| {
             let binding = self.owner.named("status.runAfter", entry.text("name"));
