@@ -337,6 +337,8 @@ spec:
                     from:
                       format: date-time
                       maxLength: 40
+                      pattern: >-
+                        ^[-0-9]{10}[Tt][:0-9]{8}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                       type: string
                     reason:
                       description: The reason for the freeze, which every release that waits for it shows.
@@ -346,6 +348,8 @@ spec:
                     to:
                       format: date-time
                       maxLength: 40
+                      pattern: >-
+                        ^[-0-9]{10}[Tt][:0-9]{8}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                       type: string
                   required:
                   - from

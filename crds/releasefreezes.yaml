@@ -84,6 +84,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[-0-9]{10}[Tt][:0-9]{8}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
               hard:
                 default: false
@@ -135,6 +137,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[-0-9]{10}[Tt][:0-9]{8}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
             type: object
             x-kubernetes-validations:

@@ -56,7 +56,8 @@ fn controller_with(mut calendar: Value, releases: &[Value], others: &[(&str, Val
         others.iter().filter(|(its, _)| *its == kind).map(|(_, object)| object.clone()).collect::<Vec<_>>()
     };
     calendar["pipelines"] = json!([{"name": "s", "rollback": calendar["undo"], "rollbackRef": calendar["undoRef"]}]);
-    let mut controller = BackupController::default();
+    let revision_use = super::revisions::RevisionUse::new(std::time::Duration::from_hours(1));
+    let mut controller = BackupController { revision_use, ..BackupController::default() };
     let inputs = [
         Input::Buckets(listed(&of("bucket"))),
         Input::Secrets(listed(&of("secret"))),
