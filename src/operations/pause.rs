@@ -30,7 +30,9 @@ pub async fn pause_or_resume(
     timeout: Duration,
 ) -> Result<PauseChange, Error> {
     let (name, uid) = (release.name_any(), release.uid());
-    if let Some(newer) = release.overtaken_by().filter(|_| release.is_final()) {
+    // Even a finished member holds up its group while it is held or paused.
+    let frees_it = verb == Verb::Resume && (release.is_held() || release.spec.paused);
+    if let Some(newer) = release.overtaken_by().filter(|_| release.is_final() && !frees_it) {
         return Err(refused(format!("release {name} has finished for good, since {newer} has taken its turn")));
     }
     let patch = match verb {

@@ -216,7 +216,7 @@ async fn a_retired_release_that_comes_back_without_its_status_loses_the_label_an
 #[tokio::test]
 async fn one_teams_large_releases_do_not_stand_for_all_in_the_size_of_the_history() {
     let env = TestEnv::new().await;
-    for (namespace, count, bytes) in [(&env.hub_namespace, 55, 100_000), (&env.namespace, 60, 0)] {
+    for (namespace, count, bytes) in [(&env.hub_namespace, 55, 100_000), (&env.namespace, 300, 0)] {
         let releases = Objects::yardmaster(env.hub_cluster(), namespace, "ReleaseEvent");
         let release = json!({"metadata": {"annotations": {"notes": "x".repeat(bytes)}}, "spec": {"calendar": "shop"}});
         for number in 0..count {

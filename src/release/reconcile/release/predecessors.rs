@@ -9,7 +9,7 @@ use super::predecessor_choice::offset;
 use crate::api::names::suggestion;
 use crate::api::{AfterPolicy, Phase, PredecessorBinding, Reason, ReleaseEvent, RunAfter, RunPolicy, Stage, labels};
 use crate::release::model::calendar_ref::CalendarRef;
-use crate::release::model::series::sequence;
+use crate::release::model::series::{SeriesKey, sequence};
 use crate::release::model::wait::{Because, Blocked, Gate, wait_if};
 use crate::release::stage::gates::time::check_batch_window_over;
 use crate::release::store::calendar::Calendar;
@@ -113,7 +113,9 @@ impl<'a> ReleasePlanner<'a> {
             return Ok(());
         }
         self.check_namespace_allows(entry)?;
-        let is_superseded = binding.is_some_and(|binding| self.bound_release(binding).is_some());
+        // Only an older release could replace one of this release's own name, so none ever will.
+        let bound = binding.and_then(|binding| self.bound_release(binding));
+        let is_superseded = bound.is_some_and(|superseded| SeriesKey::of(superseded) != self.series);
         wait_if(has_unnumbered_release || is_superseded || !entry.optional, || predecessor_not_found(entry, binding))
     }
 

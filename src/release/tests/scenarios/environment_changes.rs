@@ -150,18 +150,33 @@ fn a_release_that_was_overtaken_somewhere_cannot_move_to_a_calendar_without_envi
 fn a_release_that_skipped_an_environment_does_not_follow_a_newer_one_into_it_once_it_is_renamed() {
     let with_first = |environment: &str, stage: &str| {
         json!({
-            "environments": [{"name": environment, "approval": "Required"}, {"name": "production", "approval": "Required"}],
+            "environments": [{"name": environment, "cluster": "asia"}, {"name": "production", "approval": "Required"}],
             "pipelines": [{"name": stage, "environment": environment}, {"name": "deploy", "environment": "production"}],
         })
     };
     let mut hub = TestHub::with_calendar(with_first("staging", "preview"));
     hub.merge("v1", &[]);
     hub.act("v1", "Skip", json!({"stage": "preview"})).unwrap();
+    hub.apply_worker("asia", json!({}));
+    hub.set_worker_health("asia", Health::Ready);
     hub.merge("v2", &[]);
-    hub.approve("v2", "ann");
     assert_eq!((hub.running().as_str(), hub.release("v1").execution().revision.as_ref()), ("v2 preview", None));
 
     hub.edit_calendar(with_first("test", "try"));
 
     assert_eq!(hub.release("v1").phase(), Phase::Superseded);
+}
+
+#[test]
+fn a_release_does_not_wait_for_an_optional_predecessor_of_its_own_name_that_it_supersedes() {
+    let mut hub = TestHub::with_calendar(build_and_deploy(&json!({"approval": "Required"})));
+    hub.merge("v1", &[]);
+    hub.complete("v1", "build");
+    hub.create("team", "v2", json!({"runAfter": [{"name": "app", "pipeline": "build", "optional": true}]}));
+    hub.second += 60;
+    hub.settle();
+    hub.complete("v2", "build");
+    hub.approve("v2", "ann");
+    hub.complete("v2", "deploy");
+    assert_eq!((hub.release("v1").phase(), hub.running().as_str()), (Phase::Superseded, "v2 check"));
 }
