@@ -147,6 +147,10 @@ async fn history_limits_archive_and_delete_retired_releases_and_their_revision_s
 async fn before_the_first_start() -> TestEnv {
     let (env, hub) = four_releases().await;
     env.reports.until_list("are written", |reports| reports.len() == 4).await;
+    // Otherwise the next hub would remove the last release's finalizer, with a patch like the label's.
+    env.releases
+        .until_list("have no finalizer", |all| all.iter().all(|it| it["metadata"]["finalizers"].is_null()))
+        .await;
     hub.kill().await;
     for (release, year) in [("cart-1", 2020), ("cart-2", 2021)] {
         let mut conditions = env.releases.get(release).await["status"]["conditions"].take();
