@@ -209,7 +209,9 @@ struct Reconciliation<'a> {
 
 impl Reconciliation<'_> {
     fn release(&mut self, key: &Key) -> Option<Decision> {
-        let release = self.view.release(key).filter(|release| !release.execution().is_from_a_later_version())?;
+        // The reply to the write that retires a release keeps it in the cache until the watch drops it.
+        let release =
+            self.view.release(key).filter(|it| !it.execution().is_from_a_later_version() && !it.is_retired())?;
         if let Some(write) = release::hold_if_recreated(release) {
             return Some(self.decision(Some(write), Effects::default(), release.execution(), Priority::New));
         }

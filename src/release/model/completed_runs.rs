@@ -81,6 +81,13 @@ impl<'a> CompletedRuns<'a> {
         self.group.is_none() && self.release.is_ordinary()
     }
 
+    /// Whether the release has environments, and the stage is outside them.
+    pub fn takes_no_turn_at(&self, stage: &str) -> bool {
+        let stages = self.release.stages();
+        stages.iter().any(|it| it.environment.is_some())
+            && stages.iter().any(|it| it.name == stage && it.environment.is_none())
+    }
+
     /// One deployment for each revision and set of params that has the last word on some target, newest first.
     pub fn deployments(&self) -> Vec<Deployment> {
         let (results, from_stage) = self.results();

@@ -120,33 +120,50 @@ pub fn previous_deployment(
         let runs = all_runs.iter().find(|runs| runs.release.run_key() == it.key);
         !undone.contains(it.key.as_str()) && !runs.is_some_and(is_newer)
     };
-    let sort_key_there = |it: &Deployment| {
-        it.targets.iter().filter(|target| stage_target.covers(target)).map(|target| sort_key_at(it, target)).max()
-    };
-    let recorded =
-        known.iter().filter(|it| is_there(it)).filter(is_current).min_by_key(|it| Reverse(sort_key_there(it))).cloned();
+    let may_be_out_of_order =
+        |runs: &CompletedRuns| !runs.deploy_in_order_of_creation() || runs.takes_no_turn_at(stage_target.stage);
+    let needed = if all_runs.iter().any(may_be_out_of_order) { usize::MAX } else { 1 };
     let others = all_runs.iter().filter(|runs| !undone.contains(runs.release.run_key()) && is_newer(runs));
-    let candidates = if all_runs.iter().all(CompletedRuns::deploy_in_order_of_creation) { 1 } else { usize::MAX };
-    others
-        .flat_map(CompletedRuns::deployments)
-        .filter(is_there)
-        .take(candidates)
-        .chain(recorded)
-        .max_by_key(sort_key_there)
+    let cached = others.flat_map(CompletedRuns::deployments).filter(is_there).take(needed);
+    let recorded = known.iter().rev().filter(|it| is_there(it)).filter(is_current).cloned();
+    let candidates = Vec::from_iter(cached.chain(recorded));
+    let order = TargetOrder::among(&candidates);
+    let sort_key_there = |it: &Deployment| {
+        it.targets.iter().filter(|target| stage_target.covers(target)).map(|target| order.key_at(it, target)).max()
+    };
+    candidates.into_iter().max_by_key(sort_key_there)
 }
 
-fn sort_key_at(deployment: &Deployment, target: &DeploymentTarget) -> DeploymentOrder {
-    let order = &deployment.order;
-    DeploymentOrder { time: target.time.as_ref().unwrap_or(&order.time).clone(), ..*order }
+/// Orders the deployments on each target, oldest first.
+///
+/// Releases that take turns deploy in their own order. Outside the environments they take none, so an older release may
+/// run a stage after a newer one. Such a stage goes by when it ended, in case an edit gives it a rollback.
+struct TargetOrder {
+    stages_without_turns: BTreeSet<String>,
+}
+
+impl TargetOrder {
+    fn among(deployments: &[Deployment]) -> Self {
+        let with_environments = deployments.iter().filter(|it| it.stages.iter().any(|it| it.environment.is_some()));
+        let outside = with_environments.flat_map(|it| &it.stages).filter(|stage| stage.environment.is_none());
+        Self { stages_without_turns: outside.map(|stage| stage.name.clone()).collect() }
+    }
+
+    fn key_at(&self, deployment: &Deployment, target: &DeploymentTarget) -> DeploymentOrder {
+        let order = &deployment.order;
+        let goes_by_its_end = self.stages_without_turns.contains(&target.stage) && *order != DeploymentOrder::FIRST;
+        let end = || deployment.stages.iter().find(|it| goes_by_its_end && it.name == target.stage)?.time.as_ref();
+        DeploymentOrder { time: target.time.as_ref().or_else(end).unwrap_or(&order.time).clone(), ..*order }
+    }
 }
 
 /// For each stage and worker, keeps the last run, and the last two that a rollback could return to. That is enough,
 /// since only the newest release of a series, or of an environment, can be rolled back.
 fn keep_last_two_per_target(deployments: &mut Vec<Deployment>) {
-    let mut newest = BTreeMap::<_, BTreeSet<_>>::new();
+    let (order, mut newest) = (TargetOrder::among(deployments), BTreeMap::<_, BTreeSet<_>>::new());
     for (position, deployment) in deployments.iter().enumerate() {
         for target in &deployment.targets {
-            let entry = (Reverse(sort_key_at(deployment, target)), position, target.state.can_be_restored());
+            let entry = (Reverse(order.key_at(deployment, target)), position, target.state.can_be_restored());
             newest.entry((target.stage.clone(), target.cluster.clone())).or_default().insert(entry);
         }
     }

@@ -26,7 +26,7 @@ pub(super) fn initial_status(view: &View, release: &ReleaseEvent, now: Timestamp
     let (mut status, series) = (release.status.clone().unwrap_or_default(), SeriesKey::of(release));
     if status.sequence.is_none() {
         status.sequence = Some(next_number(view, &series, &Rank::of(release))?);
-        status.arrival = status.arrival.or(release.version().0.try_into().ok());
+        status.arrival = status.arrival.or_else(|| arrival(view, &series, release));
     }
     if status.execution.format.is_none() && !status.phase.is_finished() {
         status.conditions.retain(|condition| condition.type_ != UNKNOWN_STAGE);
@@ -48,4 +48,11 @@ pub(super) fn initial_status(view: &View, release: &ReleaseEvent, now: Timestamp
 fn next_number(view: &View, series: &SeriesKey, rank: &Rank) -> Option<i64> {
     let ahead = view.older(series, rank).next().map_or(Some(0), |ahead| sequence(ahead))?;
     Some(ahead.max(view.highest_retired_sequence(series)).saturating_add(1))
+}
+
+/// The release's `resourceVersion`, unless the release before it has that much. An edit of that one, before the hub saw
+/// either, must not put its deployments after this one's.
+fn arrival(view: &View, series: &SeriesKey, release: &ReleaseEvent) -> Option<i64> {
+    let ahead = view.older(series, &Rank::of(release)).next().and_then(|ahead| ahead.status.as_ref()?.arrival);
+    i64::try_from(release.version().0).ok().max(ahead.map(|ahead| ahead.saturating_add(1)))
 }

@@ -77,7 +77,8 @@ impl<'a> ReleasePlanner<'a> {
         let (execution, definition) = (&self.plan.execution, calendar.definition);
         let mut startable = startable_stages(execution, definition, &failed_stages(&self.plan).unwrap_or_default());
         // A Retry on some workers leaves the stage failed on the others. So it still stops all but what leads to it.
-        for failure in partly_retried_failures(&self.plan) {
+        // Runs that were all refused seal nothing, so an edit may since have removed the stage.
+        for failure in partly_retried_failures(&self.plan).filter(|it| definition.spec.stage(&it.stage).is_some()) {
             let unaffected = startable_stages(execution, definition, std::slice::from_ref(&failure));
             startable.retain(|stage| unaffected.contains(stage) || leads_to(stage, &failure, definition));
         }

@@ -180,3 +180,24 @@ fn a_release_does_not_wait_for_an_optional_predecessor_of_its_own_name_that_it_s
     hub.complete("v2", "deploy");
     assert_eq!((hub.release("v1").phase(), hub.running().as_str()), (Phase::Superseded, "v2 check"));
 }
+
+#[test]
+fn a_stage_that_ran_out_of_turn_and_then_gets_a_rollback_returns_to_what_ran_last() {
+    let mut hub = TestHub::with_calendar(build_and_deploy(&json!({"approval": "Required"})));
+    for name in ["v1", "v2"] {
+        hub.merge(name, &[]);
+    }
+    for name in ["v2", "v1"] {
+        hub.second += 10;
+        hub.complete(name, "build");
+    }
+    for name in ["v1", "v2"] {
+        hub.act(name, "Cancel", json!({})).unwrap();
+    }
+    hub.edit_calendar(json!({"pipelines": [{"name": "build", "rollbackRef": {"name": "undo"}}]}));
+
+    hub.merge("v3", &[]);
+    hub.fail("v3", "build");
+
+    assert_eq!(hub.last_run_of("v3", "build-rollback")["params"]["version"], "v1");
+}

@@ -5,7 +5,9 @@ use serde_json::json;
 use super::going_back::{calendar, stage};
 use super::support::hub::TestHub;
 use crate::api::Phase;
+use crate::release::controller::input::Input;
 use crate::runtime::config::Config;
+use crate::runtime::watch::Change;
 
 /// It retires a release an hour after its end.
 fn retiring_hub() -> TestHub {
@@ -77,4 +79,18 @@ fn going_back_to_a_retired_release_runs_what_it_ran() {
     assert_eq!(hub.last_run_of(&back, "deploy"), hub.last_run_of("v1", "deploy"));
     hub.complete(&back, "deploy");
     assert_eq!(hub.phase(&back), Phase::Completed);
+}
+
+#[test]
+fn nothing_is_written_to_a_retired_release_that_the_watch_has_yet_to_drop() {
+    let mut hub = retiring_hub();
+    ["v1", "v2", "v3"].into_iter().for_each(|name| ship(&mut hub, name));
+    assert_eq!(retired_an_hour_later(&mut hub), "v1");
+    let (retired, writes) = (hub.store(json!(hub.release("v1"))), hub.writes);
+
+    hub.observe(Input::Releases(Change::Applied(retired)));
+    hub.submit_action("v1", "Retry", &[]);
+    hub.settle();
+
+    assert_eq!(hub.writes, writes);
 }

@@ -275,3 +275,37 @@ fn a_skip_voids_an_incomplete_approval_only_if_it_is_applied() {
     hub.act("v1", "Skip", json!({"clusters": ["eu"]})).unwrap();
     assert_has(hub.wait("v1"), "has 0; the last is void, as stage deploy was skipped before it was approved");
 }
+
+#[test]
+fn a_release_goes_on_if_an_edit_removes_the_stage_that_it_retries_on_some_workers() {
+    let mut hub = TestHub::with_calendar(json!({"pipelines": [{"name": "next"}]}));
+    let refused = json!({
+        "pipeline": "removed", "attempt": 1, "cluster": "eu", "replica": 0, "replicas": 2, "status": "Failed",
+        "reason": "RunRefused",
+    });
+    let placement = json!({
+        "stage": "removed", "policy": "p", "mode": "Duplicate", "replicas": 2, "retrying": [1], "decisions": 1,
+        "explanation": "", "inputs": crate::api::PlacementInputs::default(),
+        "time": at_second(0), "clusters": [{"cluster": "eu", "replicas": [0]}, {"cluster": "us", "replicas": [1]}],
+    });
+    let status = json!({"format": 2, "round": 1, "pipelineRuns": [refused], "placements": [placement]});
+
+    hub.apply_release(ReleaseEvent { status: serde_json::from_value(status).unwrap(), ..release("a", &[], json!([])) });
+    hub.settle();
+
+    assert_eq!(hub.running(), "a next");
+}
+
+#[test]
+fn an_edit_of_a_release_before_the_hub_sees_it_does_not_put_its_deployments_after_a_newer_ones() {
+    let mut hub = TestHub::with_calendar(json!({"pipelines": [{"name": "deploy"}]}));
+    for (name, created) in [("newer", 1), ("older", 0)] {
+        let metadata = json!({"namespace": "team", "name": name, "uid": name, "creationTimestamp": at_second(created)});
+        let release = json!({"metadata": metadata, "spec": {"calendar": "shop", "releaseName": "app"}});
+        hub.apply_release(serde_json::from_value(release).unwrap());
+    }
+
+    hub.settle();
+
+    assert!(hub.release("older").deployment_order() < hub.release("newer").deployment_order());
+}

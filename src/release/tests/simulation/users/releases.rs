@@ -51,6 +51,10 @@ pub fn export_and_delete(simulation: &mut Simulation) {
         "finalizers" => keeps_finalizers,
         key => ["name", "labels", "annotations"].contains(&key),
     });
+    // The backup controller, which is not simulated, takes this label off a copy. No other controller sees it before.
+    if let Some(labels) = metadata.get_mut("labels").and_then(|labels| labels.as_object_mut()) {
+        labels.remove("yardmaster.dev/retired");
+    }
     simulation.exports.push(json!({"metadata": metadata, "spec": release["spec"]}));
     simulation.delete(Kind::Release, release.name());
 }

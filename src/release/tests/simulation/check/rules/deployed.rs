@@ -225,7 +225,17 @@ impl<'a> StageHistory<'a> {
                 .any(|it| it["environment"] == environment && (it.has("uid") || it["reason"] == "Imported"));
             let are_in_it =
                 |it: &Value| Vec::from_iter(graph::stages_in(it, environment).map(|stage| stage["name"].clone()));
+            // A stage is listed as it was when it ran, and an Amend may have given it a rollback since.
+            let had_the_same_rollback = |record: &Value| {
+                let then = definition_at(record.text("revision"), truth).named("pipelines", self.stage);
+                then.map(has_a_rollback) == definition.named("pipelines", self.stage).map(has_a_rollback)
+            };
             are_in_it(definition) == are_in_it(live)
+                && release
+                    .records()
+                    .iter()
+                    .filter(|it| it["pipeline"] == self.stage && it.has("uid"))
+                    .all(had_the_same_rollback)
                 && environment_in(definition) == environment
                 && !(has_run_there && release.records().iter().any(is_skipped))
                 && (definition.named("pipelines", self.stage).is_some_and(has_a_rollback)

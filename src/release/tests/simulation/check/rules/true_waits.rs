@@ -315,7 +315,9 @@ impl<'a> Wait<'a> {
     /// environment for an older one.
     fn is_the_turn_of(&self, other: &Value) -> bool {
         let (owner, environment) = (self.owner, self.stage().text("environment"));
-        let is_older = series::is_older(other, owner);
+        // The hub numbers a release that goes back as it creates it, even if it has yet to see an older one.
+        let is_older = series::is_older(other, owner)
+            || going_back::goes_back(other) && other.number("status.sequence") < owner.number("status.sequence");
         if !environments::take_turns_by_environment(owner, self.truth) {
             return is_older
                 || is_busy(other)
