@@ -256,8 +256,13 @@ impl ExecutionStatus {
     pub fn next_stage<'s>(&self, stages: impl Iterator<Item = &'s Stage> + Clone) -> Option<&'s Stage> {
         let last = self.pipeline_runs.iter().rfind(|it| !it.finally).filter(|last| !last.is_rollback() && !last.shared);
         // Skipping a worker before the first run begins nothing, and an edit may still put another stage first.
-        let begun =
-            last.filter(|last| last.replica.is_some() && self.has_started() || last.status == RunStatus::Running);
+        // So may an Amend, after a rollout whose runs have all failed.
+        let is_part_way =
+            |stage| self.current_attempts(stage).values().any(|it| it.counts_as_done() || !it.status.has_ended());
+        let begun = last.filter(|last| {
+            last.replica.is_some() && self.has_started() && is_part_way(&last.pipeline)
+                || last.status == RunStatus::Running
+        });
         // An earlier stage that has since been rolled back still goes before the stage that has begun.
         let is_undone = |stage: &Stage| {
             let mut undone = self.pipeline_runs.iter().filter_map(|record| record.rollback_of.as_ref());

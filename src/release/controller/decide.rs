@@ -304,10 +304,8 @@ impl Reconciliation<'_> {
         stored: &ExecutionStatus,
         priority: Priority,
     ) -> Decision {
-        let write = own_write
-            .map(|write| (write, effects.preconditions))
-            .or(effects.prerequisite_write.map(|write| (write, Vec::new())));
-        let job = write.map(|(write, preconditions)| Job::Write(self.key.clone(), write, preconditions));
+        let write = own_write.or(effects.prerequisite_write);
+        let job = write.map(|write| Job::Write(self.key.clone(), write, effects.preconditions));
         self.state.requests.retain(&effects.awaited);
         (self.state.timers, self.state.in_cycle_since) = (effects.timers, effects.in_cycle_since);
         self.state.removed_runs.retain(|run| stored.open_attempts().any(|open| open.uid.as_ref() == Some(&run.uid)));

@@ -17,7 +17,7 @@ pub struct Effects {
     /// A write to another object, or to the owner's metadata. If the status must be written too, that goes first, and a
     /// later plan asks for this write again.
     pub prerequisite_write: Option<Write>,
-    /// What live reads must confirm before the status is written.
+    /// What live reads must confirm before either write.
     pub preconditions: Vec<Precondition>,
     /// The requests to send to workers now.
     pub requests: Vec<Request>,

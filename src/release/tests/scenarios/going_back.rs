@@ -369,3 +369,11 @@ fn an_optional_predecessor_that_going_back_supersedes_is_still_awaited() {
         "there is no release named app in place of v3: create it, or remove it from runAfter",
     );
 }
+
+#[test]
+fn a_pin_is_written_only_if_a_live_read_shows_its_release_unchanged() {
+    let mut hub = hub_at_v2();
+    back_to(&mut hub, "v1");
+    let names_the_release = |it: &String| it.starts_with("ReleaseVersion") && it.contains("back-to-v1");
+    assert!(hub.preconditions_of_records.iter().any(names_the_release), "{:?}", hub.preconditions_of_records);
+}

@@ -309,3 +309,19 @@ fn an_edit_of_a_release_before_the_hub_sees_it_does_not_put_its_deployments_afte
 
     assert!(hub.release("older").deployment_order() < hub.release("newer").deployment_order());
 }
+
+#[test]
+fn a_stage_that_an_amend_puts_before_a_rollout_that_failed_everywhere_goes_first() {
+    let in_order = |names: [&str; 2]| json!({"pipelines": names.map(|name| json!({"name": name}))});
+    let mut hub = TestHub::with_calendar(in_order(["deploy", "migrate"]));
+    hub.apply_policy(json!({"schedulingMode": "Duplicate"}));
+    hub.merge("v1", &[("_placement_deploy", "p")]);
+    ["eu", "us"].into_iter().for_each(|worker| hub.end_run("v1", worker, RunPhase::Failed));
+    hub.settle();
+    hub.edit_calendar(in_order(["migrate", "deploy"]));
+
+    hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap();
+    hub.act("v1", "Retry", json!({"clusters": ["eu"]})).unwrap();
+
+    assert_eq!(hub.running(), "v1 migrate");
+}

@@ -54,6 +54,8 @@ pub struct TestHub {
     pub calendar_status: ReleaseCalendarStatus,
     /// How many writes the management cluster has been sent.
     pub writes: usize,
+    /// Those that came with writes of DeploymentRecords, in their `Debug` form.
+    pub preconditions_of_records: Vec<String>,
     /// The workers refuse every start, withdrawal and cancel with this code.
     pub refusal_code: Option<u16>,
     /// While this is set, requests to workers collect here and get no answer.
@@ -97,6 +99,7 @@ impl TestHub {
             created_runs: Vec::new(),
             calendar_status: ReleaseCalendarStatus::default(),
             writes: 0,
+            preconditions_of_records: Vec::new(),
             refusal_code: None,
             delayed_requests: None,
             delayed_writes: None,
@@ -349,6 +352,9 @@ impl TestHub {
 
     fn execute(&mut self, job: Job) {
         self.writes += usize::from(matches!(job, Job::Write(..)));
+        if let Job::Write(_, Write::DeploymentRecord(_), preconditions) = &job {
+            self.preconditions_of_records.extend(preconditions.iter().map(|it| format!("{it:?}")));
+        }
         match job {
             Job::Write(..) if let Some(delayed) = &mut self.delayed_writes => delayed.push(job),
             Job::Write(key, Write::Release(seen, _), _) if seen.key().name == self.unwritable_release => {
