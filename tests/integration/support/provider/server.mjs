@@ -7,10 +7,12 @@ import Provider from "oidc-provider";
 
 const [issuer, redirectUri, secret, algorithm] = process.argv.slice(2);
 
+// Node.js deadlocks if it collects the generator's garbage during a later `export()`, so the generator encodes the key.
+const asJwk = { privateKeyEncoding: { format: "jwk" }, publicKeyEncoding: { format: "jwk" } };
 const { privateKey } =
   algorithm === "ES256"
-    ? generateKeyPairSync("ec", { namedCurve: "P-256" })
-    : generateKeyPairSync("rsa", { modulusLength: 2048 });
+    ? generateKeyPairSync("ec", { namedCurve: "P-256", ...asJwk })
+    : generateKeyPairSync("rsa", { modulusLength: 2048, ...asJwk });
 
 const GROUPS = {
   ann: [...Array.from({ length: 199 }, () => randomUUID()), "approvers"],
@@ -28,7 +30,7 @@ const provider = new Provider(issuer, {
   clients: [
     { client_id: "console", client_secret: secret, redirect_uris: [redirectUri], id_token_signed_response_alg: algorithm },
   ],
-  jwks: { keys: [{ ...privateKey.export({ format: "jwk" }), kid: randomUUID(), use: "sig" }] },
+  jwks: { keys: [{ ...privateKey, kid: randomUUID(), use: "sig" }] },
   cookies: { keys: [randomUUID()] },
   claims: { email: ["email", "email_verified"], profile: ["groups"] },
   conformIdTokenClaims: false,
