@@ -4,7 +4,32 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
+use super::bucket_access::BucketArgs;
+use super::cluster_access::{ClusterArgs, ScopeArgs};
 use crate::calendar::Offset;
+
+// Each command has its own `--since`, since their defaults differ.
+#[derive(clap::Args)]
+pub struct HistoryArgs {
+    /// End of the period: a time, a date (to its end), or how long ago [default: now]
+    #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time_bound(text, 1))]
+    pub until: Option<Timestamp>,
+
+    /// Where to look. `hub` needs no access to a bucket, and `archive` needs no cluster.
+    #[arg(long, default_value = "both")]
+    pub from: Source,
+
+    /// The output format
+    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
+    pub output: Format,
+
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+    #[command(flatten)]
+    pub bucket: BucketArgs,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Source {

@@ -4,10 +4,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::archive::{self, Completeness};
-use super::bucket_access::BucketArgs;
-use super::cluster_access::{ClusterArgs, ScopeArgs};
 use super::error::Error;
-use super::history_args::{Format, Source, earliest_write, parse_time_bound};
+use super::history_args::{Format, HistoryArgs, Source, earliest_write, parse_time_bound};
 use super::output;
 use super::terminal::{print, print_stderr};
 use crate::api::ReleaseEvent;
@@ -57,24 +55,8 @@ pub struct Args {
     #[arg(long, default_value = "90d", value_name = "WHEN", value_parser = |text: &str| parse_time_bound(text, 0))]
     since: Timestamp,
 
-    /// End of the period: a time, a date (to its end), or how long ago [default: now]
-    #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time_bound(text, 1))]
-    until: Option<Timestamp>,
-
-    /// Where to look. `hub` needs no access to a bucket, and `archive` needs no cluster.
-    #[arg(long, default_value = "both")]
-    from: Source,
-
-    /// The output format
-    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: Format,
-
     #[command(flatten)]
-    scope: ScopeArgs,
-    #[command(flatten)]
-    bucket: BucketArgs,
-    #[command(flatten)]
-    cluster: ClusterArgs,
+    history: HistoryArgs,
 }
 
 #[derive(Serialize)]
@@ -87,17 +69,17 @@ struct Printed<'a> {
 
 impl Args {
     pub async fn run(self) -> Result<(), Error> {
-        if self.until.unwrap_or_else(Timestamp::now) <= self.since {
+        if self.history.until.unwrap_or_else(Timestamp::now) <= self.since {
             return Err("the period is empty: give a --since that is in the past, and before --until".into());
         }
-        let (namespace, mut history) = (self.cluster.namespace(&self.scope).await?, History::default());
+        let (namespace, mut history) = (self.history.cluster.namespace(&self.history.scope).await?, History::default());
         // Read the hub first, so that a release which is archived meanwhile is found in the archive.
         let mut completeness = Ok(());
-        if self.from.includes(Source::Hub) {
+        if self.history.from.includes(Source::Hub) {
             let read = self.read_hub(&namespace, &mut history).await;
             completeness = read.map_err(|error| format!("{error}; or try --from archive"))?;
         }
-        if self.from.includes(Source::Archive) {
+        if self.history.from.includes(Source::Archive) {
             let read = self.read_archive(&namespace, &mut history).await.map_err(|error| {
                 format!("cannot read the archive: {error}; for the releases that the hub still has, use --from hub")
             });
@@ -105,14 +87,14 @@ impl Args {
         }
         // The hub rounds the end of a run up to a whole second.
         let now = Timestamp::from_second(Timestamp::now().as_second() + 1)?;
-        let report = history.report(self.since, self.until.map_or(now, |until| until.min(now)));
-        print(&render(&report, self.output, completeness.is_ok())?)?;
+        let report = history.report(self.since, self.history.until.map_or(now, |until| until.min(now)));
+        print(&render(&report, self.history.output, completeness.is_ok())?)?;
         print_notes(&report.notes);
         completeness.map_err(|error| format!("these figures are incomplete: {error}").into())
     }
 
     async fn read_hub(&self, namespace: &str, history: &mut History) -> Result<Completeness, Error> {
-        let client = self.cluster.client().await?;
+        let client = self.history.cluster.client().await?;
         let mut releases = client.objects::<ReleaseEvent>(namespace).pages::<ReleaseEvent>(Selector::default());
         let mut later = 0;
         while let Some(page) = releases.next().await.map_err(lookup::failed_to("list releases"))? {
@@ -124,9 +106,9 @@ impl Args {
     }
 
     async fn read_archive(&self, namespace: &str, history: &mut History) -> Result<Completeness, Error> {
-        let storages = self.bucket.open_all(&self.cluster).await?;
+        let storages = self.history.bucket.open_all(&self.history.cluster).await?;
         if storages.is_empty() {
-            if self.from == Source::Archive {
+            if self.history.from == Source::Archive {
                 return Err("there is no BackupBucket: give --bucket s3://BUCKET/PREFIX, or a folder's path".into());
             }
             print_stderr("note: there is no BackupBucket, so releases that have been deleted are not counted");

@@ -10,10 +10,8 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::archive::{self, Completeness};
-use super::bucket_access::BucketArgs;
-use super::cluster_access::{ClusterArgs, ScopeArgs};
 use super::error::Error;
-use super::history_args::{Format, Source, earliest_write, parse_time_bound};
+use super::history_args::{Format, HistoryArgs, Source, earliest_write, parse_time_bound};
 use super::output;
 use super::terminal::print;
 use crate::api::names::label_value;
@@ -56,24 +54,8 @@ pub struct Args {
     #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time_bound(text, 0))]
     since: Option<Timestamp>,
 
-    /// End of the period: a time, a date (to its end), or how long ago
-    #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time_bound(text, 1))]
-    until: Option<Timestamp>,
-
-    /// Where to look. `hub` needs no access to a bucket, and `archive` needs no cluster.
-    #[arg(long, default_value = "both")]
-    from: Source,
-
-    /// The output format
-    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: Format,
-
     #[command(flatten)]
-    scope: ScopeArgs,
-    #[command(flatten)]
-    bucket: BucketArgs,
-    #[command(flatten)]
-    cluster: ClusterArgs,
+    history: HistoryArgs,
 }
 
 /// What has been read so far. `stories` stays empty without `--release`.
@@ -84,22 +66,22 @@ struct Findings {
 
 impl Args {
     pub async fn run(self) -> Result<(), Error> {
-        if self.since.zip(self.until).is_some_and(|(since, until)| until <= since) {
+        if self.since.zip(self.history.until).is_some_and(|(since, until)| until <= since) {
             return Err("--until is not after --since: swap them".into());
         }
-        let namespace = self.cluster.namespace(&self.scope).await?;
-        let mut found = Findings { audit: Audit::new(self.since, self.until), stories: Stories::default() };
+        let namespace = self.history.cluster.namespace(&self.history.scope).await?;
+        let mut found = Findings { audit: Audit::new(self.since, self.history.until), stories: Stories::default() };
         // Read the hub first, so that a release which is archived meanwhile is found in the archive.
         let mut completeness = Ok(());
-        if self.from.includes(Source::Hub) {
+        if self.history.from.includes(Source::Hub) {
             let read = self.read_hub(&namespace, &mut found).await;
             completeness = read.map_err(|error| format!("{error}; or try --from archive"))?;
         }
-        if self.from.includes(Source::Archive) {
+        if self.history.from.includes(Source::Archive) {
             completeness = self.read_archive(&namespace, &mut found).await?.and(completeness);
         }
         let entries = found.audit.entries();
-        print(&match (&self.release, self.output) {
+        print(&match (&self.release, self.history.output) {
             (Some(name), format) => match found.stories.tell(&entries) {
                 none if none.is_empty() => return completeness.and(Err(self.not_found(&namespace, name))),
                 stories => render_stories(&stories, format)?,
@@ -114,7 +96,7 @@ impl Args {
     /// Releases that a later version wrote make the result incomplete.
     async fn read_hub(&self, namespace: &str, found: &mut Findings) -> Result<Completeness, Error> {
         let (client, list_error) =
-            (self.cluster.client().await?, |error| format!("cannot list releases and actions: {error}"));
+            (self.history.cluster.client().await?, |error| format!("cannot list releases and actions: {error}"));
         let mut releases = client.objects::<ReleaseEvent>(namespace).pages::<Arc<ReleaseEvent>>(Selector::default());
         let mut later = 0;
         while let Some(page) = releases.next().await.map_err(list_error)? {
@@ -134,8 +116,12 @@ impl Args {
     }
 
     async fn read_archive(&self, namespace: &str, found: &mut Findings) -> Result<Completeness, Error> {
-        let storages =
-            self.bucket.open_all(&self.cluster).await.map_err(|error| format!("{error}; or try --from hub"))?;
+        let storages = self
+            .history
+            .bucket
+            .open_all(&self.history.cluster)
+            .await
+            .map_err(|error| format!("{error}; or try --from hub"))?;
         let (mut since, mut completeness) = (self.since, Ok(()));
         if let Some(name) = &self.release {
             let query = ArchiveQuery { namespace, name: Some(name), since: None };
@@ -159,7 +145,7 @@ impl Args {
 
     fn not_found(&self, namespace: &str, name: &str) -> Error {
         let scope = if namespace.is_empty() { String::new() } else { format!(" in namespace {namespace}") };
-        let place = match self.from {
+        let place = match self.history.from {
             Source::Both => "on the hub or in the archive",
             Source::Hub => "on the hub",
             Source::Archive => "in the archive",
