@@ -44,6 +44,9 @@ pub struct DeploymentRecordSpec {
     /// The UIDs of the latest Unpin actions that have removed a pin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unpins: Vec<String>,
+    /// The UIDs of the latest Unpin actions that a release has refused, and that stay refused if it is deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_unpins: Vec<String>,
 }
 
 /// A release's entry into an environment. It is stored before any of the release's runs starts there.
@@ -150,7 +153,8 @@ pub struct DeploymentTarget {
     /// How the stage ended there. Default: `Deployed`.
     #[serde(default, skip_serializing_if = "TargetState::is_deployed")]
     pub state: TargetState,
-    /// For a shared stage: when the hub saw the run end. This orders the target, in place of the deployment's `time`.
+    /// For a shared stage, or one outside the release's environments: when the hub saw the run end. This orders the
+    /// target, in place of the deployment's `time`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
     /// The results of this worker's run and of the stages that it needs, where they differ from the deployment's.

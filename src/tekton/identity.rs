@@ -107,14 +107,21 @@ impl RunIdentity {
 
     /// Whether `record` is an attempt at the same work: a stage, one of its replicas, or its rollback on one worker.
     pub fn is_same_work_as(&self, record: &RunRecord) -> bool {
-        (record.stage(), record.is_rollback(), record.replica) == (&self.stage, self.rollback.is_some(), self.replica)
+        record.replica == self.replica && self.shares_attempt_numbers_with(record)
+    }
+
+    /// Whether the record's attempt number is taken for this work. A stage's only run has the same name as its first
+    /// replica's, and an edit to its policy can turn one into the other.
+    pub fn shares_attempt_numbers_with(&self, record: &RunRecord) -> bool {
+        (record.stage(), record.is_rollback()) == (&self.stage, self.rollback.is_some())
+            && record.replica.unwrap_or(0) == self.replica.unwrap_or(0)
             && (!record.is_rollback() || record.cluster == self.cluster)
     }
 
     /// The number of the next attempt at this work, or of the one that is open.
     pub fn next_attempt_in(&self, execution: &ExecutionStatus) -> i32 {
         let ended = execution.pipeline_runs.iter().filter(|record| record.status.has_ended());
-        let earlier = ended.filter(|record| self.is_same_work_as(record));
+        let earlier = ended.filter(|record| self.shares_attempt_numbers_with(record));
         earlier.map(|record| record.attempt).max().unwrap_or(0).saturating_add(1)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::draft::PlanDraft;
 use super::failures::StageFailure;
 use crate::api::{
-    ExecutionStatus, OwedRollback, OwnerKind, RollbackPolicy, RollbackScope, RunRecord, RunStatus, Stage,
+    ExecutionStatus, OwedRollback, OwnerKind, RollbackPolicy, RollbackScope, RunRecord, RunStatus, Stage, StageGraph,
 };
 use crate::release::model::definition::Definition;
 use crate::release::model::wait::Blocked;
@@ -61,7 +61,13 @@ pub fn rollbacks_of_stages(plan: &PlanDraft, chosen: impl Fn(&Stage) -> bool) ->
         owed.extend(template.map(|template| OwedRollback { stage, template, cluster, requested: false }));
     }
     owed.retain(|owed| overtaker_of_rollback(&plan.execution, owed).is_none());
-    if let Some(graph) = plan.calendar().ok().map(|it| &it.definition.graph).filter(|graph| !graph.is_chain()) {
+    // If an Amend has moved the stages of a chain, only the order of their runs says which built on which.
+    let has_moved = |graph: &StageGraph, owed: &OwedRollback| {
+        let then = plan.calendar_of(plan.execution.last_run_on(&owed.stage, &owed.cluster));
+        then.ok().map(|then| then.definition.graph.position(&owed.stage)) != Some(graph.position(&owed.stage))
+    };
+    let graph = plan.calendar().ok().map(|calendar| &calendar.definition.graph);
+    if let Some(graph) = graph.filter(|graph| !graph.is_chain() || !owed.iter().any(|it| has_moved(graph, it))) {
         owed.sort_by_key(|owed| (Reverse(graph.position(&owed.stage)), owed.stage.clone()));
     }
     Ok(owed)

@@ -76,16 +76,19 @@ impl<'a> CompletedRuns<'a> {
         (self.execution.round, self.count())
     }
 
-    /// False for a group's runs, for an import, and for a release that goes back.
-    pub fn deploy_in_order_of_creation(&self) -> bool {
-        self.group.is_none() && self.release.is_ordinary()
+    /// False for a group's runs, for an import, for a release that goes back, and for a stage that took no turn.
+    pub fn deploy_in_order_of_creation(&self, stage: &str) -> bool {
+        let is_out_of_turn = |record: &RunRecord| record.stage() == stage && self.took_no_turn(record);
+        self.group.is_none() && self.release.is_ordinary() && !self.ended().any(is_out_of_turn)
     }
 
-    /// Whether the release has environments, and the stage is outside them.
-    pub fn takes_no_turn_at(&self, stage: &str) -> bool {
-        let stages = self.release.stages();
-        stages.iter().any(|it| it.environment.is_some())
-            && stages.iter().any(|it| it.name == stage && it.environment.is_none())
+    /// Groups take no turns, and releases take none outside their environments. So an older one may run last.
+    fn took_no_turn(&self, record: &RunRecord) -> bool {
+        let has_environments = || {
+            self.release.stages().iter().any(|it| it.environment.is_some())
+                || self.execution.pipeline_runs.iter().any(|it| it.environment.is_some())
+        };
+        self.group.is_some() || record.environment.is_none() && !record.is_imported() && has_environments()
     }
 
     /// One deployment for each revision and set of params that has the last word on some target, newest first.
@@ -101,9 +104,7 @@ impl<'a> CompletedRuns<'a> {
             let (own, unseen) =
                 if state.can_be_restored() { inherited.with_those_of(record, &results) } else { Default::default() };
             let (stage, cluster) = (stage.to_owned(), cluster.to_owned());
-            // Groups do not take turns: one may complete a stage before another does, and still end after it. So each
-            // target of a shared stage has its own time.
-            let time = record.observed_end().filter(|_| self.group.is_some()).cloned();
+            let time = record.observed_end().filter(|_| self.took_no_turn(record)).cloned();
             deployment.targets.push(DeploymentTarget { stage, cluster, state, time, results: own, unseen });
         }
         deployments.into_values().collect()

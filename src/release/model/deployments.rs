@@ -12,7 +12,7 @@ use super::series::SeriesKey;
 use super::wait::{Because, Gate, wait_if};
 use crate::api::{
     Deployment, DeploymentOrder, DeploymentRecord, DeploymentRecordSpec, DeploymentTarget, FORMAT, Reason,
-    ReleaseEvent, bounded_names, results_size, results_within, stored_size,
+    ReleaseEvent, TargetState, bounded_names, results_size, results_within, stored_size,
 };
 use crate::runtime::object::Key;
 
@@ -50,7 +50,7 @@ pub fn updated_record(stored: Option<&DeploymentRecord>, runs: &CompletedRuns) -
     let others = known.iter().filter(|it| it.key != key).cloned();
     let mut deployments: Vec<_> = runs.deployments().into_iter().chain(others).collect();
     deployments.sort_by_key(|it| Reverse(it.order.clone()));
-    keep_last_two_per_target(&mut deployments);
+    keep_needed_targets(&mut deployments);
     fit_size_limit(&mut deployments);
     (deployments != known).then(|| edited_record(stored, &runs.series(), |spec| spec.deployments = deployments))
 }
@@ -120,63 +120,78 @@ pub fn previous_deployment(
         let runs = all_runs.iter().find(|runs| runs.release.run_key() == it.key);
         !undone.contains(it.key.as_str()) && !runs.is_some_and(is_newer)
     };
-    let may_be_out_of_order =
-        |runs: &CompletedRuns| !runs.deploy_in_order_of_creation() || runs.takes_no_turn_at(stage_target.stage);
-    let needed = if all_runs.iter().any(may_be_out_of_order) { usize::MAX } else { 1 };
+    let are_in_order = all_runs.iter().all(|runs| runs.deploy_in_order_of_creation(stage_target.stage));
+    let needed = if are_in_order { 1 } else { usize::MAX };
     let others = all_runs.iter().filter(|runs| !undone.contains(runs.release.run_key()) && is_newer(runs));
     let cached = others.flat_map(CompletedRuns::deployments).filter(is_there).take(needed);
-    let recorded = known.iter().rev().filter(|it| is_there(it)).filter(is_current).cloned();
-    let candidates = Vec::from_iter(cached.chain(recorded));
-    let order = TargetOrder::among(&candidates);
-    let sort_key_there = |it: &Deployment| {
-        it.targets.iter().filter(|target| stage_target.covers(target)).map(|target| order.key_at(it, target)).max()
-    };
-    candidates.into_iter().max_by_key(sort_key_there)
+    let recorded = known.iter().filter(|it| is_there(it)).filter(is_current).cloned();
+    let candidates = Vec::from_iter(recorded.chain(cached));
+    let last = targets_newest_first(&candidates).into_iter().find(|it| stage_target.covers(it.target));
+    last.map(|last| last.deployment.clone())
 }
 
-/// Orders the deployments on each target, oldest first.
+/// A target, with the deployment that it belongs to and that deployment's position in its list.
+#[derive(Clone, Copy)]
+pub struct ListedTarget<'a> {
+    pub position: usize,
+    pub deployment: &'a Deployment,
+    pub target: &'a DeploymentTarget,
+}
+
+/// The targets of all `deployments`, so that of one stage's the last to run comes first.
 ///
-/// Releases that take turns deploy in their own order. Outside the environments they take none, so an older release may
-/// run a stage after a newer one. Such a stage goes by when it ended, in case an edit gives it a rollback.
-struct TargetOrder {
-    stages_without_turns: BTreeSet<String>,
-}
-
-impl TargetOrder {
-    fn among(deployments: &[Deployment]) -> Self {
-        let with_environments = deployments.iter().filter(|it| it.stages.iter().any(|it| it.environment.is_some()));
-        let outside = with_environments.flat_map(|it| &it.stages).filter(|stage| stage.environment.is_none());
-        Self { stages_without_turns: outside.map(|stage| stage.name.clone()).collect() }
-    }
-
-    fn key_at(&self, deployment: &Deployment, target: &DeploymentTarget) -> DeploymentOrder {
+/// Releases that take turns deploy in their own order, which no clock can upset. A stage that has run without a turn goes
+/// by when each of its runs ended.
+pub fn targets_newest_first(deployments: &[Deployment]) -> Vec<ListedTarget<'_>> {
+    let mut all = Vec::from_iter(deployments.iter().enumerate().flat_map(|(position, deployment)| {
+        deployment.targets.iter().map(move |target| ListedTarget { position, deployment, target })
+    }));
+    let stages_without_turns =
+        BTreeSet::from_iter(all.iter().filter(|it| it.target.time.is_some()).map(|it| &it.target.stage));
+    all.sort_by_cached_key(|ListedTarget { deployment, target, .. }| {
         let order = &deployment.order;
-        let goes_by_its_end = self.stages_without_turns.contains(&target.stage) && *order != DeploymentOrder::FIRST;
+        let goes_by_its_end = stages_without_turns.contains(&target.stage) && *order != DeploymentOrder::FIRST;
         let end = || deployment.stages.iter().find(|it| goes_by_its_end && it.name == target.stage)?.time.as_ref();
-        DeploymentOrder { time: target.time.as_ref().or_else(end).unwrap_or(&order.time).clone(), ..*order }
-    }
+        Reverse(DeploymentOrder { time: target.time.as_ref().or_else(end).unwrap_or(&order.time).clone(), ..*order })
+    });
+    all
 }
 
-/// For each stage and worker, keeps the last run, and the last two that a rollback could return to. That is enough,
-/// since only the newest release of a series, or of an environment, can be rolled back.
-fn keep_last_two_per_target(deployments: &mut Vec<Deployment>) {
-    let (order, mut newest) = (TargetOrder::among(deployments), BTreeMap::<_, BTreeSet<_>>::new());
-    for (position, deployment) in deployments.iter().enumerate() {
-        for target in &deployment.targets {
-            let entry = (Reverse(order.key_at(deployment, target)), position, target.state.can_be_restored());
-            newest.entry((target.stage.clone(), target.cluster.clone())).or_default().insert(entry);
+/// What the first of `targets`, which was rolled back, returned to. `None` if there was nothing.
+pub fn restored_by_first<'a>(targets: &[ListedTarget<'a>]) -> Option<ListedTarget<'a>> {
+    let (ListedTarget { deployment, target, .. }, earlier) = targets.split_first()?;
+    let is_on_any_worker = deployment.stages.iter().any(|it| it.name == target.stage && it.any_worker);
+    let there = StageTarget { stage: &target.stage, cluster: (!is_on_any_worker).then_some(&target.cluster) };
+    earlier.iter().find(|it| it.deployment.key != deployment.key && there.covers(it.target)).copied()
+}
+
+/// For each stage and worker: the last run, what its rollback returned to, and the last two that a rollback could
+/// return to. That is enough, since only the newest release of a series, or of an environment, can be rolled back.
+/// Each is given as its deployment's position, its stage and its worker.
+fn needed_targets(deployments: &[Deployment]) -> BTreeSet<(usize, String, String)> {
+    let (targets, mut needed, mut restorable) = (targets_newest_first(deployments), Vec::new(), BTreeMap::new());
+    for (index, listed) in targets.iter().enumerate() {
+        let (place, state) = ((&listed.target.stage, &listed.target.cluster), listed.target.state);
+        let is_last = !restorable.contains_key(&place);
+        let count = restorable.entry(place).or_insert(0);
+        *count += usize::from(state.can_be_restored());
+        needed.extend((is_last || state.can_be_restored() && *count <= 2).then_some(*listed));
+        if is_last && state == TargetState::RolledBack {
+            needed.extend(targets.get(index..).and_then(restored_by_first));
         }
     }
+    needed.into_iter().map(|it| (it.position, it.target.stage.clone(), it.target.cluster.clone())).collect()
+}
+
+/// Drops the targets that are not needed, and the deployments that then have none.
+fn keep_needed_targets(deployments: &mut Vec<Deployment>) {
+    let needed = needed_targets(deployments);
     // Only those that stay count, or adding one that is dropped at once could push out another, to be added again.
     let (mut position, mut kept_so_far) = (0, 0);
     deployments.retain_mut(|deployment| {
         let can_be_restored = |it: &Deployment| it.targets.iter().any(|target| target.state.can_be_restored());
         let is_undone = !can_be_restored(deployment);
-        deployment.targets.retain(|target| {
-            let there = newest.get(&(target.stage.clone(), target.cluster.clone())).into_iter().flatten();
-            let to_restore = there.clone().filter(|(_, _, can_be_restored)| *can_be_restored).take(2);
-            there.take(1).chain(to_restore).any(|(_, kept, _)| *kept == position)
-        });
+        deployment.targets.retain(|it| needed.contains(&(position, it.stage.clone(), it.cluster.clone())));
         if !can_be_restored(deployment) {
             (deployment.params, deployment.results, deployment.omitted, deployment.revision) = Default::default();
         }

@@ -10,7 +10,7 @@ use crate::api::{
     DEFAULT_VERSION_PARAM, DeployedStage, Deployment, DeploymentRecord, DeploymentTarget, ReleaseCalendarSpec,
     ReleaseEvent, TargetState,
 };
-use crate::release::model::deployments::{StageTarget, all_deployments};
+use crate::release::model::deployments::{ListedTarget, all_deployments, restored_by_first, targets_newest_first};
 
 /// What one stage last left on one worker.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -42,7 +42,8 @@ pub fn what_is_deployed<'a>(
 ) -> Vec<Deployed> {
     let mut deployments = all_deployments(record, releases);
     deployments.iter_mut().for_each(list_missing_stages);
-    let mut current = Vec::from_iter(last_runs(&deployments).filter_map(|last| resolve(&deployments, last, calendar)));
+    let targets = targets_newest_first(&deployments);
+    let mut current = Vec::from_iter(last_runs(&targets).filter_map(|last| resolve(targets.get(last..)?, calendar)));
     current.retain(|it| it.deploys(calendar));
     // A stage that a newer release had no need of, such as a migration, says nothing of the version.
     let newer =
@@ -70,20 +71,16 @@ fn list_missing_stages(deployment: &mut Deployment) {
     }
 }
 
-/// The last thing that ran on each stage and worker, with the position of its deployment.
-fn last_runs(deployments: &[Deployment]) -> impl Iterator<Item = (usize, &DeploymentTarget)> {
+/// The index of the last thing that ran on each stage and worker.
+fn last_runs(targets: &[ListedTarget]) -> impl Iterator<Item = usize> {
     let (mut seen, mut replaced_everywhere) = (BTreeSet::new(), BTreeMap::new());
-    let targets = deployments
-        .iter()
-        .enumerate()
-        .flat_map(|(position, it)| it.targets.iter().map(move |target| (position, it, target)));
-    targets.filter_map(move |(position, deployment, target)| {
+    targets.iter().enumerate().filter_map(move |(index, ListedTarget { deployment, target, .. })| {
         let is_elsewhere = replaced_everywhere.get(&target.stage).is_some_and(|newer| *newer != &deployment.key)
             || target.cluster.is_empty() && seen.iter().any(|(stage, _)| *stage == &target.stage);
         if stage_of(deployment, &target.stage).is_some_and(|stage| stage.any_worker) {
             replaced_everywhere.entry(&target.stage).or_insert(&deployment.key);
         }
-        (seen.insert((&target.stage, &target.cluster)) && !is_elsewhere).then_some((position, target))
+        (seen.insert((&target.stage, &target.cluster)) && !is_elsewhere).then_some(index)
     })
 }
 
@@ -97,20 +94,13 @@ struct Current<'a> {
     target: &'a DeploymentTarget,
 }
 
-/// After a rollback, the worker has what that returned to. `None` if there was nothing.
-fn resolve<'a>(
-    deployments: &'a [Deployment],
-    (position, target): (usize, &'a DeploymentTarget),
-    calendar: Option<&'a ReleaseCalendarSpec>,
-) -> Option<Current<'a>> {
-    let last = deployments.get(position)?;
-    let stage = stage_of(last, &target.stage)?;
-    let there = StageTarget { stage: &target.stage, cluster: (!stage.any_worker).then_some(&target.cluster) };
-    let was_restored =
-        |(_, it): &(_, &Deployment)| it.key != last.key && it.targets.iter().any(|target| there.covers(target));
-    let (position, deployment) = match target.state {
-        TargetState::RolledBack => deployments.iter().enumerate().skip(position).find(was_restored)?,
-        _ => (position, last),
+/// What the first of `targets` has left. After a rollback, that is what it returned to. `None` if there was nothing.
+fn resolve<'a>(targets: &[ListedTarget<'a>], calendar: Option<&'a ReleaseCalendarSpec>) -> Option<Current<'a>> {
+    let last = *targets.first()?;
+    let (target, stage) = (last.target, stage_of(last.deployment, &last.target.stage)?);
+    let ListedTarget { position, deployment, .. } = match target.state {
+        TargetState::RolledBack => restored_by_first(targets)?,
+        _ => last,
     };
     Some(Current { position, deployment, stage, environment: environment_of(stage, calendar), target })
 }

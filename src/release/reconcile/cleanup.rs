@@ -107,8 +107,9 @@ fn cleanup_action(run: &Run) -> Option<CleanupAction> {
 /// whose runs have other names.
 fn could_claim(owner: &Owner, run: &Run) -> bool {
     let (execution, identity) = (owner.execution(), &run.identity);
-    let is_the_attempt =
-        |record: &RunRecord| !record.shared && identity.is_same_work_as(record) && record.attempt == identity.attempt;
+    let is_the_attempt = |record: &RunRecord| {
+        !record.shared && identity.shares_attempt_numbers_with(record) && record.attempt == identity.attempt
+    };
     match execution.round.cmp(&identity.round) {
         Ordering::Less => true,
         Ordering::Equal => {

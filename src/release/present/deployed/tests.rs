@@ -48,6 +48,7 @@ fn each_worker_has_what_last_ran_there_and_the_record_alone_says_the_same() {
         ("a Single policy that moved", "single eu; single us", "us=2"),
         ("a Single policy that failed over", "single eu; single eu! us", "us=2"),
         ("a Single policy that moved and was undone", "single eu; single us -us", "us=1"),
+        ("a worker that only a rollback has left", "single eu; single us -us; eu; eu", "eu=4 us=1"),
         ("an import", "import:eu import:us", "eu=1 us=1"),
         ("an import that one worker keeps", "import:eu import:us; eu us~", "eu=2 us=1"),
         ("a rollback to an import", "import:eu; eu! -eu", "eu=1"),

@@ -12,7 +12,7 @@ use crate::release::model::writes::{Precondition, Write};
 use crate::release::store::view::View;
 use crate::runtime::object::Object;
 
-/// How many UIDs `unpins` keeps. Each is needed only until its action has a status.
+/// How many UIDs `unpins` and `refusedUnpins` keep. Each is needed only until its action has a status.
 const KEPT_UNPINS: usize = 16;
 
 pub fn plan(view: &View, action: &Arc<ReleaseAction>, mut requester: Requester) -> Option<Write> {
@@ -25,12 +25,20 @@ pub fn plan(view: &View, action: &Arc<ReleaseAction>, mut requester: Requester) 
     let (answer, release, effects) = (answer(view, action, &mut requester)?, view.release(&key), requester.effects);
     let is_its_pin = |record: &DeploymentRecord| record.spec.pins.iter().any(|pin| pin.release == key.name);
     let pinned = view.find_deployment_record(&key.namespace, |it| is_its_pin(it) && !it.is_from_a_later_version());
-    match pinned.filter(|_| release.is_none() || answer.status.phase == ActionPhase::Applied) {
+    let is_applied = answer.status.phase == ActionPhase::Applied;
+    match pinned.filter(|record| is_applied || !record.spec.refused_unpins.contains(&uid)) {
         Some(stored) => {
             let mut record = DeploymentRecord::clone(stored);
-            record.spec.pins.retain(|pin| pin.release != key.name);
-            record.spec.unpins.insert(0, uid.clone());
-            record.spec.unpins.truncate(KEPT_UNPINS);
+            // A refusal goes on record before the action gets it. If the release were deleted while that write was on
+            // its way, the next leader would otherwise remove the pin.
+            let decided = if is_applied || release.is_none() {
+                record.spec.pins.retain(|pin| pin.release != key.name);
+                &mut record.spec.unpins
+            } else {
+                &mut record.spec.refused_unpins
+            };
+            decided.insert(0, uid.clone());
+            decided.truncate(KEPT_UNPINS);
             effects.preconditions.push(Precondition::ActionIsUnanswered(action.key(), uid));
             effects.preconditions.extend(release.is_none().then_some(Precondition::OwnerIsGone(
                 OwnerKind::Release,

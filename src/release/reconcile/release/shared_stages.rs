@@ -108,13 +108,16 @@ impl<'a> ReleasePlanner<'a> {
         else {
             return;
         };
+        let Some(group) = self.joined_group().map(|group| group.execution()) else { return };
+        // After an edit to its policy, the stage may end on other replicas than the one that failed.
+        let has_ended_well = group.finished_stage_records(&copy.pipeline).is_some();
         let is_resumed = |original: &RunRecord| {
-            (original.resumed || original.tolerated)
+            (original.resumed || original.tolerated || has_ended_well)
                 && !original.is_rollback()
                 && (&original.pipeline, original.replica, original.attempt)
                     == (&copy.pipeline, copy.replica, copy.attempt)
         };
-        if self.joined_group().is_some_and(|group| group.execution().pipeline_runs.iter().any(is_resumed)) {
+        if group.pipeline_runs.iter().any(is_resumed) {
             reopen(&mut self.plan);
         }
     }

@@ -7,6 +7,7 @@ use super::support::hub::TestHub;
 use super::support::users::assert_has;
 use crate::api::Phase;
 use crate::fleet::Health;
+use crate::release::what_is_deployed;
 
 fn build_and_deploy(production: &Value) -> Value {
     let mut environment = json!({"name": "production"});
@@ -179,6 +180,22 @@ fn a_release_does_not_wait_for_an_optional_predecessor_of_its_own_name_that_it_s
     hub.approve("v2", "ann");
     hub.complete("v2", "deploy");
     assert_eq!((hub.release("v1").phase(), hub.running().as_str()), (Phase::Superseded, "v2 check"));
+}
+
+#[test]
+fn a_worker_is_said_to_have_the_release_that_ran_a_stage_last_even_out_of_turn() {
+    let mut hub = TestHub::with_calendar(build_and_deploy(&json!({"approval": "Required"})));
+    for name in ["v1", "v2"] {
+        hub.merge(name, &[]);
+    }
+    for name in ["v2", "v1"] {
+        hub.second += 10;
+        hub.complete(name, "build");
+    }
+
+    let deployed = what_is_deployed(None, &["v1", "v2"].map(|name| hub.release(name)), None);
+
+    assert_eq!(Vec::from_iter(deployed.iter().map(|it| (&*it.stage, &*it.release))), [("build", "v1")]);
 }
 
 #[test]

@@ -167,3 +167,27 @@ fn a_rollback_that_could_do_nothing_is_refused() {
     assert_has(hub.act("v1", "Rollback", json!({})).unwrap_err(), "nothing to go back to");
     assert!(hub.release("v1").is_deployed());
 }
+
+#[test]
+fn a_chain_is_undone_from_its_last_stage_even_if_its_first_has_run_again() {
+    let undo = json!({"name": "undo"});
+    let stages = json!([
+        {"name": "open", "rollbackRef": undo},
+        {"name": "deploy", "rollbackRef": undo, "rollbackPolicy": "None"},
+        {"name": "test"},
+    ]);
+    let mut hub = TestHub::with_calendar(json!({"rollbackScope": "Release", "pipelines": stages}));
+    for name in ["v1", "v2"] {
+        hub.merge(name, &[]);
+    }
+    hub.complete("v1", "open deploy test");
+    hub.complete("v2", "open deploy");
+    hub.fail("v2", "test");
+    hub.complete("v2", "open-rollback");
+    hub.act("v2", "Skip", json!({})).unwrap();
+    hub.complete("v2", "open");
+
+    hub.act("v2", "Rollback", json!({})).unwrap();
+
+    assert_eq!(hub.running(), "v2 deploy-rollback");
+}

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use super::support::hub::TestHub;
 use super::support::users::assert_has;
+use crate::api::ActionPhase;
 use crate::api::{Phase, RunPhase};
+use crate::release::controller::input::Input;
+use crate::runtime::watch::Change;
 
 /// `build`, `preview` in staging, and then `migrate` and `deploy` in production, which has these further fields.
 pub fn calendar(production: Value) -> Value {
@@ -102,6 +105,28 @@ fn waiting_releases_stay_behind_the_pin_and_the_newest_enters_after_an_unpin() {
     hub.unpin(&back).unwrap();
     assert_eq!(hub.running(), "v3 migrate");
     assert_has(hub.act(&back, "Rollback", json!({})).unwrap_err(), "it was unpinned");
+}
+
+#[test]
+fn an_unpin_that_was_refused_leaves_the_pin_if_its_release_goes_before_the_answer_is_stored() {
+    let mut hub = hub_at_v2();
+    let back = back_to(&mut hub, "v1");
+    let metadata = json!({"namespace": "team", "name": "unpin", "uid": "unpin"});
+    let unanswered = json!({"metadata": metadata, "spec": {"release": back, "action": "Unpin", "by": "ann"}});
+    for is_gone in [false, true] {
+        if is_gone {
+            hub.complete(&back, "deploy");
+            hub.remove_release(&back);
+        }
+        let action = hub.store(unanswered.clone());
+        hub.observe(Input::Actions(Change::Applied(action)));
+        hub.settle();
+        assert_eq!(hub.answers.pop().unwrap().phase, ActionPhase::Refused);
+    }
+
+    stage(&mut hub, "v3");
+    hub.approve("v3", "bob");
+    assert_has(hub.wait("v3"), "Pinned");
 }
 
 #[test]

@@ -312,3 +312,17 @@ fn a_run_does_not_fail_over_because_an_amend_has_since_declared_its_stage_idempo
     assert_eq!(hub.release("v1").execution().pipeline_runs[0].moving, None);
     assert_eq!(hub.unfinished_runs(), [format!("v1 deploy {worker}")]);
 }
+
+#[test]
+fn a_retry_after_an_edit_to_the_policys_mode_does_not_take_the_failed_run_for_its_own() {
+    let mut hub = hub_with_policy(json!({"placement": [{"cluster": "eu"}]}));
+    hub.apply_calendar(json!({"pipelines": [{"name": "build", "pipelineRef": {"name": "build"}, "retries": 1}]}));
+    add_release(&mut hub, "a", 1, BY_POLICY);
+    hub.settle();
+    hub.apply_policy(json!({"placement": [{"cluster": "eu"}], "schedulingMode": "Duplicate"}));
+
+    hub.end_run("a", "eu", RunPhase::Failed);
+    hub.run_for_minutes(5);
+
+    assert_eq!((hub.unfinished_runs(), hub.starts), (vec!["a build eu".to_owned()], 2));
+}

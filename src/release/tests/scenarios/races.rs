@@ -135,6 +135,28 @@ fn a_member_that_a_stale_cache_shows_in_no_group_is_given_up_only_after_a_live_r
 }
 
 #[test]
+fn a_member_that_failed_with_a_shared_stage_goes_on_once_other_replicas_have_ended_it() {
+    let [failed, mut replica] = ["Failed", "Completed"].map(|status| run_record("build", status, json!({})));
+    json_patch::merge(&mut replica, &json!({"replica": 0, "replicas": 1}));
+    let mut member = release("a", &[], json!([failed]));
+    member.spec.group = Some("monday".into());
+    let status = member.status.as_mut().unwrap();
+    (status.phase, status.group) = (Phase::Failed, Some(from_json(json!({"name": "g", "number": 1}))));
+    status.execution.pipeline_runs[0].shared = true;
+    let mut controller = synced_controller(vec![member]);
+    let members = json!([{"name": "service-a", "id": "a", "key": "a"}]);
+    let group = group(json!({"key": "g", "members": members, "pipelineRuns": [failed, replica]}));
+    controller.observe(Input::Groups(Change::Applied(group)), at_second(0));
+
+    let round = decide_writes(&mut controller).into_iter().find_map(|(write, _)| match write {
+        Write::Release(_, status) => Some(status.execution.round),
+        _ => None,
+    });
+
+    assert_eq!(round, Some(1));
+}
+
+#[test]
 fn a_rollback_waits_while_the_run_of_a_deleted_release_of_its_name_goes_on() {
     for (is_there, reason) in [(false, None), (true, Some("Turn"))] {
         let mut failed = release("a", &[], json!([run_record("build", "Rollback", json!({}))]));

@@ -23,7 +23,9 @@ pub fn check_metadata_write(old: &Value, new: Option<&Value>) -> CheckResult {
     ensure!(new["spec"] == old["spec"], "the hub changed a release's spec");
     ensure!(has_finalizer(old) || !new.is_deleting() || !has_finalizer(new), "a deleted release got a finalizer");
     let is_newly_marked = new.hub_metadata("sealed") != old.hub_metadata("sealed");
-    ensure!(!is_newly_marked || old.has("status.revision"), "a release was marked that is not sealed");
+    // A member needs no revision of its own to copy the records of stages that its group has ended.
+    let is_sealed = old.has("status.revision") || old.records().iter().any(|it| it.flag("shared") && it.has("uid"));
+    ensure!(!is_newly_marked || is_sealed, "a release was marked that is not sealed");
     ensure!(
         old.hub_metadata("held").is_empty() || !new.hub_metadata("held").is_empty(),
         "the hub removed the held label"

@@ -85,14 +85,17 @@ impl<'a> StageHistory<'a> {
         } else if is_rollback(last) {
             return if has_succeeded(last) { self.restored_by(last) } else { Left::Uncertain(key) };
         }
-        let since_undone = own.rsplit(|run| is_here(run) && is_rollback(run)).next().unwrap();
+        let since_undone = own.rsplit(|run| is_here(run) && is_rollback(run) && has_succeeded(run)).next().unwrap();
         let is_made_up_for = |index: usize| {
-            let is_same_work = |later: &Value| {
-                ["", since_undone[index].hub_metadata("replica")].contains(&later.hub_metadata("replica"))
-            };
-            let later =
-                since_undone[index..].iter().filter(|it| has_succeeded(it) && !is_rollback(it) && is_same_work(it));
-            later.into_iter().any(|later| is_here(later) || self.is_on_any_worker(later))
+            let run = since_undone[index];
+            let mut later = since_undone[index..].iter().filter(|it| has_succeeded(it) && !is_rollback(it));
+            later.any(|later| match is_rollback(run) {
+                true => is_here(later),
+                false => {
+                    ["", run.hub_metadata("replica")].contains(&later.hub_metadata("replica"))
+                        && (is_here(later) || self.is_on_any_worker(later))
+                }
+            })
         };
         if (0..since_undone.len()).any(|index| is_here(since_undone[index]) && !is_made_up_for(index)) {
             return Left::Uncertain(key);
@@ -119,14 +122,21 @@ impl<'a> StageHistory<'a> {
         }
     }
 
-    /// Outside the environments, releases take no turns. An older one may then run the stage after a newer one.
+    /// Outside the environments, releases take no turns. An older one may then run the stage after a newer one, and the
+    /// run that starts first may be the last that the hub sees end.
     fn ran_out_of_turn(&self) -> bool {
         let takes_no_turn = |run: &Value| {
             let (stage, definition) = self.facts.stage_of(run);
             has_environments(definition) && !stage.has("environment")
         };
-        let is_reversed = |first, second| is_older(self.facts.owner_of(second), self.facts.owner_of(first));
-        self.runs.windows(2).any(|two| is_reversed(two[0], two[1]) && two.iter().any(|run| takes_no_turn(run)))
+        let seen_to_end = |run: &Value| record_of(self.facts.owner_of(run), run)?.time("observedTime");
+        let is_reversed = |first: &Value, second: &Value| {
+            first.hub_metadata("key") != second.hub_metadata("key")
+                && (takes_no_turn(first) || takes_no_turn(second))
+                && (is_older(self.facts.owner_of(second), self.facts.owner_of(first))
+                    || seen_to_end(first) > seen_to_end(second))
+        };
+        self.runs.iter().enumerate().any(|(index, first)| self.runs[index..].iter().any(|it| is_reversed(first, it)))
     }
 
     fn was_seen_to_end(&self, run: &Value) -> bool {
@@ -231,6 +241,7 @@ impl<'a> StageHistory<'a> {
                 then.map(has_a_rollback) == definition.named("pipelines", self.stage).map(has_a_rollback)
             };
             are_in_it(definition) == are_in_it(live)
+                && !definition.named("pipelines", self.stage).is_some_and(|stage| stage.has("verify"))
                 && release
                     .records()
                     .iter()

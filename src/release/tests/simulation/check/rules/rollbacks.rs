@@ -27,7 +27,7 @@ fn is_in_scope(definition: &Value, (failed, is_a_check): (&Value, bool), stage: 
     failed["name"] == stage["name"]
         || scope == "Release"
         || ((scope == "Environment" || is_a_check) && is_in_its_environment)
-        || is_checked_by(definition, failed, stage)
+        || (is_a_check && is_checked_by(definition, failed, stage))
 }
 
 /// A failure calls for a rollback, and so does a rejection in an environment that the release has entered.

@@ -7,7 +7,7 @@ use super::{entries, pins};
 use crate::release::tests::simulation::api_server::objects::Kind;
 use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::hub_update::HubUpdate;
-use crate::release::tests::simulation::check::query::definitions::{definition, is_an_approval_gate};
+use crate::release::tests::simulation::check::query::definitions::{definition, definition_at, is_an_approval_gate};
 use crate::release::tests::simulation::check::query::environments::{self, has_environments, share_a_target};
 use crate::release::tests::simulation::check::query::going_back::goes_back;
 use crate::release::tests::simulation::check::query::progress::{
@@ -43,6 +43,8 @@ pub fn check_turn(facts: &Facts, start: &Start, coverage: &mut Coverage) -> Chec
             }
             if !share_a_target(facts.stage_of(run), (start.stage, start.definition))
                 || took_turns_before_an_amend(facts, start, run)
+                || is_finally_without_a_turn(facts, start.run)
+                || is_finally_without_a_turn(facts, run)
             {
                 coverage.record_if(overlaps, "start:besideAnotherRelease");
                 coverage.record_if(is_older(release, other) && start.is_rollback(), "rollback:newerIsElsewhere");
@@ -52,7 +54,7 @@ pub fn check_turn(facts: &Facts, start: &Start, coverage: &mut Coverage) -> Chec
             ensure!(!overlaps, "it started while a run of {} went on", other.name());
         }
     }
-    if has_environments(start.definition) {
+    if has_environments(start.definition) || is_finally_without_a_turn(facts, start.run) {
         return Ok(());
     }
     for older in others_of_its_name(release, &facts.truth).filter(|other| is_older(other, release)) {
@@ -61,6 +63,16 @@ pub fn check_turn(facts: &Facts, start: &Start, coverage: &mut Coverage) -> Chec
         ensure!(older.has("status.overtakenBy"), "it started before {} was marked as overtaken", older.name());
     }
     Ok(())
+}
+
+/// Whether the run is a `finally` stage's, of a release that ran its stages with environments and was then amended to
+/// none. Such a release has never taken the whole turn, and its `finally` stages wait for none.
+fn is_finally_without_a_turn(facts: &Facts, run: &Value) -> bool {
+    let release = facts.owner_of(run);
+    let mut runs = progress::own_records(release).filter(|it| it.has("uid") && !it.flag("finally"));
+    progress::record_of(release, run).is_some_and(|record| record.flag("finally"))
+        && !has_environments(facts.stage_of(run).1)
+        && runs.all(|record| has_environments(definition_at(record.text("revision"), &facts.truth)))
 }
 
 /// Whether the start and another release's run are in different environments, and the two releases took turns by
