@@ -19,8 +19,22 @@ impl Table {
 
     /// Adds a row with one value for each column. `target` applies to the first column only.
     pub(super) fn add(&mut self, figure: &str, values: impl IntoIterator<Item = Option<f64>>, target: Option<AtMost>) {
+        self.add_with_target_for(0, figure, values, target);
+    }
+
+    /// Like [`Self::add`], but `target` applies to the value at `column`. Unless that is 0, the verdict names it.
+    pub(super) fn add_with_target_for(
+        &mut self,
+        column: usize,
+        figure: &str,
+        values: impl IntoIterator<Item = Option<f64>>,
+        target: Option<AtMost>,
+    ) {
         let values: Vec<_> = values.into_iter().collect();
-        let verdict = target.zip(values.first().copied().flatten()).map(|(target, value)| target.verdict(value));
+        let heading = self.heading.get(column + 1).filter(|_| column > 0);
+        let prefix = heading.map(|heading| format!("for {heading}, ")).unwrap_or_default();
+        let judged = target.zip(values.get(column).copied().flatten());
+        let verdict = judged.map(|(target, value)| format!("{prefix}{}", target.verdict(value)));
         let cells = values.into_iter().map(|value| value.map_or_else(|| "-".to_owned(), rounded));
         self.rows.push([figure.to_owned()].into_iter().chain(cells).chain(verdict).collect());
     }
@@ -35,7 +49,7 @@ impl AtMost {
 
 /// Formats `value` with about three significant digits, and no decimals if it is a whole number.
 fn rounded(value: f64) -> String {
-    let decimals = [100.0, 10.0].iter().filter(|limit| value < **limit && value.fract() != 0.0).count();
+    let decimals = [100.0, 10.0, 1.0].iter().filter(|limit| value < **limit && value.fract() != 0.0).count();
     format!("{value:.decimals$}")
 }
 
@@ -68,5 +82,12 @@ mod tests {
         table.add("b", [Some(440.5)], Some(AtMost(440.5)));
         assert_eq!(table.rows[0], ["a", "6.00", "-", "12.3", "at most 6: MISSED"]);
         assert_eq!(table.rows[1], ["b", "440", "at most 440: met"]);
+    }
+
+    #[test]
+    fn a_target_for_a_later_column_names_that_column() {
+        let mut table = Table::new(["1000", "200"].map(String::from));
+        table.add_with_target_for(1, "a", [Some(3.0), Some(0.153)], Some(AtMost(0.15)));
+        assert_eq!(table.rows[0], ["a", "3", "0.153", "for 200, at most 0.150: MISSED"]);
     }
 }

@@ -73,7 +73,6 @@ fn table(hubs: &[Figures], others: &[Figures]) -> Table {
     add("A run's end to its report, median (ms)", &|it, _| time(&it.end_to_report, 50), None);
     add("  99th percentile", &|it, _| time(&it.end_to_report, 99), None);
     add("All workers connected after (s)", &|it, _| Some(it.connected_after.as_secs_f64()), None);
-    add("From SIGTERM to the standby's first run (s)", &|it, _| Some(it.failover.as_secs_f64()), None);
     add("Idle CPU (% of a core)", &|it, _| Some(it.idle_percent), None);
     let half_of_the_other = others.first().map(|other| other.idle_requests_a_minute / 2.0);
     add("Idle requests to a worker, a minute", &|it, _| Some(it.idle_requests_a_minute), half_of_the_other);
@@ -81,6 +80,11 @@ fn table(hubs: &[Figures], others: &[Figures]) -> Table {
     add("  for each further worker", &for_each_worker(|it| it.peak_mib), Some(0.15));
     add("Sockets", &|it, _| Some(it.sockets), None);
     add("  for each further worker", &for_each_worker(|it| it.sockets), Some(1.2));
+
+    // This target is for the second of three fleets.
+    let failovers = hubs.iter().chain(others).map(|it| Some(it.failover.as_secs_f64()));
+    let limit = hubs.get(2).map(|smallest| AtMost(2.0 * smallest.failover.as_secs_f64()));
+    table.add_with_target_for(1, "From SIGTERM to the standby's first run (s)", failovers, limit);
     table
 }
 
