@@ -23,6 +23,10 @@ impl Setup {
         Some(Self { hub: self.beside.clone()?, beside: None, ..self.clone() })
     }
 
+    pub(super) fn is_full_size(&self) -> bool {
+        self.percent == 100
+    }
+
     /// Scales a count of the full size to this size. It rounds up, so that no count becomes zero.
     pub(super) fn scaled(&self, full: usize) -> usize {
         (full * usize::from(self.percent)).div_ceil(100)

@@ -18,7 +18,7 @@ use tokio::sync::RwLock;
 use tokio::time::{sleep, timeout};
 
 use super::holidays::{self, Holidays};
-use super::replicas::{Replica, until_leader};
+use super::replicas::{Replica, until_leader, until_leader_other_than};
 use super::retry::retry_request;
 use super::script::TEAM_NAMESPACES;
 use crate::api::ReleaseFreeze;
@@ -36,7 +36,7 @@ use crate::tekton::{self, Run};
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, strum::Display)]
 pub enum Fault {
     KillLeader,
-    /// Stops the leader for longer than its Lease lasts, so that it wakes up when another replica leads.
+    /// Stops the leader for longer than its Lease lasts, and wakes it only once the standby has taken over.
     FreezeLeader,
     RestartHubServer,
     /// One of the [`LINK_FAULTS`], between the leader and the management cluster.
@@ -195,6 +195,7 @@ impl<'a> FaultInjector<'a> {
                 let hub = until_leader(self.replicas).await?.hub;
                 hub.process.signal(Signal::STOP)?;
                 sleep(PAST_DEADLINES).await;
+                until_leader_other_than(self.replicas, Some(&hub)).await?;
                 hub.process.signal(Signal::CONT)?;
             }
             RestartHubServer => self.testbed.sandbox.restart(&self.testbed.hub.cluster).await?,

@@ -12,12 +12,14 @@ use super::users::Users;
 use crate::api::ReleaseEvent;
 use crate::bench::error::Result;
 use crate::bench::figures::{AtMost, Table};
+use crate::bench::setup::Setup;
 use crate::bench::testbed::Testbed;
 
 const MAX_NAMES: usize = 10;
 
 /// Adds its rows to the table, and returns the violations.
 pub async fn to_retired_releases(
+    setup: &Setup,
     testbed: &Testbed,
     replicas: &[Replica],
     users: &Users,
@@ -44,6 +46,9 @@ pub async fn to_retired_releases(
     table.add("Going back that deployed something else", [Some(violations.len() as f64)], Some(AtMost(0.0)));
     table.add("Retired releases", [Some(retired.len() as f64)], None);
     table.add("  gone back to", [Some(oldest.len() as f64)], None);
+    if oldest.is_empty() && setup.is_full_size() {
+        violations.push("the hub retired no deployed merge, so going back to one was not tested".to_owned());
+    }
     Ok(violations)
 }
 

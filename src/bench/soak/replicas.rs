@@ -67,10 +67,19 @@ pub struct Leader<'a> {
 
 /// Waits until one of `replicas` is the leader.
 pub async fn until_leader(replicas: &[Replica]) -> Result<Leader<'_>> {
+    until_leader_other_than(replicas, None).await
+}
+
+/// Waits until a process other than `former` is the leader.
+pub async fn until_leader_other_than<'a>(
+    replicas: &'a [Replica],
+    former: Option<&Arc<HubProcess>>,
+) -> Result<Leader<'a>> {
     let find_leader = async || {
         for Replica { relay, current } in replicas {
             let Some((hub, started)) = current.lock().clone() else { continue };
-            if hub.metric("leader").await.is_ok_and(|leads| leads > 0.0) {
+            let is_former = former.is_some_and(|former| Arc::ptr_eq(former, &hub));
+            if !is_former && hub.metric("leader").await.is_ok_and(|leads| leads > 0.0) {
                 return Ok(Some(Leader { hub, relay, started }));
             }
         }

@@ -173,9 +173,12 @@ impl Soak<'_> {
         }
         self.faults.move_tunnel_to_leader().await?;
         violations.extend(check_for_leaks(self.setup, self.replicas, baseline, &mut table).await?);
-        violations
-            .extend(going_back::to_retired_releases(self.testbed, self.replicas, &users, &releases, &mut table).await?);
-        self.add_counts(&releases, history.runs(), notifications.load(Ordering::Relaxed), &mut table).await?;
+        violations.extend(
+            going_back::to_retired_releases(self.setup, self.testbed, self.replicas, &users, &releases, &mut table)
+                .await?,
+        );
+        let notifications = notifications.load(Ordering::Relaxed);
+        violations.extend(self.add_counts(&releases, history.runs(), notifications, &mut table).await?);
         table.add("Minutes", [Some(began.elapsed().as_secs_f64() / 60.0)], None);
         Ok((table, if violations.is_empty() { Ok(()) } else { Err(violations.join("\n").into()) }))
     }
@@ -236,14 +239,15 @@ impl Soak<'_> {
         Ok(tokio::try_join!(the_rest, closures)?.0)
     }
 
-    /// Adds the numbers of releases, runs and faults, which show how much the soak covered.
+    /// Adds the numbers of releases, runs and faults, which show how much the soak covered. At the full size, it
+    /// returns a violation for each that is zero, since the checks would then pass with nothing to check.
     async fn add_counts(
         &self,
         releases: &[SubmittedRelease],
         runs: &[StartedRun],
         notifications: usize,
         table: &mut Table,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let reports = hub_records::list_on_hub::<PipelineRunReport>(self.testbed).await?;
         let runs_that = |test: fn(&StartedRun) -> bool| runs.iter().filter(|run| test(run)).count();
         let counts = [
@@ -271,10 +275,14 @@ impl Soak<'_> {
             ("Closed windows that were checked", self.faults.closed_windows.lock().len()),
         ];
         let faults = self.faults.counts.lock().clone().into_iter().map(|(fault, count)| (fault.to_string(), count));
+        let mut violations = Vec::new();
         for (name, count) in counts.map(|(name, count)| (name.to_owned(), count)).into_iter().chain(faults) {
             table.add(&name, [Some(count as f64)], None);
+            if count == 0 && self.setup.is_full_size() {
+                violations.push(format!("the soak tested none of these: {}", name.trim()));
+            }
         }
-        Ok(())
+        Ok(violations)
     }
 
     fn started_runs(&self) -> Vec<StartedRun> {
