@@ -83,6 +83,11 @@ impl MeasuredProcess {
         self.status_field_mib("VmRSS:")
     }
 
+    /// The resident memory without the pages of the program and its libraries.
+    pub fn anonymous_mib(&self) -> Result<f64> {
+        self.status_field_mib("RssAnon:")
+    }
+
     pub fn peak_mib(&self) -> Result<f64> {
         self.status_field_mib("VmHWM:")
     }
