@@ -54,8 +54,7 @@ pub async fn to_retired_releases(
 
 /// The workers on which the release's stage `deploy` ran, each with the image that it got.
 fn deployed_by(testbed: &Testbed, release: &str) -> BTreeSet<(String, String)> {
-    let clusters = testbed.workers.iter().map(|worker| &worker.cluster);
-    let runs = clusters.flat_map(|it| it.starts().into_iter().map(|start| StartedRun::new(it.name(), start)));
+    let runs = StartedRun::all_on(testbed).into_iter();
     let deploys = runs.filter(|run| run.owner == release && run.stage == "deploy" && !run.is_rollback);
     deploys.map(|run| (run.worker, run.first_param)).collect()
 }

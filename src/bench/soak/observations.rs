@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::editor::LAST_STAGE_NAMES;
 use super::script::{Intervention, ScriptedRelease};
 use crate::api::Verb;
+use crate::bench::testbed::Testbed;
 use crate::sandbox::RunStart;
 
 /// A release, and what the users did to it.
@@ -79,7 +80,13 @@ pub struct StartedRun {
 }
 
 impl StartedRun {
-    pub fn new(worker: &str, RunStart { name, uid, object, time, end, task_stopped, .. }: RunStart) -> Self {
+    /// Every run that has begun on a worker so far.
+    pub fn all_on(testbed: &Testbed) -> Vec<Self> {
+        let clusters = testbed.workers.iter().map(|worker| &worker.cluster);
+        clusters.flat_map(|it| it.starts().into_iter().map(|start| Self::new(it.name(), start))).collect()
+    }
+
+    fn new(worker: &str, RunStart { name, uid, object, time, end, task_stopped, .. }: RunStart) -> Self {
         let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let annotation = |key: &str| text(&format!("/metadata/annotations/yardmaster.dev~1{key}"));
         let params: BTreeMap<_, _> = (0..)

@@ -145,7 +145,7 @@ impl Soak<'_> {
             schedules.merge_patch::<ReleaseSchedule>("nightly", json!({"spec": {"suspend": true}})).await
         })
         .await?;
-        let history = || RunHistory::new(&releases, self.started_runs(), self.faults.halts.lock().clone());
+        let history = || RunHistory::new(&releases, StartedRun::all_on(self.testbed), self.faults.halts.lock().clone());
         let discrepancies = poll_until_settled(
             async || hub_records::discrepancies(self.testbed, history().runs()).await,
             Vec::is_empty,
@@ -283,11 +283,6 @@ impl Soak<'_> {
             }
         }
         Ok(violations)
-    }
-
-    fn started_runs(&self) -> Vec<StartedRun> {
-        let clusters = self.testbed.workers.iter().map(|worker| &worker.cluster);
-        clusters.flat_map(|it| it.starts().into_iter().map(|start| StartedRun::new(it.name(), start))).collect()
     }
 }
 
