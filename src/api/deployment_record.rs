@@ -32,7 +32,7 @@ pub struct DeploymentRecordSpec {
     /// The releases' release name. Empty in the record of the calendar's shared stages.
     pub release_name: String,
     /// The deployments, newest first. For each stage and worker, this has the last release that ran there, and the
-    /// last two that completed and were not rolled back.
+    /// last two that completed and were not rolled back. After a rollback, also the one that it returned to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deployments: Vec<Deployment>,
     /// For each environment, the last release that entered it.

@@ -11,7 +11,7 @@ use crate::calendar::Offset;
 // Each command has its own `--since`, since their defaults differ.
 #[derive(clap::Args)]
 pub struct HistoryArgs {
-    /// End of the period: a time, a date (to its end), or how long ago [default: now]
+    /// End of the period: a time, a date (to its end), or how long ago
     #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time_bound(text, 1))]
     pub until: Option<Timestamp>,
 

@@ -74,7 +74,11 @@ async fn a_retired_release_is_listed_shown_and_gone_back_to_but_status_does_not_
     for command in ["release pause cart-1", "release resume cart-1"] {
         env.cli(command).await.assert_exit(7, &["has finished for good"]);
     }
-    assert!(env.releases.get("cart-1").await["spec"]["paused"].is_null());
+    env.releases.merge("cart-3", json!({"spec": {"paused": true}})).await;
+    env.cli("release resume cart-3").await.assert_exit(0, &[]);
+    for name in ["cart-1", "cart-3"] {
+        assert!(env.releases.get(name).await["spec"]["paused"].is_null());
+    }
     env.cli("audit").await.assert_exit(0, &["cart-1 deploy Applied"]);
     assert_contains(&env.take_action("Retry", "cart-1", json!({})).await.unwrap_err(), "cart-2 has taken the turn");
 

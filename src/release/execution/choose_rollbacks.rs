@@ -61,16 +61,24 @@ pub fn rollbacks_of_stages(plan: &PlanDraft, chosen: impl Fn(&Stage) -> bool) ->
         owed.extend(template.map(|template| OwedRollback { stage, template, cluster, requested: false }));
     }
     owed.retain(|owed| overtaker_of_rollback(&plan.execution, owed).is_none());
-    // If an Amend has moved the stages of a chain, only the order of their runs says which built on which.
-    let has_moved = |graph: &StageGraph, owed: &OwedRollback| {
-        let then = plan.calendar_of(plan.execution.last_run_on(&owed.stage, &owed.cluster));
-        then.ok().map(|then| then.definition.graph.position(&owed.stage)) != Some(graph.position(&owed.stage))
-    };
     let graph = plan.calendar().ok().map(|calendar| &calendar.definition.graph);
-    if let Some(graph) = graph.filter(|graph| !graph.is_chain() || !owed.iter().any(|it| has_moved(graph, it))) {
+    if let Some(graph) = graph.filter(|graph| !graph.is_chain() || ran_in_the_order_of(graph, plan, &owed)) {
         owed.sort_by_key(|owed| (Reverse(graph.position(&owed.stage)), owed.stage.clone()));
     }
     Ok(owed)
+}
+
+/// Whether the revisions that the stages ran at list them as `chain` does. If an edit has moved or removed one, only the
+/// order of the runs says which built on which.
+fn ran_in_the_order_of(chain: &StageGraph, plan: &PlanDraft, owed: &[OwedRollback]) -> bool {
+    let mut stages = Vec::from_iter(BTreeSet::from_iter(owed.iter().map(|owed| &owed.stage)));
+    stages.sort_by_key(|stage| chain.position(stage));
+    let runs = owed.iter().filter_map(|owed| plan.execution.last_run_on(&owed.stage, &owed.cluster));
+    let agrees = |then: &StageGraph| stages.iter().filter_map(|stage| then.position(stage)).is_sorted();
+    stages.iter().all(|stage| chain.position(stage).is_some())
+        && BTreeMap::from_iter(runs.map(|run| (&run.revision, run))).into_values().all(|run| {
+            run.revision.is_some() && plan.calendar_of(Some(run)).is_ok_and(|then| agrees(&then.definition.graph))
+        })
 }
 
 /// The environment that the rollback runs in.

@@ -65,6 +65,10 @@ impl<'a> CompletedRuns<'a> {
         if self.group.is_some() { SeriesKey { name: String::new(), ..series } } else { series }
     }
 
+    pub fn are_shared(&self) -> bool {
+        self.group.is_some()
+    }
+
     /// How many there are.
     pub fn count(&self) -> i64 {
         self.ended().map(|_| 1).sum()
@@ -78,22 +82,21 @@ impl<'a> CompletedRuns<'a> {
 
     /// False for a group's runs, for an import, for a release that goes back, and for a stage that took no turn.
     pub fn deploy_in_order_of_creation(&self, stage: &str) -> bool {
-        let is_out_of_turn = |record: &RunRecord| record.stage() == stage && self.took_no_turn(record);
+        let took_no_turn = self.test_for_runs_without_a_turn();
+        let is_out_of_turn = |record: &RunRecord| record.stage() == stage && took_no_turn(record);
         self.group.is_none() && self.release.is_ordinary() && !self.ended().any(is_out_of_turn)
     }
 
     /// Groups take no turns, and releases take none outside their environments. So an older one may run last.
-    fn took_no_turn(&self, record: &RunRecord) -> bool {
-        let has_environments = || {
-            self.release.stages().iter().any(|it| it.environment.is_some())
-                || self.execution.pipeline_runs.iter().any(|it| it.environment.is_some())
-        };
-        self.group.is_some() || record.environment.is_none() && !record.is_imported() && has_environments()
+    fn test_for_runs_without_a_turn(&self) -> impl Fn(&RunRecord) -> bool {
+        let has_environments = self.release.stages().iter().any(|it| it.environment.is_some())
+            || self.execution.pipeline_runs.iter().any(|it| it.environment.is_some());
+        move |record| self.group.is_some() || has_environments && record.environment.is_none() && !record.is_imported()
     }
 
     /// One deployment for each revision and set of params that has the last word on some target, newest first.
     pub fn deployments(&self) -> Vec<Deployment> {
-        let (results, from_stage) = self.results();
+        let ((results, from_stage), took_no_turn) = (self.results(), self.test_for_runs_without_a_turn());
         let (mut deployments, mut inherited_by_stage) = (BTreeMap::new(), BTreeMap::new());
         for ((stage, cluster), (record, state)) in self.targets() {
             let deployment = deployments
@@ -104,10 +107,26 @@ impl<'a> CompletedRuns<'a> {
             let (own, unseen) =
                 if state.can_be_restored() { inherited.with_those_of(record, &results) } else { Default::default() };
             let (stage, cluster) = (stage.to_owned(), cluster.to_owned());
-            let time = record.observed_end().filter(|_| self.took_no_turn(record)).cloned();
+            let time = record.observed_end().filter(|_| took_no_turn(record)).cloned();
             deployment.targets.push(DeploymentTarget { stage, cluster, state, time, results: own, unseen });
         }
         deployments.into_values().collect()
+    }
+
+    /// Marks the targets that the group has rolled back since the leader of the `recorded` deployment ran there. That
+    /// leader may be deleted, and then cannot correct its own entry.
+    pub fn mark_what_the_group_has_undone(&self, recorded: &mut Deployment) {
+        let Some(group) = self.group.filter(|it| it.members().iter().any(|member| member.key == recorded.key)) else {
+            return;
+        };
+        for target in &mut recorded.targets {
+            let is_there = |it: &&RunRecord| it.stage() == target.stage && it.cluster == target.cluster;
+            let mut completed = self.execution.pipeline_runs.iter().filter(is_there).filter(|it| has_completed(it));
+            let last = completed.rfind(|it| it.is_rollback() || group.leader_of(it) == Some(&recorded.release));
+            if target.state.can_be_restored() && last.is_some_and(RunRecord::is_rollback) {
+                (target.state, target.results, target.unseen) = (TargetState::RolledBack, Results::new(), Vec::new());
+            }
+        }
     }
 
     /// How each stage ended on each worker, with the run that completed there or else the last that failed.

@@ -2,7 +2,7 @@
 //!
 //! What a release has deployed follows from its status. The series' `DeploymentRecord` keeps a copy for as long as a
 //! rollback could need it, so the release may be deleted. Releases can be added to the record in any order, and more
-//! than once, with the same result.
+//! than once, and rollbacks return to the same deployments.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,15 +42,25 @@ impl StageTarget<'_> {
 }
 
 /// The `stored` record with `runs` added. `None` if that changes nothing.
-pub fn updated_record(stored: Option<&DeploymentRecord>, runs: &CompletedRuns) -> Option<DeploymentRecord> {
+///
+/// `cached_runs` gives what a recorded release has done by now, if it still exists.
+pub fn updated_record<'a>(
+    stored: Option<&DeploymentRecord>,
+    runs: &CompletedRuns,
+    cached_runs: impl Fn(&Deployment) -> Option<CompletedRuns<'a>>,
+) -> Option<DeploymentRecord> {
     let (known, key) = (stored.map_or(&[][..], |stored| &stored.spec.deployments), runs.release.run_key());
     if known.iter().any(|it| it.key == key && progress_of(it) >= runs.progress()) {
         return None;
     }
-    let others = known.iter().filter(|it| it.key != key).cloned();
+    let mut others = Vec::from_iter(known.iter().filter(|it| it.key != key).cloned());
+    others.iter_mut().for_each(|other| runs.mark_what_the_group_has_undone(other));
     let mut deployments: Vec<_> = runs.deployments().into_iter().chain(others).collect();
     deployments.sort_by_key(|it| Reverse(it.order.clone()));
-    keep_needed_targets(&mut deployments);
+    let is_outdated =
+        |it: &Deployment| it.key != key && cached_runs(it).is_some_and(|now| progress_of(it) < now.progress());
+    let outdated = BTreeSet::from_iter(deployments.iter().filter(|it| is_outdated(it)).map(|it| it.key.clone()));
+    keep_needed_targets(&mut deployments, &outdated);
     fit_size_limit(&mut deployments);
     (deployments != known).then(|| edited_record(stored, &runs.series(), |spec| spec.deployments = deployments))
 }
@@ -124,8 +134,11 @@ pub fn previous_deployment(
     let needed = if are_in_order { 1 } else { usize::MAX };
     let others = all_runs.iter().filter(|runs| !undone.contains(runs.release.run_key()) && is_newer(runs));
     let cached = others.flat_map(CompletedRuns::deployments).filter(is_there).take(needed);
-    let recorded = known.iter().filter(|it| is_there(it)).filter(is_current).cloned();
-    let candidates = Vec::from_iter(recorded.chain(cached));
+    let mut candidates = Vec::from_iter(known.iter().filter(|it| is_there(it)).filter(is_current).cloned());
+    for recorded in &mut candidates {
+        all_runs.iter().for_each(|runs| runs.mark_what_the_group_has_undone(recorded));
+    }
+    candidates.extend(cached);
     let last = targets_newest_first(&candidates).into_iter().find(|it| stage_target.covers(it.target));
     last.map(|last| last.deployment.clone())
 }
@@ -138,7 +151,7 @@ pub struct ListedTarget<'a> {
     pub target: &'a DeploymentTarget,
 }
 
-/// The targets of all `deployments`, so that of one stage's the last to run comes first.
+/// The targets of all `deployments`. For each stage, the last to run comes first.
 ///
 /// Releases that take turns deploy in their own order, which no clock can upset. A stage that has run without a turn goes
 /// by when each of its runs ended.
@@ -168,14 +181,16 @@ pub fn restored_by_first<'a>(targets: &[ListedTarget<'a>]) -> Option<ListedTarge
 /// For each stage and worker: the last run, what its rollback returned to, and the last two that a rollback could
 /// return to. That is enough, since only the newest release of a series, or of an environment, can be rolled back.
 /// Each is given as its deployment's position, its stage and its worker.
-fn needed_targets(deployments: &[Deployment]) -> BTreeSet<(usize, String, String)> {
+///
+/// The releases with the `outdated` keys may have been undone since they were recorded, so they are not among the two.
+fn needed_targets(deployments: &[Deployment], outdated: &BTreeSet<String>) -> BTreeSet<(usize, String, String)> {
     let (targets, mut needed, mut restorable) = (targets_newest_first(deployments), Vec::new(), BTreeMap::new());
     for (index, listed) in targets.iter().enumerate() {
         let (place, state) = ((&listed.target.stage, &listed.target.cluster), listed.target.state);
         let is_last = !restorable.contains_key(&place);
         let count = restorable.entry(place).or_insert(0);
-        *count += usize::from(state.can_be_restored());
-        needed.extend((is_last || state.can_be_restored() && *count <= 2).then_some(*listed));
+        needed.extend((is_last || state.can_be_restored() && *count < 2).then_some(*listed));
+        *count += usize::from(state.can_be_restored() && !outdated.contains(&listed.deployment.key));
         if is_last && state == TargetState::RolledBack {
             needed.extend(targets.get(index..).and_then(restored_by_first));
         }
@@ -184,8 +199,8 @@ fn needed_targets(deployments: &[Deployment]) -> BTreeSet<(usize, String, String
 }
 
 /// Drops the targets that are not needed, and the deployments that then have none.
-fn keep_needed_targets(deployments: &mut Vec<Deployment>) {
-    let needed = needed_targets(deployments);
+fn keep_needed_targets(deployments: &mut Vec<Deployment>, outdated: &BTreeSet<String>) {
+    let needed = needed_targets(deployments, outdated);
     // Only those that stay count, or adding one that is dropped at once could push out another, to be added again.
     let (mut position, mut kept_so_far) = (0, 0);
     deployments.retain_mut(|deployment| {

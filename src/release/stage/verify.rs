@@ -54,7 +54,9 @@ impl<'s> Subject<'s> {
         wave: Vec<RunRecord>,
     ) -> Result<Self, Blocked> {
         let records = plan.execution.pipeline_runs.iter().filter(|record| record.stage() == stage.name).count();
-        let inputs = json!([plan.execution.round, records, spec.identity.digest, verify]);
+        // An Amend may have an earlier stage run that was skipped, and older samples say nothing of that run.
+        let amendments: i32 = plan.releases.iter().map(|release| release.amendment_count()).sum();
+        let inputs = json!([plan.execution.round, records, amendments, spec.identity.digest, verify]);
         let rules = Rules::new(verify).map_err(|why| Reason::InvalidCalendar.because(why))?;
         Ok(Self { stage, rules, wave, digest: format!("{:.16}", Digest::of(&[&inputs.to_string()])) })
     }

@@ -30,9 +30,9 @@ fn release(version: i64, runs: &str) -> ReleaseEvent {
 }
 
 fn record_of<'a>(releases: impl IntoIterator<Item = &'a ReleaseEvent>) -> Option<DeploymentRecord> {
-    releases
-        .into_iter()
-        .fold(None, |stored, release| updated_record(stored.as_ref(), &CompletedRuns::own(release)).or(stored))
+    releases.into_iter().fold(None, |stored, release| {
+        updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| None).or(stored)
+    })
 }
 
 /// The release that a rollback of `v9` returns to on `eu`, on `us`, and on any worker.
@@ -72,7 +72,7 @@ fn adding_the_same_releases_again_and_again_comes_to_rest() {
     let releases = Vec::from_iter((1..).zip(runs).map(|(version, runs)| release(version, runs)));
     let stored = record_of(&releases);
     for release in &releases {
-        assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(release)), None);
+        assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| None), None);
     }
 }
 
@@ -80,7 +80,7 @@ fn adding_the_same_releases_again_and_again_comes_to_rest() {
 fn a_stale_copy_of_a_release_changes_nothing() {
     let (before, after) = ([release(1, "eu"), release(2, "eu")], [release(1, "eu"), release(2, "eu -eu")]);
     let stored = record_of(&after);
-    assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(&before[1])), None);
+    assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(&before[1]), |_| None), None);
     assert_eq!(before_v9(stored.as_ref(), &before)[0].as_deref(), Some("v1"));
     assert_eq!(before_v9(record_of(&before).as_ref(), &after)[0].as_deref(), Some("v1"));
 }
@@ -152,7 +152,7 @@ fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_la
     let groups: [ReleaseGroup; 3] = [group("v1", [1, 9]), group("v2", [2, 8]), group("v3", [3, 7])];
     let all_runs: Vec<_> =
         leaders.iter().zip(&groups).map(|(leader, group)| CompletedRuns::shared(leader, group)).collect();
-    let stored = all_runs.iter().fold(None, |stored, runs| updated_record(stored.as_ref(), runs).or(stored));
+    let stored = all_runs.iter().fold(None, |stored, runs| updated_record(stored.as_ref(), runs, |_| None).or(stored));
 
     for (stored, all_runs) in [(None, &all_runs[..]), (stored.as_ref(), &[])] {
         let last = |stage| {
@@ -178,4 +178,28 @@ fn the_last_run_to_end_counts_when_a_group_has_several_on_one_worker() {
     let (leader, group) = (release(1, ""), serde_json::from_value(group).unwrap());
     let deployments = CompletedRuns::shared(&leader, &group).deployments();
     assert_eq!(json!(deployments[0].targets[0].time), "2027-01-01T00:00:09Z");
+}
+
+#[test]
+fn what_a_deleted_leader_deployed_no_longer_counts_once_its_group_has_undone_it() {
+    let run = json!({"pipeline": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v1"});
+    let undo = json!({
+        "pipeline": "undo", "rollbackOf": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v2",
+    });
+    let [before, after]: [ReleaseGroup; 2] = [json!([run]), json!([run, undo])].map(|records| {
+        let spec = json!({"calendar": "shop", "group": "g", "number": 1});
+        let members = ["v1", "v2"].map(|name| json!({"name": name, "id": name, "key": name}));
+        let status = json!({"members": members, "pipelineRuns": records});
+        serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap()
+    });
+    let [first, second] = [1, 2].map(|version| release(version, ""));
+    let last = |stored: &Option<DeploymentRecord>, cached: &[CompletedRuns]| {
+        let on_eu = StageTarget { stage: "deploy", cluster: Some("eu") };
+        previous_deployment(stored.as_ref(), cached, &BTreeSet::new(), on_eu).map(|it| it.release)
+    };
+    let stored = updated_record(None, &CompletedRuns::shared(&first, &before), |_| None);
+    assert_eq!(last(&stored, &[]).as_deref(), Some("v1"));
+
+    assert_eq!(last(&stored, &[CompletedRuns::shared(&second, &after)]), None);
+    assert_eq!(last(&updated_record(stored.as_ref(), &CompletedRuns::shared(&second, &after), |_| None), &[]), None);
 }

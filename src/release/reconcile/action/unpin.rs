@@ -26,7 +26,13 @@ pub fn plan(view: &View, action: &Arc<ReleaseAction>, mut requester: Requester) 
     let is_its_pin = |record: &DeploymentRecord| record.spec.pins.iter().any(|pin| pin.release == key.name);
     let pinned = view.find_deployment_record(&key.namespace, |it| is_its_pin(it) && !it.is_from_a_later_version());
     let is_applied = answer.status.phase == ActionPhase::Applied;
-    match pinned.filter(|record| is_applied || !record.spec.refused_unpins.contains(&uid)) {
+    // A release that goes back may have yet to write its pin.
+    let to_be_pinned = release.filter(|it| it.goes_back() && !is_applied).map(|it| SeriesKey::of(it));
+    let record = pinned.or_else(|| view.deployment_record(&to_be_pinned?).filter(|it| !it.is_from_a_later_version()));
+    match record {
+        Some(stored) if !is_applied && stored.spec.refused_unpins.contains(&uid) => {
+            Some(answer.into_write(action, effects))
+        }
         Some(stored) => {
             let mut record = DeploymentRecord::clone(stored);
             // A refusal goes on record before the action gets it. If the release were deleted while that write was on

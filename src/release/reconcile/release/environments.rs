@@ -45,7 +45,7 @@ impl<'a> ReleasePlanner<'a> {
             self.check_no_older_is_due(calendar, environment)?;
         }
         self.check_none_inside(environment)?;
-        self.check_no_newer_is_ready(environment, is_sequential)?;
+        self.check_no_newer_is_ready(calendar, environment, is_sequential)?;
 
         // A newer release may have been waiting for the same thing. By the time that this release's state is stored,
         // so is that one's. A rollout that has begun is left out: it is not `Ready` while its wave soaks, so it would
@@ -115,18 +115,22 @@ impl<'a> ReleasePlanner<'a> {
                 && !self.gives_up_its_place(older)
         };
         let why = format!("goes first in environment {environment}, which takes every release in order");
-        self.older_in(environment).find(is_due).map_or(Ok(()), |older| Err(self.wait_for(older, &why)))
+        // One that is passed over may become due, by a Retry or an edit.
+        let mut older = self.older_in(environment).filter_map(|older| self.view.release(&older.key()));
+        older.find(is_due).map_or(Ok(()), |older| Err(self.wait_for(older, &why)))
     }
 
     /// Closed while a newer release is ready to enter, and would get in whenever this one would. In a sequential
     /// environment, only an expedited release passes older ones.
-    fn check_no_newer_is_ready(&self, environment: &str, is_sequential: bool) -> Gate {
+    fn check_no_newer_is_ready(&self, calendar: Calendar<'a>, environment: &str, is_sequential: bool) -> Gate {
+        let can_pass =
+            |newer: &ReleaseEvent| self.shares_environments(calendar)(newer) || !self.must_end_by_itself(self.release);
         let goes_first = |newer: &&Arc<ReleaseEvent>| {
             let has_priority = match (newer.execution().is_expedited(), self.plan.execution.is_expedited()) {
                 (true, true) | (false, false) => !is_sequential,
                 (is_expedited, _) => is_expedited,
             };
-            has_priority && newer.execution().state_in(environment) == EnvironmentState::Ready
+            has_priority && newer.execution().state_in(environment) == EnvironmentState::Ready && can_pass(newer)
         };
         // Waiting for the nearest, and not for the whole series, keeps one candidate's change from waking all others.
         let nearest = self.view.newer(&self.series, &self.rank).find(goes_first);

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::planner::ReleasePlanner;
-use crate::api::{FINISHED, Reason, ReleaseEvent, ReportTo, labels};
+use crate::api::{Deployment, FINISHED, Reason, ReleaseEvent, ReportTo, labels};
 use crate::release::execution::previous::own_completed_runs;
 use crate::release::model::calendar_ref::CalendarRef;
 use crate::release::model::completed_runs::CompletedRuns;
@@ -32,7 +32,7 @@ pub fn report_to(view: &View, release: &ReleaseEvent, last: Option<&ReportTo>) -
     }
 }
 
-impl ReleasePlanner<'_> {
+impl<'a> ReleasePlanner<'a> {
     /// Plans the next write that the annotation and finalizers need, as the plan's prerequisite write. An error says
     /// what a deleted release still waits for after it has ended.
     pub(super) fn update_metadata(&mut self) -> Gate {
@@ -107,7 +107,8 @@ impl ReleasePlanner<'_> {
                 (runs.series().deployment_record_key(), self.view.deployment_record(&runs.series()).map(|it| &**it));
             check_record_format(stored, &key)?;
             // Nothing can be created in such a namespace, and its records go with it.
-            if let Some(record) = updated_record(stored, &runs).filter(|_| !self.view.is_terminating(&key.namespace)) {
+            let record = updated_record(stored, &runs, |recorded| self.cached_runs(recorded, runs.are_shared()));
+            if let Some(record) = record.filter(|_| !self.view.is_terminating(&key.namespace)) {
                 self.plan.effects.prerequisite_write = Some(Write::DeploymentRecord(Box::new(record)));
                 return Err(Reason::Deleting.because(format!(
                     "it goes once DeploymentRecord {key} says what it deployed; if this lasts, \
@@ -116,6 +117,17 @@ impl ReleasePlanner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The runs that the release of a `recorded` deployment has by now: its own, or its group's.
+    fn cached_runs(&self, recorded: &Deployment, are_shared: bool) -> Option<CompletedRuns<'a>> {
+        let key = self.release.key().sibling(&recorded.release);
+        let release = self.view.release(&key).filter(|release| release.run_key() == recorded.key)?;
+        if !are_shared {
+            return Some(CompletedRuns::own(release));
+        }
+        let group = self.view.group(&key.sibling(&release.status.as_ref()?.group.as_ref()?.name))?;
+        Some(CompletedRuns::shared(release, group))
     }
 
     /// After an upgrade, the old releases of a name are recorded one at a time, newest first. If all wrote at once,

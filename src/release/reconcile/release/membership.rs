@@ -11,7 +11,7 @@ use crate::api::{
     ConcurrentPolicy, GroupPolicy, GroupRef, Member, ReleaseGroup, ReleaseGroupSpec, Stage, ordinary_stages_before,
 };
 use crate::calendar::Timetable;
-use crate::release::model::series::GroupKey;
+use crate::release::model::series::{GroupKey, Rank};
 use crate::release::model::writes::Write;
 use crate::release::reconcile::group;
 use crate::release::store::calendar::Calendar;
@@ -71,7 +71,8 @@ impl<'a> ReleasePlanner<'a> {
             let namesake = self.view.release(&self.release.key().sibling(&member.id));
             namesake.is_some_and(|namesake| {
                 let is_leaving = namesake.phase().is_finished()
-                    || calendar.live().is_ok_and(|live| live.concurrent_policy == ConcurrentPolicy::Delete);
+                    || calendar.live().is_ok_and(|live| live.concurrent_policy == ConcurrentPolicy::Delete)
+                        && Rank::of(namesake) < self.rank;
                 // The group drops only members that have no record at all, not even of a Skip.
                 !namesake.execution().pipeline_runs.is_empty() || !is_leaving
             })

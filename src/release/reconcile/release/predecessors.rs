@@ -115,8 +115,16 @@ impl<'a> ReleasePlanner<'a> {
         self.check_namespace_allows(entry)?;
         // Only an older release could replace one of this release's own name, so none ever will.
         let bound = binding.and_then(|binding| self.bound_release(binding));
-        let is_superseded = bound.is_some_and(|superseded| SeriesKey::of(superseded) != self.series);
-        wait_if(has_unnumbered_release || is_superseded || !entry.optional, || predecessor_not_found(entry, binding))
+        if let Some(own) = bound.filter(|it| SeriesKey::of(it) == self.series && !has_unnumbered_release) {
+            let is_done = entry.pipeline.iter().any(|stage| own.execution().finished_stage_records(stage).is_some());
+            return wait_if(!is_done && !entry.optional, || {
+                let id = own.name_any();
+                Reason::PredecessorNotFound.because(format!(
+                    "release {id} was superseded: mark the entry optional, or remove it from runAfter"
+                ))
+            });
+        }
+        wait_if(has_unnumbered_release || bound.is_some() || !entry.optional, || predecessor_not_found(entry, binding))
     }
 
     /// A member can be `Completed` before the shared stages that follow its own. If `stage` is one of those, this waits

@@ -92,7 +92,7 @@ impl<'a> StageOwner<'a> for ReleasePlanner<'a> {
 
     fn take_turn(&mut self, calendar: Calendar<'a>, stage: &Stage) -> Gate {
         match &stage.environment {
-            // The release still has the turn from its other stages, or has lost it for good.
+            // The release still has the turn from its other stages, has lost it for good, or needed none for them.
             _ if calendar.spec.is_finally(&stage.name) => self.check_no_stray_run(&stage.name),
             Some(environment) => self.enter(calendar, environment, stage),
             None if calendar.definition.has_environments() => self.check_no_stray_run(&stage.name),

@@ -115,13 +115,18 @@ impl<'a> ReleasePlanner<'a> {
         Err(Reason::Turn.because(format!("taking the turn from release {}", older.name_any())))
     }
 
-    /// Whether an older release cannot be overtaken yet. One with `finally` stages must end by itself, and run those.
+    /// Whether an older release cannot be overtaken yet.
     fn is_busy(&self, older: &ReleaseEvent) -> bool {
         let execution = older.execution();
         execution.has_work_left()
             || execution.is_from_a_later_version()
             || is_inside_an_environment(execution)
-            || !older.phase().is_finished() && execution.has_started() && self.has_finally_stages(older)
+            || self.must_end_by_itself(older)
+    }
+
+    /// A release that has started keeps the whole turn until it has run its `finally` stages.
+    pub(super) fn must_end_by_itself(&self, release: &ReleaseEvent) -> bool {
+        !release.phase().is_finished() && release.execution().has_started() && self.has_finally_stages(release)
     }
 
     fn has_finally_stages(&self, release: &ReleaseEvent) -> bool {

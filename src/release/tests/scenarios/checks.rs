@@ -294,3 +294,23 @@ fn a_rollout_goes_on_once_its_policy_has_no_checks_and_ends_when_it_is_skipped()
     hub.act("v1", "Skip", json!({})).unwrap();
     assert_has(hub.condition("v1", "Ready"), "True the release completed; skipped on us");
 }
+
+#[test]
+fn samples_from_before_an_amend_do_not_count_for_a_stage_that_it_lets_run() {
+    let environments = json!([{"name": "staging", "cluster": "eu"}, {"name": "production", "cluster": "us"}]);
+    let mut deploying = calendar(json!({"environments": environments}));
+    deploying["pipelines"][0]["environment"] = json!("staging");
+    let mut skipping = deploying.clone();
+    skipping["pipelines"][0]["when"] = json!("false");
+    let mut hub = TestHub::with_calendar(skipping);
+    hub.metric = Some(Ok(0.0));
+    hub.merge("v1", &[]);
+    hub.run_for_minutes(1);
+    assert_ne!(hub.status("v1")["verifications"][0]["samples"], 0);
+
+    hub.edit_calendar(deploying);
+    hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap();
+    hub.complete("v1", "deploy");
+
+    assert_eq!(hub.status("v1")["verifications"][0]["samples"], 0);
+}

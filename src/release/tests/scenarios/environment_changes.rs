@@ -169,17 +169,19 @@ fn a_release_that_skipped_an_environment_does_not_follow_a_newer_one_into_it_onc
 }
 
 #[test]
-fn a_release_does_not_wait_for_an_optional_predecessor_of_its_own_name_that_it_supersedes() {
-    let mut hub = TestHub::with_calendar(build_and_deploy(&json!({"approval": "Required"})));
-    hub.merge("v1", &[]);
-    hub.complete("v1", "build");
-    hub.create("team", "v2", json!({"runAfter": [{"name": "app", "pipeline": "build", "optional": true}]}));
-    hub.second += 60;
-    hub.settle();
-    hub.complete("v2", "build");
-    hub.approve("v2", "ann");
-    hub.complete("v2", "deploy");
-    assert_eq!((hub.release("v1").phase(), hub.running().as_str()), (Phase::Superseded, "v2 check"));
+fn a_release_does_not_wait_for_a_predecessor_of_its_own_name_that_it_supersedes() {
+    for optional in [true, false] {
+        let mut hub = TestHub::with_calendar(build_and_deploy(&json!({"approval": "Required"})));
+        hub.merge("v1", &[]);
+        hub.complete("v1", "build");
+        hub.create("team", "v2", json!({"runAfter": [{"name": "app", "pipeline": "build", "optional": optional}]}));
+        hub.second += 60;
+        hub.settle();
+        hub.complete("v2", "build");
+        hub.approve("v2", "ann");
+        hub.complete("v2", "deploy");
+        assert_eq!((hub.release("v1").phase(), hub.running().as_str()), (Phase::Superseded, "v2 check"));
+    }
 }
 
 #[test]
@@ -217,4 +219,40 @@ fn a_stage_that_ran_out_of_turn_and_then_gets_a_rollback_returns_to_what_ran_las
     hub.fail("v3", "build");
 
     assert_eq!(hub.last_run_of("v3", "build-rollback")["params"]["version"], "v1");
+}
+
+#[test]
+fn a_release_that_must_end_by_itself_does_not_make_way_for_a_hotfix_that_waits_for_it() {
+    let with_report = |mut spec: Value| {
+        spec["finally"] = json!([{"name": "report"}]);
+        spec
+    };
+    let mut hub =
+        TestHub::with_calendar(with_report(build_and_deploy(&json!({"cluster": "us", "approval": "Required"}))));
+    for name in ["v1", "v2"] {
+        hub.merge(name, &[]);
+        hub.complete(name, "build");
+    }
+    hub.edit_calendar(with_report(build_and_deploy(&json!({"cluster": "eu", "approval": "Required"}))));
+    hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap();
+    hub.act("v2", "Expedite", json!({})).unwrap();
+    hub.approve("v2", "ann");
+
+    hub.approve("v1", "ann");
+
+    hub.complete("v1", "deploy check report");
+    assert_eq!(hub.running(), "v2 deploy");
+}
+
+#[test]
+fn a_release_names_the_nearest_that_goes_first_once_that_one_is_retried() {
+    let mut hub = TestHub::with_calendar(build_and_deploy(&json!({"cluster": "us", "order": "Sequential"})));
+    ["v1", "v2", "v3"].into_iter().for_each(|name| hub.merge(name, &[]));
+    hub.fail("v2", "build");
+    hub.complete("v3", "build");
+    assert_has(hub.wait("v3"), "release v1 goes first");
+
+    hub.act("v2", "Retry", json!({})).unwrap();
+
+    assert_has(hub.wait("v3"), "release v2 goes first");
 }

@@ -191,3 +191,26 @@ fn a_chain_is_undone_from_its_last_stage_even_if_its_first_has_run_again() {
 
     assert_eq!(hub.running(), "v2 deploy-rollback");
 }
+
+#[test]
+fn the_record_keeps_a_deleted_release_until_it_has_the_rollback_of_the_next() {
+    let mut hub = TestHub::with_calendar(json!({
+        "environments": [{"name": "production", "cluster": "us"}],
+        "pipelines": [{"name": "deploy", "environment": "production", "rollbackRef": {"name": "undo"}}],
+        "finally": [{"name": "report"}],
+    }));
+    for name in ["v1", "v2"] {
+        hub.merge(name, &[]);
+        hub.complete(name, "deploy report");
+    }
+    hub.remove_release("v1");
+    hub.act("v2", "Rollback", json!({})).unwrap();
+    hub.complete("v2", "deploy-rollback");
+    hub.merge("v3", &[]);
+    hub.complete("v3", "deploy report");
+    hub.complete("v2", "report");
+
+    hub.act("v3", "Rollback", json!({})).unwrap();
+
+    assert_eq!(hub.last_run_of("v3", "deploy-rollback")["params"]["version"], "v1");
+}

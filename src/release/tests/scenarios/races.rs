@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::support::controller::{add_rollback_template, decide_all, synced_controller};
 use super::support::objects::{at_second, calendar, from_json, release, run_record};
-use crate::api::{ActionPhase, Phase, ReleaseAction, ReleaseGroup, RunPolicy};
+use crate::api::{ActionPhase, ConcurrentPolicy, Phase, ReleaseAction, ReleaseGroup, RunPolicy};
 use crate::release::controller::input::Input;
 use crate::release::controller::job::Job;
 use crate::release::controller::state_machine::ReleaseController;
@@ -195,29 +195,35 @@ fn a_release_that_is_being_deleted_starts_no_stage() {
 }
 
 #[test]
-fn a_release_joins_the_next_group_if_the_open_one_has_a_finished_release_of_its_name() {
-    let mut calendar = calendar(&[]);
-    calendar.metadata.resource_version = Some("2".into());
-    calendar.spec.pipelines[1].run_policy = RunPolicy::LeaderOnly;
-    let [mut old, mut new] = [("old", json!([run_record("build", "Skipped", json!({}))])), ("a", json!([]))]
-        .map(|(name, records)| release(name, &[], records));
-    for (sequence, release) in [(1, &mut old), (2, &mut new)] {
-        release.spec.group = Some("monday".into());
-        let status = release.status.as_mut().unwrap();
-        (status.release_name, status.sequence) = ("service".into(), Some(sequence));
-    }
-    let status = old.status.as_mut().unwrap();
-    (status.phase, status.group) = (Phase::Cancelled, from_json(json!({"name": "g", "number": 1})));
-    let mut controller = synced_controller(vec![old, new]);
-    controller.observe(Input::Calendars(Change::Applied(Arc::new(calendar))), at_second(0));
-    let members = json!([{"name": "service", "id": "old", "key": "old"}]);
-    controller.observe(Input::Groups(Change::Applied(group(json!({"key": "g", "members": members})))), at_second(0));
+fn a_release_joins_the_next_group_if_the_open_one_keeps_a_release_of_its_name() {
+    let finished = (1, Phase::Cancelled, json!([run_record("build", "Skipped", json!({}))]));
+    let (older, newer) = ((1, Phase::Pending, json!([])), (3, Phase::Pending, json!([])));
+    for ((sequence, phase, records), number) in [(finished, 2), (older, 1), (newer, 2)] {
+        let mut calendar = calendar(&[]);
+        calendar.metadata.resource_version = Some("2".into());
+        calendar.spec.pipelines[1].run_policy = RunPolicy::LeaderOnly;
+        calendar.spec.concurrent_policy = ConcurrentPolicy::Delete;
+        let (mut member, mut joining) =
+            (release("member", &[], records), release("a", &[], json!([run_record("build", "Skipped", json!({}))])));
+        for (sequence, release) in [(sequence, &mut member), (2, &mut joining)] {
+            release.spec.group = Some("monday".into());
+            let status = release.status.as_mut().unwrap();
+            (status.release_name, status.sequence) = ("service".into(), Some(sequence));
+        }
+        let status = member.status.as_mut().unwrap();
+        (status.phase, status.group) = (phase, from_json(json!({"name": "g", "number": 1})));
+        let mut controller = synced_controller(vec![member, joining]);
+        controller.observe(Input::Calendars(Change::Applied(Arc::new(calendar))), at_second(0));
+        let members = json!([{"name": "service", "id": "member", "key": "member"}]);
+        controller
+            .observe(Input::Groups(Change::Applied(group(json!({"key": "g", "members": members})))), at_second(0));
 
-    let joined = decide_writes(&mut controller).into_iter().find_map(|(write, _)| match write {
-        Write::Release(seen, status) if seen.key().name == "a" => status.group,
-        _ => None,
-    });
-    assert_eq!(joined.map(|group| group.number), Some(2));
+        let joined = decide_writes(&mut controller).into_iter().find_map(|(write, _)| match write {
+            Write::Release(seen, status) if seen.key().name == "a" => status.group,
+            _ => None,
+        });
+        assert_eq!(joined.map(|group| group.number), Some(number), "beside a {phase:?} release {sequence}");
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::api_server::objects::Kind;
+use super::check::query::groups::leads_a_busy_group;
 use super::check::query::progress::is_busy;
 use super::check::result::CheckResult;
 use super::check::rules::deployed::check_listing;
@@ -21,7 +22,9 @@ pub fn check_what_is_deployed(Simulation { facts, coverage, .. }: &mut Simulatio
         let record = named(Kind::Deployments).next().map(|it| DeploymentRecord::deserialize(it).unwrap());
         let releases: Vec<_> = named(Kind::Release).map(|it| ReleaseEvent::deserialize(it).unwrap()).collect();
         let mut sources = vec![("with its releases", &releases[..])];
-        if named(Kind::Release).all(|release| release.is_finished() && !is_busy(release)) {
+        if named(Kind::Release)
+            .all(|release| release.is_finished() && !is_busy(release) && !leads_a_busy_group(release, &facts.truth))
+        {
             coverage.record_if(record.is_some(), "deployed:recordAlone");
             sources.push(("by the record alone", &[]));
         }

@@ -19,7 +19,7 @@ pub struct ApprovalLog {
 #[derive(PartialEq)]
 pub struct ApprovalScope {
     pub content: Value,
-    /// By release.
+    /// By the release's name: one that is created again with the same params shows the same digest.
     pub params: BTreeMap<String, Params>,
 }
 

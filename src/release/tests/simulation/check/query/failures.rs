@@ -32,7 +32,8 @@ fn has_failed(owner: &Value, stage: &Value) -> bool {
         let failures = attempts().filter(|record| record["replica"] == last["replica"] && is_unresolved(record));
         failures.count() as i64 > stage.number("retries") || last["reason"] == "RunRefused"
     };
-    let allowed = placement(owner, name).map_or(0, |placement| placement.number("rollout.maxFailures"));
+    let rollout = placement(owner, name).filter(|placement| placement["mode"] != "Single");
+    let allowed = rollout.map_or(0, |placement| placement.number("rollout.maxFailures"));
     attempts().all(has_ended)
         && (unresolved_attempts(owner, name).any(|record| record["status"] == "Cancelled" || is_failed_check(record))
             || unresolved_attempts(owner, name).filter(is_final).count() as i64 > allowed)

@@ -13,11 +13,19 @@ pub fn others_of_its_name<'a>(release: &'a Value, objects: &'a Objects) -> impl 
     objects.all(Kind::Release).filter(|other| share_a_release_name(release, other))
 }
 
-/// Timestamps have whole seconds. Within one, `status.sequence` decides.
+/// Timestamps have whole seconds. Within one, `status.sequence` decides, unless a deleted release's number was
+/// given out again.
 pub fn is_older(one: &Value, other: &Value) -> bool {
     let position = |release: &Value| {
         let sequence = release.at("status.sequence").as_i64().unwrap_or(i64::MAX);
         (release.time("metadata.creationTimestamp"), sequence)
     };
-    position(one) < position(other)
+    let was_done_before = |first: &Value, second: &Value| {
+        first.has("status.sequence") && (first.version() as i64) < second.number("status.arrival")
+    };
+    match position(one).0 == position(other).0 {
+        true if was_done_before(one, other) => true,
+        true if was_done_before(other, one) => false,
+        _ => position(one) < position(other),
+    }
 }

@@ -31,7 +31,7 @@ pub fn record_approvals(facts: &mut Facts, HubUpdate { old, new, sent }: &HubUpd
             revision_of(if new.has("status.revision") { new } else { old }, &sent.known),
             &sent.known,
         ),
-        params: releases.iter().map(|release| (release.uid().to_owned(), params(release, truth))).collect(),
+        params: releases.iter().map(|release| (release.name().to_owned(), params(release, truth))).collect(),
     };
     if let Some(record) = applied_actions(new, "Approve").nth(applied_actions(old, "Approve").count()) {
         let digest = record.text("digest");
@@ -105,7 +105,7 @@ fn check_release_is_approved(facts: &Facts, release: &Value, start: &Start, cove
     let is_valid = |approval: &&Approval| {
         let shown = &facts.approvals.shown[&approval.digest];
         covered.iter().any(|stage| stage["name"] == approval.stage)
-            && (&shown.content, &shown.params[uid]) == (&sealed, &own)
+            && (&shown.content, &shown.params[release.name()]) == (&sealed, &own)
             && approval.amendments[uid] >= amendments(release, &facts.truth).count()
             && last_rollback < Some(&approval.version)
     };

@@ -93,7 +93,7 @@ impl<'a> StageHistory<'a> {
                 true => is_here(later),
                 false => {
                     ["", run.hub_metadata("replica")].contains(&later.hub_metadata("replica"))
-                        && (is_here(later) || self.is_on_any_worker(later))
+                        && (is_here(later) || self.is_on_any_worker(later) && self.was_seen_to_end(later))
                 }
             })
         };
@@ -240,7 +240,10 @@ impl<'a> StageHistory<'a> {
                 let then = definition_at(record.text("revision"), truth).named("pipelines", self.stage);
                 then.map(has_a_rollback) == definition.named("pipelines", self.stage).map(has_a_rollback)
             };
-            are_in_it(definition) == are_in_it(live)
+            let revisions =
+                release.records().iter().chain(release.list("status.amendments")).filter(|it| it.has("revision"));
+            let earlier = revisions.map(|it| definition_at(it.text("revision"), truth));
+            earlier.chain([definition]).all(|it| are_in_it(it) == are_in_it(live))
                 && !definition.named("pipelines", self.stage).is_some_and(|stage| stage.has("verify"))
                 && release
                     .records()

@@ -9,7 +9,6 @@ use crate::release::tests::simulation::check::facts::Facts;
 use crate::release::tests::simulation::check::query::definitions::{
     amendments, authors, definition_at, is_a_person, params, revision_content,
 };
-use crate::release::tests::simulation::check::query::going_back::goes_back;
 use crate::release::tests::simulation::check::query::{conditions, environments, graph};
 use crate::release::tests::simulation::check::result::{CheckResult, ensure};
 use crate::release::tests::simulation::coverage::Coverage;
@@ -65,10 +64,10 @@ impl<'a> Gates<'a> {
         let environment_of =
             |stage: &str| self.sealed.named("pipelines", stage).map_or("", |it| it.text("environment"));
         let environment = environment_of(stage);
-        // A release that goes back enters no earlier environment, but is asked at its gate in place of the old release.
+        // A release that goes back past an environment, or skips all its stages, is still asked at its gate.
         let was_asked = || self.approvals_at(&format!("environment/{environment}")).next().is_some();
-        let is_entered = environments::has_entered(self.release, environment) || goes_back(self.release) && was_asked();
-        let of_environment = self.gate("environments", environment, false).filter(|_| is_entered);
+        let applies = environments::has_entered(self.release, environment) || was_asked();
+        let of_environment = self.gate("environments", environment, false).filter(|_| applies);
         let hides_earlier = of_environment.is_some();
         gates.extend(of_environment);
         let is_skipped = conditions::was_skipped_by_condition(self.release, stage);
@@ -103,7 +102,7 @@ impl<'a> Gates<'a> {
         let (shown, mut rollbacks) =
             (&approvals.shown[&approval.digest], approvals.rollbacks.get(release.uid()).into_iter().flatten());
         shown.content == revision_content(release.text("status.revision"), truth)
-            && shown.params[release.uid()] == params(release, truth)
+            && shown.params[release.name()] == params(release, truth)
             && approval.amendments[release.uid()] >= amendments(release, truth).count()
             && !rollbacks.any(|version| (approval.version..=release.version()).contains(version))
     }

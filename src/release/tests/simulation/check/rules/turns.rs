@@ -42,7 +42,7 @@ pub fn check_turn(facts: &Facts, start: &Start, coverage: &mut Coverage) -> Chec
                 continue;
             }
             if !share_a_target(facts.stage_of(run), (start.stage, start.definition))
-                || took_turns_before_an_amend(facts, start, run)
+                || took_turns_before_an_edit(facts, start, run)
                 || is_finally_without_a_turn(facts, start.run)
                 || is_finally_without_a_turn(facts, run)
             {
@@ -76,13 +76,19 @@ fn is_finally_without_a_turn(facts: &Facts, run: &Value) -> bool {
 }
 
 /// Whether the start and another release's run are in different environments, and the two releases took turns by
-/// environment until one was amended to other environments. Each then goes on where it is the newest.
-fn took_turns_before_an_amend(facts: &Facts, start: &Start, run: &Value) -> bool {
+/// environment until one was amended to other environments, or sealed with them. Each then goes on where it is the
+/// newest.
+fn took_turns_before_an_edit(facts: &Facts, start: &Start, run: &Value) -> bool {
     let (releases, names) =
         ([start.owner, facts.owner_of(run)], [start.environment(), facts.stage_of(run).0.text("environment")]);
     let has_given_way = |release: &&Value| release.list("status.environments").iter().any(|it| it.has("overtakenBy"));
     let has_moved = |release: &&Value| release.list("status.amendments").iter().any(|it| it.has("revision"));
-    names[0] != names[1] && !names.contains(&"") && releases.iter().any(has_given_way) && releases.iter().any(has_moved)
+    let mut earlier = facts.started.iter().take_while(|(_, it)| it.uid() != run.uid());
+    let was_sealed_later = earlier.all(|(_, it)| it.hub_metadata("key") != start.owner.uid());
+    names[0] != names[1]
+        && !names.contains(&"")
+        && releases.iter().any(has_given_way)
+        && (releases.iter().any(has_moved) || was_sealed_later && start.stage_name() != run.hub_metadata("stage"))
 }
 
 /// A release is superseded only by a newer one of its name, and only where the rules let that one take its turn.
