@@ -42,7 +42,7 @@ spec:
               deployments:
                 description: |-
                   The deployments, newest first. For each stage and worker, this has the last release that ran there, and the
-                  last two that completed and were not rolled back.
+                  last two that completed and were not rolled back. After a rollback, also the one that it returned to.
                 items:
                   description: The stages that one release ran with one revision and one set of params.
                   properties:
@@ -164,7 +164,9 @@ spec:
                             - RolledBack
                             type: string
                           time:
-                            description: "For a shared stage: when the hub saw the run end. This orders the target, in place of the deployment's `time`."
+                            description: |-
+                              For a shared stage, or one outside the release's environments: when the hub saw the run end. This orders the
+                              target, in place of the deployment's `time`.
                             format: date-time
                             nullable: true
                             type: string
@@ -295,6 +297,13 @@ spec:
                   - stages
                   - time
                   type: object
+                type: array
+              refusedUnpins:
+                description: >-
+                  The UIDs of the latest Unpin actions that a release has refused, and that stay
+                  refused if it is deleted.
+                items:
+                  type: string
                 type: array
               releaseName:
                 description: The releases' release name. Empty in the record of the calendar's shared stages.

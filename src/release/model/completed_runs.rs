@@ -113,19 +113,11 @@ impl<'a> CompletedRuns<'a> {
         deployments.into_values().collect()
     }
 
-    /// Marks the targets that the group has rolled back since the leader of the `recorded` deployment ran there. That
-    /// leader may be deleted, and then cannot correct its own entry.
+    /// Corrects the `recorded` deployment of an earlier leader of the group, which may be deleted and unable to do so.
     pub fn mark_what_the_group_has_undone(&self, recorded: &mut Deployment) {
-        let Some(group) = self.group.filter(|it| it.members().iter().any(|member| member.key == recorded.key)) else {
-            return;
-        };
-        for target in &mut recorded.targets {
-            let is_there = |it: &&RunRecord| it.stage() == target.stage && it.cluster == target.cluster;
-            let mut completed = self.execution.pipeline_runs.iter().filter(is_there).filter(|it| has_completed(it));
-            let last = completed.rfind(|it| it.is_rollback() || group.leader_of(it) == Some(&recorded.release));
-            if target.state.can_be_restored() && last.is_some_and(RunRecord::is_rollback) {
-                (target.state, target.results, target.unseen) = (TargetState::RolledBack, Results::new(), Vec::new());
-            }
+        let undone = self.group.map(|group| targets_undone_by(group, recorded)).unwrap_or_default();
+        for (_, target) in recorded.targets.iter_mut().enumerate().filter(|(index, _)| undone.contains(index)) {
+            (target.state, target.results, target.unseen) = (TargetState::RolledBack, Results::new(), Vec::new());
         }
     }
 
@@ -284,6 +276,21 @@ impl<'a> CompletedRuns<'a> {
     fn has_this_releases_params(&self, record: &RunRecord) -> bool {
         self.group.is_none_or(|group| group.leader_of(record) == self.release.metadata.name.as_ref())
     }
+}
+
+/// The indexes of the targets that `group` has rolled back since its member's deployment was `recorded`.
+pub fn targets_undone_by(group: &ReleaseGroup, recorded: &Deployment) -> BTreeSet<usize> {
+    let execution = group.execution();
+    if execution.round < recorded.round || group.members().iter().all(|member| member.key != recorded.key) {
+        return BTreeSet::new();
+    }
+    let is_undone = |target: &DeploymentTarget| {
+        let is_there = |it: &&RunRecord| it.stage() == target.stage && it.cluster == target.cluster;
+        let mut completed = execution.pipeline_runs.iter().filter(is_there).filter(|it| has_completed(it));
+        let last = completed.rfind(|it| it.is_rollback() || group.leader_of(it) == Some(&recorded.release));
+        target.state.can_be_restored() && last.is_some_and(RunRecord::is_rollback)
+    };
+    recorded.targets.iter().enumerate().filter(|(_, target)| is_undone(target)).map(|(index, _)| index).collect()
 }
 
 fn has_completed(record: &RunRecord) -> bool {

@@ -43,11 +43,11 @@ impl StageTarget<'_> {
 
 /// The `stored` record with `runs` added. `None` if that changes nothing.
 ///
-/// `cached_runs` gives what a recorded release has done by now, if it still exists.
-pub fn updated_record<'a>(
+/// `is_outdated` says whether another release's entry may have been undone since it was written.
+pub fn updated_record(
     stored: Option<&DeploymentRecord>,
     runs: &CompletedRuns,
-    cached_runs: impl Fn(&Deployment) -> Option<CompletedRuns<'a>>,
+    is_outdated: impl Fn(&Deployment) -> bool,
 ) -> Option<DeploymentRecord> {
     let (known, key) = (stored.map_or(&[][..], |stored| &stored.spec.deployments), runs.release.run_key());
     if known.iter().any(|it| it.key == key && progress_of(it) >= runs.progress()) {
@@ -55,11 +55,9 @@ pub fn updated_record<'a>(
     }
     let mut others = Vec::from_iter(known.iter().filter(|it| it.key != key).cloned());
     others.iter_mut().for_each(|other| runs.mark_what_the_group_has_undone(other));
+    let outdated = BTreeSet::from_iter(others.iter().filter(|it| is_outdated(it)).map(|it| it.key.clone()));
     let mut deployments: Vec<_> = runs.deployments().into_iter().chain(others).collect();
     deployments.sort_by_key(|it| Reverse(it.order.clone()));
-    let is_outdated =
-        |it: &Deployment| it.key != key && cached_runs(it).is_some_and(|now| progress_of(it) < now.progress());
-    let outdated = BTreeSet::from_iter(deployments.iter().filter(|it| is_outdated(it)).map(|it| it.key.clone()));
     keep_needed_targets(&mut deployments, &outdated);
     fit_size_limit(&mut deployments);
     (deployments != known).then(|| edited_record(stored, &runs.series(), |spec| spec.deployments = deployments))
@@ -87,7 +85,7 @@ pub fn all_deployments<'a>(
 }
 
 /// See [`CompletedRuns::progress`].
-fn progress_of(deployment: &Deployment) -> (i32, i64) {
+pub fn progress_of(deployment: &Deployment) -> (i32, i64) {
     (deployment.round, deployment.completed_runs)
 }
 

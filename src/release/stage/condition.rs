@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::next_run::scope_of_stage;
 use super::owner::StageOwner;
 use crate::api::end_reasons::CONDITION_FALSE;
-use crate::api::{Reason, RunStatus, Stage, StageGraph};
+use crate::api::{Reason, RunRecord, RunStatus, Stage, StageGraph};
 use crate::release::execution::draft::PlanDraft;
 use crate::release::execution::records::{check_room_with_rollbacks, end_stage_without_run};
 use crate::release::execution::seal::seal;
@@ -46,7 +46,8 @@ pub fn reconsider_skipped_stages(plan: &mut PlanDraft, graph: &StageGraph) {
         let own = BTreeSet::from_iter(
             execution.pipeline_runs.iter().filter(|it| it.is_in(environment)).map(|it| &it.pipeline),
         );
-        let mut others = execution.pipeline_runs.iter().filter(|it| !it.is_in(environment) && it.uid.is_some());
+        let has_run = |it: &&RunRecord| it.uid.is_some() || it.is_check() && it.status == RunStatus::Completed;
+        let mut others = execution.pipeline_runs.iter().filter(|it| !it.is_in(environment)).filter(has_run);
         !execution.has_entered(environment)
             && execution.overtaker_in(environment).is_none()
             && !others.any(|other| own.iter().any(|stage| graph.is_ancestor(stage, &other.pipeline)))

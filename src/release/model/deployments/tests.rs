@@ -31,7 +31,7 @@ fn release(version: i64, runs: &str) -> ReleaseEvent {
 
 fn record_of<'a>(releases: impl IntoIterator<Item = &'a ReleaseEvent>) -> Option<DeploymentRecord> {
     releases.into_iter().fold(None, |stored, release| {
-        updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| None).or(stored)
+        updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| false).or(stored)
     })
 }
 
@@ -72,7 +72,7 @@ fn adding_the_same_releases_again_and_again_comes_to_rest() {
     let releases = Vec::from_iter((1..).zip(runs).map(|(version, runs)| release(version, runs)));
     let stored = record_of(&releases);
     for release in &releases {
-        assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| None), None);
+        assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| false), None);
     }
 }
 
@@ -80,7 +80,7 @@ fn adding_the_same_releases_again_and_again_comes_to_rest() {
 fn a_stale_copy_of_a_release_changes_nothing() {
     let (before, after) = ([release(1, "eu"), release(2, "eu")], [release(1, "eu"), release(2, "eu -eu")]);
     let stored = record_of(&after);
-    assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(&before[1]), |_| None), None);
+    assert_eq!(updated_record(stored.as_ref(), &CompletedRuns::own(&before[1]), |_| false), None);
     assert_eq!(before_v9(stored.as_ref(), &before)[0].as_deref(), Some("v1"));
     assert_eq!(before_v9(record_of(&before).as_ref(), &after)[0].as_deref(), Some("v1"));
 }
@@ -152,7 +152,7 @@ fn a_shared_stage_returns_to_the_group_that_last_completed_it_whichever_ended_la
     let groups: [ReleaseGroup; 3] = [group("v1", [1, 9]), group("v2", [2, 8]), group("v3", [3, 7])];
     let all_runs: Vec<_> =
         leaders.iter().zip(&groups).map(|(leader, group)| CompletedRuns::shared(leader, group)).collect();
-    let stored = all_runs.iter().fold(None, |stored, runs| updated_record(stored.as_ref(), runs, |_| None).or(stored));
+    let stored = all_runs.iter().fold(None, |stored, runs| updated_record(stored.as_ref(), runs, |_| false).or(stored));
 
     for (stored, all_runs) in [(None, &all_runs[..]), (stored.as_ref(), &[])] {
         let last = |stage| {
@@ -197,9 +197,13 @@ fn what_a_deleted_leader_deployed_no_longer_counts_once_its_group_has_undone_it(
         let on_eu = StageTarget { stage: "deploy", cluster: Some("eu") };
         previous_deployment(stored.as_ref(), cached, &BTreeSet::new(), on_eu).map(|it| it.release)
     };
-    let stored = updated_record(None, &CompletedRuns::shared(&first, &before), |_| None);
+    let stored = updated_record(None, &CompletedRuns::shared(&first, &before), |_| false);
     assert_eq!(last(&stored, &[]).as_deref(), Some("v1"));
 
     assert_eq!(last(&stored, &[CompletedRuns::shared(&second, &after)]), None);
-    assert_eq!(last(&updated_record(stored.as_ref(), &CompletedRuns::shared(&second, &after), |_| None), &[]), None);
+    assert_eq!(last(&updated_record(stored.as_ref(), &CompletedRuns::shared(&second, &after), |_| false), &[]), None);
+
+    let mut after_a_retry = stored;
+    after_a_retry.as_mut().unwrap().spec.deployments[0].round = 1;
+    assert_eq!(last(&after_a_retry, &[CompletedRuns::shared(&second, &after)]).as_deref(), Some("v1"), "a stale group");
 }

@@ -204,7 +204,7 @@ mod tests {
         for (recorded, other, is_complete, expected) in cases {
             let mut history = DeploymentHistory::default().with_releases(&own, other.into_iter().chain([&own]));
             history.record =
-                recorded.map(|it| Arc::new(updated_record(None, &CompletedRuns::own(it), |_| None).unwrap()));
+                recorded.map(|it| Arc::new(updated_record(None, &CompletedRuns::own(it), |_| false).unwrap()));
             history.is_complete = is_complete;
             let definition = VisibleDefinition::of(&own, Some(&calendar));
             let view = environments(&own, definition, &stages(&own, Some(&calendar)), &history).remove(0);

@@ -44,7 +44,7 @@ pub fn calendar() -> ReleaseCalendarSpec {
 pub fn history(text: &str) -> NameHistory {
     let releases = Vec::from_iter((1..).zip(text.split(';')).map(|(number, text)| Arc::new(release(number, text))));
     let add = |stored: Option<DeploymentRecord>, release: &Arc<ReleaseEvent>| {
-        updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| None).or(stored)
+        updated_record(stored.as_ref(), &CompletedRuns::own(release), |_| false).or(stored)
     };
     let mut record = releases.iter().filter(|release| release.is_settled()).fold(None, add);
     if let Some((record, back)) = record.as_mut().zip(releases.iter().rfind(|release| release.goes_back())) {

@@ -123,8 +123,12 @@ impl<'a> ReleasePlanner<'a> {
     /// Closed while a newer release is ready to enter, and would get in whenever this one would. In a sequential
     /// environment, only an expedited release passes older ones.
     fn check_no_newer_is_ready(&self, calendar: Calendar<'a>, environment: &str, is_sequential: bool) -> Gate {
-        let can_pass =
-            |newer: &ReleaseEvent| self.shares_environments(calendar)(newer) || !self.must_end_by_itself(self.release);
+        // One that needs the whole turn waits for every older release that must end by itself.
+        let can_pass = |newer: &ReleaseEvent| {
+            let ahead = self.view.older_not_overtaken_untracked(&self.series, &Rank::of(newer));
+            self.shares_environments(calendar)(newer)
+                || !ahead.filter_map(|it| self.view.release(&it.key())).any(|it| self.must_end_by_itself(it))
+        };
         let goes_first = |newer: &&Arc<ReleaseEvent>| {
             let has_priority = match (newer.execution().is_expedited(), self.plan.execution.is_expedited()) {
                 (true, true) | (false, false) => !is_sequential,

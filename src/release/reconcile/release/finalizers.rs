@@ -9,8 +9,8 @@ use super::planner::ReleasePlanner;
 use crate::api::{Deployment, FINISHED, Reason, ReleaseEvent, ReportTo, labels};
 use crate::release::execution::previous::own_completed_runs;
 use crate::release::model::calendar_ref::CalendarRef;
-use crate::release::model::completed_runs::CompletedRuns;
-use crate::release::model::deployments::{check_record_format, updated_record};
+use crate::release::model::completed_runs::{CompletedRuns, targets_undone_by};
+use crate::release::model::deployments::{check_record_format, progress_of, updated_record};
 use crate::release::model::time::time_after;
 use crate::release::model::wait::{Because, Gate, wait_if};
 use crate::release::model::writes::{ReleaseMetadata, Write, is_sealed};
@@ -32,7 +32,7 @@ pub fn report_to(view: &View, release: &ReleaseEvent, last: Option<&ReportTo>) -
     }
 }
 
-impl<'a> ReleasePlanner<'a> {
+impl ReleasePlanner<'_> {
     /// Plans the next write that the annotation and finalizers need, as the plan's prerequisite write. An error says
     /// what a deleted release still waits for after it has ended.
     pub(super) fn update_metadata(&mut self) -> Gate {
@@ -107,7 +107,10 @@ impl<'a> ReleasePlanner<'a> {
                 (runs.series().deployment_record_key(), self.view.deployment_record(&runs.series()).map(|it| &**it));
             check_record_format(stored, &key)?;
             // Nothing can be created in such a namespace, and its records go with it.
-            let record = updated_record(stored, &runs, |recorded| self.cached_runs(recorded, runs.are_shared()));
+            let record = updated_record(stored, &runs, |recorded| match runs.are_shared() {
+                true => self.may_be_undone_by_its_group(recorded),
+                false => self.has_run_since(recorded),
+            });
             if let Some(record) = record.filter(|_| !self.view.is_terminating(&key.namespace)) {
                 self.plan.effects.prerequisite_write = Some(Write::DeploymentRecord(Box::new(record)));
                 return Err(Reason::Deleting.because(format!(
@@ -119,15 +122,19 @@ impl<'a> ReleasePlanner<'a> {
         Ok(())
     }
 
-    /// The runs that the release of a `recorded` deployment has by now: its own, or its group's.
-    fn cached_runs(&self, recorded: &Deployment, are_shared: bool) -> Option<CompletedRuns<'a>> {
-        let key = self.release.key().sibling(&recorded.release);
-        let release = self.view.release(&key).filter(|release| release.run_key() == recorded.key)?;
-        if !are_shared {
-            return Some(CompletedRuns::own(release));
-        }
-        let group = self.view.group(&key.sibling(&release.status.as_ref()?.group.as_ref()?.name))?;
-        Some(CompletedRuns::shared(release, group))
+    /// Whether the release of a `recorded` deployment has gone on since.
+    fn has_run_since(&self, recorded: &Deployment) -> bool {
+        let release = self.view.release(&self.release.key().sibling(&recorded.release));
+        release
+            .is_some_and(|it| it.run_key() == recorded.key && progress_of(recorded) < CompletedRuns::own(it).progress())
+    }
+
+    fn may_be_undone_by_its_group(&self, recorded: &Deployment) -> bool {
+        let mut groups = self.view.groups_untracked(&self.series.calendar);
+        let own = groups.find(|group| group.members().iter().any(|member| member.key == recorded.key));
+        own.and_then(|group| self.view.group(&group.key())).is_some_and(|group| {
+            !group.execution().rollbacks_owed.is_empty() || !targets_undone_by(group, recorded).is_empty()
+        })
     }
 
     /// After an upgrade, the old releases of a name are recorded one at a time, newest first. If all wrote at once,

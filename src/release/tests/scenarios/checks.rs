@@ -295,16 +295,35 @@ fn a_rollout_goes_on_once_its_policy_has_no_checks_and_ends_when_it_is_skipped()
     assert_has(hub.condition("v1", "Ready"), "True the release completed; skipped on us");
 }
 
-#[test]
-fn samples_from_before_an_amend_do_not_count_for_a_stage_that_it_lets_run() {
+/// `v1` has skipped `deploy` in staging, and is at the check. Returns the calendar without that `when` too.
+fn hub_that_skipped_the_deployment() -> (TestHub, Value) {
     let environments = json!([{"name": "staging", "cluster": "eu"}, {"name": "production", "cluster": "us"}]);
     let mut deploying = calendar(json!({"environments": environments}));
     deploying["pipelines"][0]["environment"] = json!("staging");
+    let announce = json!({"name": "announce", "approval": "Required"});
+    deploying["pipelines"].as_array_mut().unwrap().push(announce);
     let mut skipping = deploying.clone();
     skipping["pipelines"][0]["when"] = json!("false");
     let mut hub = TestHub::with_calendar(skipping);
     hub.metric = Some(Ok(0.0));
     hub.merge("v1", &[]);
+    (hub, deploying)
+}
+
+#[test]
+fn an_amend_lets_no_skipped_stage_run_once_the_check_after_it_has_passed() {
+    let (mut hub, deploying) = hub_that_skipped_the_deployment();
+    hub.run_for_minutes(4);
+
+    hub.edit_calendar(deploying);
+    hub.act("v1", "Amend", json!({"latestCalendar": true})).unwrap();
+
+    assert_eq!(hub.stages("v1"), "deploy:Skipped check:Completed announce:Approval");
+}
+
+#[test]
+fn samples_from_before_an_amend_do_not_count_for_a_stage_that_it_lets_run() {
+    let (mut hub, deploying) = hub_that_skipped_the_deployment();
     hub.run_for_minutes(1);
     assert_ne!(hub.status("v1")["verifications"][0]["samples"], 0);
 

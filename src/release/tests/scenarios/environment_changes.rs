@@ -256,3 +256,27 @@ fn a_release_names_the_nearest_that_goes_first_once_that_one_is_retried() {
 
     assert_has(hub.wait("v3"), "release v2 goes first");
 }
+
+#[test]
+fn a_release_does_not_make_way_for_a_hotfix_that_waits_for_an_older_one() {
+    let on = |cluster: &str, finally: Value| {
+        let mut spec = build_and_deploy(&json!({"cluster": cluster, "approval": "Required"}));
+        spec["finally"] = finally;
+        spec
+    };
+    let mut hub = TestHub::with_calendar(on("us", json!([])));
+    for name in ["v1", "v2", "v3"] {
+        hub.merge(name, &[]);
+        hub.complete(name, "build");
+    }
+    for (name, finally) in [("v1", json!([{"name": "report"}])), ("v2", json!([]))] {
+        hub.edit_calendar(on("eu", finally));
+        hub.act(name, "Amend", json!({"latestCalendar": true})).unwrap();
+    }
+    hub.act("v3", "Expedite", json!({})).unwrap();
+
+    ["v3", "v2"].into_iter().for_each(|name| hub.approve(name, "ann"));
+
+    hub.complete("v1", "report");
+    assert_eq!(hub.running(), "v3 deploy");
+}

@@ -84,7 +84,8 @@ fn took_turns_before_an_edit(facts: &Facts, start: &Start, run: &Value) -> bool 
     let has_given_way = |release: &&Value| release.list("status.environments").iter().any(|it| it.has("overtakenBy"));
     let has_moved = |release: &&Value| release.list("status.amendments").iter().any(|it| it.has("revision"));
     let mut earlier = facts.started.iter().take_while(|(_, it)| it.uid() != run.uid());
-    let was_sealed_later = earlier.all(|(_, it)| it.hub_metadata("key") != start.owner.uid());
+    let was_sealed_later =
+        has_given_way(&start.owner) && earlier.all(|(_, it)| it.hub_metadata("key") != start.owner.uid());
     names[0] != names[1]
         && !names.contains(&"")
         && releases.iter().any(has_given_way)
