@@ -267,10 +267,7 @@ impl<'a> CompletedRuns<'a> {
 
     /// The runs and rollbacks that have ended, and may have changed their workers.
     fn ended(&self) -> impl Iterator<Item = &'a RunRecord> {
-        let own = self.execution.pipeline_runs.iter().filter(|it| !it.shared && !it.finally && it.status.has_ended());
-        own.filter(|it| {
-            (has_completed(it) || it.may_have_run()) && (it.is_rollback() || self.has_this_releases_params(it))
-        })
+        ended_in(self.execution).filter(|it| it.is_rollback() || self.has_this_releases_params(it))
     }
 
     fn has_this_releases_params(&self, record: &RunRecord) -> bool {
@@ -281,16 +278,26 @@ impl<'a> CompletedRuns<'a> {
 /// The indexes of the targets that `group` has rolled back since its member's deployment was `recorded`.
 pub fn targets_undone_by(group: &ReleaseGroup, recorded: &Deployment) -> BTreeSet<usize> {
     let execution = group.execution();
-    if execution.round < recorded.round || group.members().iter().all(|member| member.key != recorded.key) {
+    let is_led = |it: &RunRecord| it.leader.as_ref().is_none_or(|leader| *leader == recorded.release);
+    let ended = || ended_in(execution).filter(|it| it.is_rollback() || is_led(it));
+    let is_stale = (execution.round, ended().map(|_| 1).sum()) < (recorded.round, recorded.completed_runs);
+    // A group also lists a release that left just as it closed, and that may have led another group.
+    let has_led = group.members().iter().any(|it| it.key == recorded.key) && ended().any(|it| !it.is_rollback());
+    if is_stale || !has_led {
         return BTreeSet::new();
     }
     let is_undone = |target: &DeploymentTarget| {
         let is_there = |it: &&RunRecord| it.stage() == target.stage && it.cluster == target.cluster;
-        let mut completed = execution.pipeline_runs.iter().filter(is_there).filter(|it| has_completed(it));
-        let last = completed.rfind(|it| it.is_rollback() || group.leader_of(it) == Some(&recorded.release));
+        let last = ended().filter(is_there).rfind(|it| has_completed(it));
         target.state.can_be_restored() && last.is_some_and(RunRecord::is_rollback)
     };
     recorded.targets.iter().enumerate().filter(|(_, target)| is_undone(target)).map(|(index, _)| index).collect()
+}
+
+/// The runs and rollbacks that have ended, and may have changed their workers, whoever led them.
+fn ended_in(execution: &ExecutionStatus) -> impl DoubleEndedIterator<Item = &RunRecord> {
+    let own = execution.pipeline_runs.iter().filter(|it| !it.shared && !it.finally && it.status.has_ended());
+    own.filter(|it| has_completed(it) || it.may_have_run())
 }
 
 fn has_completed(record: &RunRecord) -> bool {

@@ -186,12 +186,13 @@ fn what_a_deleted_leader_deployed_no_longer_counts_once_its_group_has_undone_it(
     let undo = json!({
         "pipeline": "undo", "rollbackOf": "deploy", "attempt": 1, "cluster": "eu", "status": "Completed", "leader": "v2",
     });
-    let [before, after]: [ReleaseGroup; 2] = [json!([run]), json!([run, undo])].map(|records| {
+    let group = |records: Value| -> ReleaseGroup {
         let spec = json!({"calendar": "shop", "group": "g", "number": 1});
         let members = ["v1", "v2"].map(|name| json!({"name": name, "id": name, "key": name}));
         let status = json!({"members": members, "pipelineRuns": records});
         serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap()
-    });
+    };
+    let (before, after) = (group(json!([run])), group(json!([run, undo])));
     let [first, second] = [1, 2].map(|version| release(version, ""));
     let last = |stored: &Option<DeploymentRecord>, cached: &[CompletedRuns]| {
         let on_eu = StageTarget { stage: "deploy", cluster: Some("eu") };
@@ -202,6 +203,14 @@ fn what_a_deleted_leader_deployed_no_longer_counts_once_its_group_has_undone_it(
 
     assert_eq!(last(&stored, &[CompletedRuns::shared(&second, &after)]), None);
     assert_eq!(last(&updated_record(stored.as_ref(), &CompletedRuns::shared(&second, &after), |_| false), &[]), None);
+
+    let mut led_by_another = run.clone();
+    led_by_another["leader"] = json!("v2");
+    let left = group(json!([led_by_another, undo]));
+    assert_eq!(last(&stored, &[CompletedRuns::shared(&second, &left)]).as_deref(), Some("v1"), "a group that v1 left");
+
+    let ran_again = updated_record(None, &CompletedRuns::shared(&first, &group(json!([run, undo, run]))), |_| false);
+    assert_eq!(last(&ran_again, &[CompletedRuns::shared(&second, &after)]).as_deref(), Some("v1"), "one run behind");
 
     let mut after_a_retry = stored;
     after_a_retry.as_mut().unwrap().spec.deployments[0].round = 1;

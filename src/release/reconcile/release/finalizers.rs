@@ -130,11 +130,10 @@ impl ReleasePlanner<'_> {
     }
 
     fn may_be_undone_by_its_group(&self, recorded: &Deployment) -> bool {
-        let mut groups = self.view.groups_untracked(&self.series.calendar);
-        let own = groups.find(|group| group.members().iter().any(|member| member.key == recorded.key));
-        own.and_then(|group| self.view.group(&group.key())).is_some_and(|group| {
-            !group.execution().rollbacks_owed.is_empty() || !targets_undone_by(group, recorded).is_empty()
-        })
+        let groups = self.view.groups_untracked(&self.series.calendar);
+        let own = groups.filter(|group| group.members().iter().any(|member| member.key == recorded.key));
+        own.filter_map(|group| self.view.group(&group.key()))
+            .any(|group| !group.execution().rollbacks_owed.is_empty() || !targets_undone_by(group, recorded).is_empty())
     }
 
     /// After an upgrade, the old releases of a name are recorded one at a time, newest first. If all wrote at once,
@@ -164,7 +163,9 @@ impl ReleasePlanner<'_> {
                 .open_attempts()
                 .map(|it| &it.cluster)
                 .chain(execution.rollbacks_owed.iter().map(|it| &it.cluster));
-            execution.last_attempt().is_some_and(|last| group.leader_of(last) == Some(&self.release.name_any()))
+            // Another member leads the rollbacks of a leader that is gone, and must stay to record them.
+            let mut latest = execution.last_attempt().into_iter().chain(execution.pipeline_runs.last());
+            latest.any(|record| group.leader_of(record) == Some(&self.release.name_any()))
                 && clusters.any(|cluster| self.view.worker_health(cluster).is_some())
         })
     }

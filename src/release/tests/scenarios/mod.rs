@@ -29,6 +29,7 @@ mod retirement;
 mod rollouts;
 mod run_logs;
 mod shared_calendars;
+mod shared_records;
 mod status_limits;
 mod stopping;
 mod support;
