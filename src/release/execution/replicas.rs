@@ -46,7 +46,10 @@ impl ReplicaStates {
             (0..placement.replicas).map(|replica| (replica, ReplicaState::Due)).collect::<BTreeMap<_, _>>(),
             BTreeMap::<_, i32>::new(),
         );
+        // Unlike `current`, this keeps the attempts that are rolled back, since that resolves no failed check.
+        let mut last_attempts = BTreeMap::new();
         for record in execution.pipeline_runs.iter().filter(is_of_the_stage) {
+            last_attempts.insert(record.replica, record);
             let failures = failures.entry(record.replica).or_default();
             *failures += i32::from(record.is_unresolved());
             let state = match record.status {
@@ -67,7 +70,7 @@ impl ReplicaStates {
             failed: states.values().filter(|state| **state == ReplicaState::Failed).count(),
             has_cancelled: states.values().any(|state| *state == ReplicaState::Cancelled),
             by_replica: states,
-            has_failed_checks: current.values().any(|record| record.is_check() && record.is_unresolved()),
+            has_failed_checks: last_attempts.values().any(|record| record.is_check() && record.is_unresolved()),
             tolerated: current.values().filter(|record| record.tolerated && !record.resumed).count(),
         }
     }

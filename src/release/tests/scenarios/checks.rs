@@ -253,6 +253,30 @@ fn a_wave_that_fails_its_checks_is_neither_tolerated_nor_retried_until_a_person_
 }
 
 #[test]
+fn a_failed_check_is_not_tolerated_after_its_rollback_and_a_retry_of_another_worker() {
+    let mut calendar = calendar(json!({"environments": [{"name": "production", "placement": "p"}]}));
+    calendar["pipelines"].as_array_mut().unwrap().pop();
+    let mut hub = TestHub::with_calendar(calendar);
+    hub.apply_policy(json!({"schedulingMode": "Duplicate", "rollout": {"maxFailures": 1, "verify": verify()}}));
+    for (name, value) in [("v1", 0.0), ("v2", 1.0)] {
+        hub.metric = Some(Ok(value));
+        hub.merge(name, &[]);
+        hub.complete(name, "deploy");
+        hub.run_for_minutes(3);
+    }
+    hub.complete("v2", "deploy-rollback");
+
+    hub.metric = None;
+    hub.act("v2", "Retry", json!({"clusters": ["eu"]})).unwrap();
+    assert_eq!(hub.unfinished_runs(), ["v2 deploy eu"]);
+    hub.complete("v2", "deploy");
+    hub.run_for_minutes(3);
+
+    assert_eq!(hub.phase("v2"), Phase::Failed);
+    assert_has(hub.condition("v2", "Ready"), "stage deploy failed on us: CheckFailed");
+}
+
+#[test]
 fn a_wave_that_fails_its_checks_rolls_its_environment_back_whatever_the_scope() {
     let stage = |name: &str| json!({"name": name, "environment": "production", "rollbackRef": {"name": "undo"}});
     let (params, stages) =
