@@ -61,7 +61,8 @@ pub fn carried_records(
 }
 
 fn reason_for(old: &RunRecord) -> &'static str {
-    if old.status == RunStatus::Completed || old.completed_elsewhere() {
+    // A stage that a Retry has passed over is skipped, and has the results that it completed with.
+    if old.status == RunStatus::Completed || old.completed_elsewhere() || !old.results.is_empty() {
         RAN_BEFORE
     } else if old.has_reason(CONDITION_FALSE) {
         CONDITION_FALSE

@@ -133,8 +133,8 @@ fn a_superseded_release_finishes_the_environment_that_it_is_in_and_can_go_back_t
     assert_has(hub.act("v2", "Retry", json!({})).unwrap_err(), "release v3 has entered environment us");
 }
 
-#[test]
-fn a_retry_in_production_passes_a_rolled_back_staging_that_a_newer_release_has() {
+/// `v2` was rolled back whole, and is being retried in production now that `v3` has staging.
+fn hub_with_a_retry_past_staging() -> TestHub {
     let mut hub = TestHub::with_calendar(gated());
     for name in ["v1", "v2"] {
         hub.merge(name, &[]);
@@ -148,9 +148,32 @@ fn a_retry_in_production_passes_a_rolled_back_staging_that_a_newer_release_has()
     stage(&mut hub, "v3");
     hub.act("v2", "Retry", json!({})).unwrap();
     hub.approve("v2", "ann");
+    hub
+}
+
+#[test]
+fn a_retry_in_production_passes_a_rolled_back_staging_that_a_newer_release_has() {
+    let mut hub = hub_with_a_retry_past_staging();
     assert_eq!((&*hub.running(), &hub.last_run_of("v2", "deploy")["params"]["url"]), ("v2 deploy", &json!("v2")));
     hub.complete("v2", "deploy");
     assert_eq!((hub.phase("v2"), hub.phase("v3")), (Phase::Completed, Phase::Running));
+}
+
+#[test]
+fn going_back_keeps_the_results_of_a_stage_that_a_retry_passed_for_later_rollbacks() {
+    let mut hub = hub_with_a_retry_past_staging();
+    hub.complete("v2", "deploy");
+    hub.approve("v3", "ann");
+    hub.complete("v3", "deploy");
+    let back = hub.go_back("v2", json!({})).unwrap();
+    hub.complete(&back, "deploy");
+    hub.unpin(&back).unwrap();
+
+    stage(&mut hub, "v4");
+    hub.approve("v4", "ann");
+    hub.fail("v4", "deploy");
+
+    assert_eq!(hub.last_run_of("v4", "deploy-rollback")["params"]["url"], "v2");
 }
 
 #[test]

@@ -223,11 +223,15 @@ impl<'a> Wait<'a> {
         let mut gates: Vec<_> =
             stages.flat_map(gates_of).flatten().flatten().filter(|it| it["approval"] == "Required").collect();
         gates.extend(going_back::gates_of_today(self.owner, definitions[1]));
+        let counts: Vec<_> = gates.iter().filter_map(|rule| rule.at("approvalPolicy.count").as_u64()).collect();
+        // An Approve adds nobody to a gate that is approved already, and an edit may ask for more approvers later.
+        let is_uneven = gates.iter().any(|rule| rule["approvalPolicy"] != gates[0]["approvalPolicy"]);
+        let stored = stage_owner.list("status.approvals").iter().find(|it| is_uneven && it["digest"] == digest);
+        let was_added = |by: &&str| stored.is_none_or(|it| it.list("by").iter().any(|name| name == by));
         let approvals =
             progress::applied_actions(stage_owner, "Approve").filter(|approval| approval["digest"] == digest);
-        let people: BTreeSet<_> =
-            approvals.map(|approval| approval.text("by")).filter(|by| self.counts_as_approver(by)).collect();
-        let counts: Vec<_> = gates.iter().filter_map(|rule| rule.at("approvalPolicy.count").as_u64()).collect();
+        let people = approvals.map(|approval| approval.text("by")).filter(|by| self.counts_as_approver(by));
+        let people: BTreeSet<_> = people.filter(was_added).collect();
         let is_short = match counts.iter().max() {
             Some(count) => (people.len() as u64) < *count,
             None => !progress::applied_actions(stage_owner, "Approve").any(|approval| approval["digest"] == digest),
