@@ -159,7 +159,11 @@ fn check_stage_is_owed(facts: &Facts, update: &HubUpdate, name: &Value, coverage
     for (index, record) in new.records().iter().enumerate().filter(|(_, record)| record["pipeline"] == *name) {
         let (worker, mut since) = (&record["cluster"], new.records()[index..].iter());
         let ends_it = |added: &Value| undoes(added, name, worker) || (added.has("rollbackOf") && is_failure(added));
-        let needs_no_rollback = since.any(|later| undoes(later, name, worker) && later["status"] == "Completed")
+        // A release that is superseded before its Retry has run is as it was, and repeats no rollback that failed.
+        let is_final = |rollback: &Value| {
+            rollback["status"] == "Completed" || rollback.flag("resumed") && new.text("status.phase") == "Superseded"
+        };
+        let needs_no_rollback = since.any(|later| undoes(later, name, worker) && is_final(later))
             || (record.flag("resumed") && !record.has("replica"))
             // The worker may have refused the rollback before the failure was stored.
             || new.records()[old.records().len()..].iter().any(ends_it);
