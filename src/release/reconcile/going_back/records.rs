@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::end_reasons::{CONDITION_FALSE, NOT_NEEDED, RAN_BEFORE};
+use crate::api::end_reasons::{CONDITION_FALSE, NOT_NEEDED, OVERTAKEN, RAN_BEFORE};
 use crate::api::{CalendarDefinition, ExecutionStatus, RunRecord, RunStatus, Stage, StageGraph, as_count};
 use crate::release::actions::refusal::Refusal;
 
@@ -62,11 +62,30 @@ pub fn carried_records(
 
 fn reason_for(old: &RunRecord) -> &'static str {
     // A stage that a Retry has passed over is skipped, and has the results that it completed with.
-    if old.status == RunStatus::Completed || old.completed_elsewhere() || !old.results.is_empty() {
+    let was_passed_over = old.status == RunStatus::Skipped && old.has_reason(OVERTAKEN) && !old.results.is_empty();
+    if old.status == RunStatus::Completed || old.completed_elsewhere() || was_passed_over {
         RAN_BEFORE
     } else if old.has_reason(CONDITION_FALSE) {
         CONDITION_FALSE
     } else {
         NOT_NEEDED
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_results_of_a_run_that_completed_count_as_having_run_before() {
+        for (status, reason, expected) in [
+            (RunStatus::Completed, "Succeeded", RAN_BEFORE),
+            (RunStatus::Skipped, OVERTAKEN, RAN_BEFORE),
+            (RunStatus::Failed, "Failed", NOT_NEEDED),
+        ] {
+            let results = serde_json::from_value(serde_json::json!({"image": "shop:1"})).unwrap();
+            let old = RunRecord { status, reason: Some(reason.to_owned()), results, ..RunRecord::default() };
+            assert_eq!(reason_for(&old), expected, "{reason}");
+        }
     }
 }
