@@ -1,12 +1,13 @@
 //! The first start with a history from before retirement: labelling it page by page, before any watch would list it whole.
 //!
-//! Nothing depends on this but memory and speed. Whatever it leaves, the controllers retire. So a failure is logged, and
-//! never keeps the hub from starting.
+//! Nothing depends on this but memory and speed. Whatever it leaves, the controllers retire. So an object that keeps
+//! refusing its label does not keep the hub from starting. A failed list does, as it would keep the watches from listing.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::PartialObjectMeta;
 use kube::{Resource, ResourceExt};
@@ -19,6 +20,7 @@ use crate::api::{DeploymentRecord, PipelineRunReport, ReleaseAction, ReleaseEven
 use crate::backup::audit::release_of;
 use crate::release::{Chosen, FirstRetirement};
 use crate::retired::{self, Patch};
+use crate::runtime::backoff;
 use crate::runtime::client::{ApiError, Client, Selector, log_failure};
 use crate::runtime::config::Config;
 use crate::runtime::object::{Key, Object};
@@ -29,6 +31,9 @@ pub const MARKER: &str = "yardmaster-retirement";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const CONCURRENT_WRITES: usize = 16;
+
+/// How many complete passes may leave objects unlabelled, before those are left to the controllers.
+const MAX_PASSES: u32 = 5;
 
 /// The releases are labelled, and their reports are not. Those can wait, since no stage needs the watch of reports.
 pub struct UnlabelledReports {
@@ -48,32 +53,55 @@ pub async fn label_releases(hub: Client, config: &Config, leadership: &Leadershi
             _ => _ = tokio::time::timeout(POLL_INTERVAL, leadership.until_begun()).await,
         }
     }
-    let mut retired = BTreeSet::new();
-    if let Err(error) = label_releases_and_actions(&hub, config.retire_after.0, &mut retired).await {
-        warn!(%error, "cannot retire old releases before listing them");
-    }
+    let retired = repeat_until_labelled(|| label_releases_and_actions(&hub, config.retire_after.0)).await;
     Some(UnlabelledReports { hub, hub_namespace: config.namespace.0.clone(), retired })
 }
 
-async fn label_releases_and_actions(
-    hub: &Client,
-    retire_after: Duration,
-    retired: &mut BTreeSet<Key>,
-) -> Result<(), ApiError> {
+/// What one pass through the objects has done.
+#[derive(Default)]
+struct Pass {
+    labelled: BTreeSet<Key>,
+    has_failed_patches: bool,
+}
+
+/// Returns the objects that the last pass found labelled, or labelled.
+async fn repeat_until_labelled<F: Future<Output = Result<Pass, ApiError>>>(pass: impl Fn() -> F) -> BTreeSet<Key> {
+    let (mut complete_passes, mut failures) = (0, 0_u32);
+    loop {
+        match pass().await {
+            Ok(Pass { labelled, has_failed_patches }) => {
+                complete_passes += 1;
+                if !has_failed_patches || complete_passes == MAX_PASSES {
+                    return labelled;
+                }
+            }
+            Err(error) => warn!(%error, "cannot list what is to be retired; trying again"),
+        }
+        failures = failures.saturating_add(1);
+        tokio::time::sleep(backoff::delay(failures, Timestamp::now())).await;
+    }
+}
+
+/// The pass names the releases only.
+async fn label_releases_and_actions(hub: &Client, retire_after: Duration) -> Result<Pass, ApiError> {
     let mut first = FirstRetirement::default();
     for_each::<ReleaseEvent>(hub, |release| first.add_release(release)).await?;
     for_each::<DeploymentRecord>(hub, |record| first.add_record(record)).await?;
     for_each::<ReleaseAction>(hub, |action| first.add_action(action)).await?;
-    retired.extend(first.already_retired().iter().cloned());
+    let mut releases = Pass { labelled: first.already_retired().iter().cloned().collect(), ..Pass::default() };
     let chosen = Vec::from_iter(first.choose(retire_after));
     if !chosen.is_empty() {
         info!(releases = chosen.len(), "retiring old releases, once; no stage starts until they are labelled");
     }
     for batch in chosen.chunks(1000) {
-        retired.extend(apply::<ReleaseEvent>(hub, batch.iter().map(patch_for).collect()).await);
+        let batch = apply::<ReleaseEvent>(hub, batch.iter().map(patch_for).collect()).await;
+        releases.labelled.extend(batch.labelled);
+        releases.has_failed_patches |= batch.has_failed_patches;
     }
     let release_of = |action: &ReleaseAction| action.status.as_ref().map(|_| release_of(action).to_owned());
-    label_with_their_releases(hub, retired, release_of).await
+    let actions = label_with_their_releases(hub, &releases.labelled, release_of).await?;
+    releases.has_failed_patches |= actions.has_failed_patches;
+    Ok(releases)
 }
 
 fn patch_for(release: &Chosen) -> (Key, Patch) {
@@ -86,31 +114,31 @@ impl UnlabelledReports {
         let release_of = |report: &PipelineRunReport| {
             report.owner_references().first().filter(|owner| owner.kind == "ReleaseEvent").map(|it| it.name.clone())
         };
-        if let Err(error) = label_with_their_releases(&self.hub, &self.retired, release_of).await {
-            warn!(%error, "cannot retire old reports before listing them");
-        }
+        repeat_until_labelled(|| label_with_their_releases(&self.hub, &self.retired, release_of)).await;
         let marker = json!({"metadata": {"name": MARKER}});
         let created = self.hub.objects::<ConfigMap>(&self.hub_namespace).create::<ConfigMap>(&marker).await;
         log_failure(&created, "create ConfigMap", &MARKER);
     }
 }
 
-/// Labels the objects of kind `K` whose release is among `releases`.
+/// Labels the objects of kind `K` whose release is among `releases`. The pass names none, since they may be many.
 async fn label_with_their_releases<K: Object + Resource<DynamicType = ()>>(
     hub: &Client,
     releases: &BTreeSet<Key>,
     release_of: impl Fn(&K) -> Option<String>,
-) -> Result<(), ApiError> {
+) -> Result<Pass, ApiError> {
     let patch_for = |object: K| {
         let release = release_of(&object).filter(|name| releases.contains(&object.key().sibling(name)))?;
         Some((object.key(), Patch::retire(&release).only_at(object.version())))
     };
     let list = || hub.objects::<K>("").pages::<Box<RawValue>>(retired::current());
-    let (mut pages, mut has_progressed) = (list(), false);
+    let (mut pages, mut has_progressed, mut pass) = (list(), false, Pass::default());
     while !releases.is_empty() {
         match pages.next().await {
             Ok(Some(page)) => {
-                has_progressed |= !apply::<K>(hub, readable(page).filter_map(patch_for).collect()).await.is_empty();
+                let page = apply::<K>(hub, readable(page).filter_map(patch_for).collect()).await;
+                has_progressed |= !page.labelled.is_empty();
+                pass.has_failed_patches |= page.has_failed_patches;
             }
             Ok(None) => break,
             // A list can be continued only for about five minutes.
@@ -118,17 +146,19 @@ async fn label_with_their_releases<K: Object + Resource<DynamicType = ()>>(
             Err(error) => return Err(error),
         }
     }
-    Ok(())
+    Ok(pass)
 }
 
-/// Returns the objects that took their patch.
-async fn apply<K: Resource<DynamicType = ()>>(hub: &Client, patches: Vec<(Key, Patch)>) -> Vec<Key> {
+async fn apply<K: Resource<DynamicType = ()>>(hub: &Client, patches: Vec<(Key, Patch)>) -> Pass {
+    let count = patches.len();
     let writes = futures::stream::iter(patches).map(|(key, patch)| async move {
         let result = hub.objects::<K>(&key.namespace).merge_patch::<PartialObjectMeta>(&key.name, patch.into()).await;
         log_failure(&result, "retire", &key);
         result.ok().map(|_| key)
     });
-    writes.buffer_unordered(CONCURRENT_WRITES).filter_map(std::future::ready).collect().await
+    let labelled: BTreeSet<_> =
+        writes.buffer_unordered(CONCURRENT_WRITES).filter_map(std::future::ready).collect().await;
+    Pass { has_failed_patches: labelled.len() < count, labelled }
 }
 
 async fn for_each<K: DeserializeOwned + Resource<DynamicType = ()>>(

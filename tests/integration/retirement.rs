@@ -1,5 +1,7 @@
 //! Releases that have left the hub's watches: all that is done with a finished release still works for them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Value, json};
 use yardmaster::sandbox::{ApiCall, RelayFault};
 
@@ -175,11 +177,49 @@ async fn the_first_start_labels_old_releases_before_any_watch_lists_them() {
     let _hub = env.start_hub().await;
 
     until_the_first_two_are_retired(&env).await;
+    assert_labelled_before_watched(&env, "releaseevents");
+}
+
+#[track_caller]
+fn assert_labelled_before_watched(env: &TestEnv, plural: &str) {
     let calls = env.relay.calls();
-    let last_label =
-        calls.iter().rposition(|call| call.method == "PATCH" && call.path.contains("/releaseevents/cart-"));
-    let first_watch = calls.iter().position(|call| call.is_watch() && call.path.ends_with("/releaseevents"));
-    assert!(last_label.is_some() && last_label < first_watch, "{last_label:?} {first_watch:?}");
+    let last_label = calls.iter().rposition(|call| is_patch_of(call, plural));
+    let first_watch = calls.iter().position(|call| call.is_watch() && call.path.ends_with(plural));
+    assert!(last_label.is_some() && last_label < first_watch, "{plural}: {last_label:?} {first_watch:?}");
+}
+
+fn is_patch_of(call: &ApiCall, plural: &str) -> bool {
+    call.method == "PATCH" && call.path.contains(&format!("/{plural}/"))
+}
+
+#[tokio::test]
+async fn the_first_start_labels_again_after_a_failed_list_or_patch() {
+    let env = before_the_first_start().await;
+    env.relay.take_calls();
+    let is_page = |call: &ApiCall| call.path.ends_with("/deploymentrecords") && !call.query.ends_with("limit=1");
+    let _list = env.relay.trap(RelayFault::DropReply, is_page);
+    let kinds = ["releaseevents", "releaseactions", "pipelinerunreports"];
+    let _refusals = kinds.map(|plural| {
+        let is_first = AtomicBool::new(true);
+        env.relay.forbid(move |call| is_patch_of(call, plural) && is_first.swap(false, Ordering::Relaxed))
+    });
+
+    let _hub = env.start_hub().await;
+
+    until_the_first_two_are_retired(&env).await;
+    kinds.into_iter().for_each(|plural| assert_labelled_before_watched(&env, plural));
+}
+
+#[tokio::test]
+async fn a_release_that_refuses_its_label_does_not_keep_the_first_start_from_running_stages() {
+    let env = before_the_first_start().await;
+    let _refusal = env.relay.forbid(|call| call.method == "PATCH" && call.path.ends_with("/releaseevents/cart-1"));
+
+    let _hub = env.start_hub().await;
+
+    create_release(&env, "cart-5", &[]).await;
+    env.approve("cart-5").await;
+    env.until_phase("cart-5", "Completed").await;
 }
 
 #[tokio::test]
