@@ -124,7 +124,7 @@ impl Args {
             Restore { client, storage, snapshot: &snapshot, manifest: &manifest, key: key.as_ref(), is_dry_run };
         let outcome = restore.run(|| bar.inc(1)).await;
         bar.finish_and_clear();
-        let RestoreSummary { counts, refusals, is_repeat } = outcome?;
+        let RestoreSummary { counts, refusals, is_repeat, .. } = outcome?;
         let rows =
             counts.into_iter().map(|(kind, count)| [kind, count.restored.to_string(), count.present.to_string()]);
         print(&table(&["KIND", if is_dry_run { "TO RESTORE" } else { "RESTORED" }, "ALREADY THERE"], rows))?;

@@ -74,6 +74,12 @@ async fn the_runbook_brings_a_hub_back_in_the_middle_of_its_releases() {
     env.apply_release("later", &[("duration_deploy", FOREVER)]).await;
     env.until_approval_needed("later").await;
 
+    let owner = json!({"apiVersion": "yardmaster.dev/v1alpha1", "kind": "ReleaseEvent", "name": "gone", "uid": "gone"});
+    let metadata =
+        json!({"name": "without-owner", "ownerReferences": [owner], "labels": {"yardmaster.dev/retired": "gone"}});
+    let report = &env.reports.until_list("are written", |reports| !reports.is_empty()).await[0];
+    env.reports.create(json!({"metadata": metadata, "spec": report["spec"]})).await;
+
     assert_contains(&runbook.run_next_block(&env).await, "snapshot ");
     env.approve("later").await;
     let deploying = env.until_running("later", "deploy").await;
@@ -85,6 +91,9 @@ async fn the_runbook_brings_a_hub_back_in_the_middle_of_its_releases() {
     assert_contains(&runbook.run_next_block(&env).await, "matches its checksums");
     let restored = runbook.run_next_block(&env).await;
     assert!(restored.contains("TO RESTORE") && restored.contains("RESTORED"), "{restored}");
+    let rows = restored.lines().filter(|line| line.starts_with("PipelineRunReport "));
+    let counts = Vec::from_iter(rows.filter_map(|row| row.split_whitespace().nth(1)));
+    assert!(counts.len() == 2 && counts[0] == counts[1], "{restored}");
     env.install_manifest().await;
     let hub = env.start_hub().await;
 

@@ -4,7 +4,7 @@
 //! between. Each object has that label too, which hides it from the hub, until all objects have their statuses. Every
 //! step reads the cluster first, so running an interrupted restore again finishes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +28,8 @@ use crate::runtime::hub_id::CONFIG_MAP;
 use crate::runtime::object::{Key, Object, text_at};
 
 /// Restoring an object of these kinds reads objects that were restored before it, so they go last, in this order.
-const RESTORED_LAST: [&str; 4] = ["ReleaseGroup", "ReleaseEvent", "ReleaseAction", "PipelineRunReport"];
+const RESTORED_LAST: [&str; 4] = ["ReleaseGroup", "ReleaseEvent", "ReleaseAction", REPORT];
+const REPORT: &str = "PipelineRunReport";
 const CONCURRENT_REQUESTS: usize = 8;
 
 /// How often to poll until a new CRD is served. A valid one takes less than a second.
@@ -63,6 +64,8 @@ pub struct RestoreSummary {
     pub refusals: BTreeMap<(String, Key), String>,
     /// This snapshot was fully restored here before. A hub may be running, so only Secrets are added.
     pub is_repeat: bool,
+    /// The kinds and keys that a dry run has counted, but for reports. A real restore finds them in the cluster.
+    counted_owners: BTreeSet<(String, Key)>,
 }
 
 impl Restore<'_> {
@@ -161,16 +164,20 @@ impl Restore<'_> {
         progress: impl Fn(),
     ) -> Result<(), Error> {
         let may_create = !summary.is_repeat || ["Namespace", "Secret"].contains(&kind.name.as_str());
+        let (owners, mut counted) = (&summary.counted_owners, Vec::new());
         let put = async |object: Value| {
             let key = Key::new(text_at(&object, "/metadata/namespace"), text_at(&object, "/metadata/name"));
-            (self.restore_object(kind, &key, may_create.then_some(object)).await, key)
+            (self.restore_object(kind, &key, may_create.then_some(object), owners).await, key)
         };
         let mut results = futures::stream::iter(objects).map(put).buffered(CONCURRENT_REQUESTS);
         while let Some((result, key)) = results.next().await {
             let counts = summary.counts.entry(kind.name.clone()).or_default();
             match result {
                 Ok(one) => {
-                    (counts.restored, counts.present) = (counts.restored + one.restored, counts.present + one.present)
+                    (counts.restored, counts.present) = (counts.restored + one.restored, counts.present + one.present);
+                    if self.is_dry_run && one.restored > 0 && kind.name != REPORT {
+                        counted.push((kind.name.clone(), key));
+                    }
                 }
                 Err(Error::Cluster(_, error)) if concerns_one_object(&error) => {
                     summary.refusals.insert((kind.name.clone(), key), error.to_string());
@@ -179,6 +186,8 @@ impl Restore<'_> {
             }
             progress();
         }
+        drop(results);
+        summary.counted_owners.extend(counted);
         Ok(())
     }
 
@@ -188,6 +197,7 @@ impl Restore<'_> {
         kind: &SnapshotKind,
         key: &Key,
         object: Option<Value>,
+        counted_owners: &BTreeSet<(String, Key)>,
     ) -> Result<RestoreCounts, Error> {
         let (objects, step) = (kind.objects(self.client, &key.namespace), format!("restore {} {key}", kind.name));
         let present = none_if_kind_is_missing(objects.get::<DynamicObject>(&key.name).await, &step)?;
@@ -195,13 +205,16 @@ impl Restore<'_> {
             return Ok(RestoreCounts { restored: 0, present: 1 });
         }
         let Some(object) = object else { return Ok(RestoreCounts::default()) };
-        if self.is_dry_run {
-            return Ok(RestoreCounts { restored: 1, present: 0 });
-        }
+        let is_counted = |owner: &Value| {
+            counted_owners.contains(&(text_at(owner, "/kind").to_owned(), key.sibling(text_at(owner, "/name"))))
+        };
         let relations = self.read_relations(kind, &object).await?;
         // The report's owner was not restored because it was being deleted, so nothing would ever delete the report.
-        if kind.name == "PipelineRunReport" && relations.owners.is_empty() {
+        if kind.name == REPORT && relations.owners.is_empty() && !owner_references(&object).any(is_counted) {
             return Ok(RestoreCounts::default());
+        }
+        if self.is_dry_run {
+            return Ok(RestoreCounts { restored: 1, present: 0 });
         }
         let is_to_be_deleted = is_being_deleted(&object);
         let rewritten = rewrite_for_restore(&kind.name, object, &relations, &self.manifest.name, Timestamp::now());
@@ -224,7 +237,7 @@ impl Restore<'_> {
     async fn read_relations(&self, kind: &SnapshotKind, object: &Value) -> Result<Relations, Error> {
         let sibling = |name: &str| Key::new(text_at(object, "/metadata/namespace"), name);
         let mut relations = Relations::default();
-        for reference in object.pointer("/metadata/ownerReferences").and_then(Value::as_array).into_iter().flatten() {
+        for reference in owner_references(object) {
             relations
                 .owners
                 .extend(self.remap_owner_reference(reference, &sibling(text_at(reference, "/name"))).await?);
@@ -300,4 +313,8 @@ fn concerns_one_object(error: &ApiError) -> bool {
 fn none_if_kind_is_missing<T>(found: Result<Option<T>, ApiError>, step: &str) -> Result<Option<T>, Error> {
     found
         .or_else(|error| if error.code() == Some(404) { Ok(None) } else { Err(Error::Cluster(step.to_owned(), error)) })
+}
+
+fn owner_references(object: &Value) -> impl Iterator<Item = &Value> {
+    object.pointer("/metadata/ownerReferences").and_then(Value::as_array).into_iter().flatten()
 }
