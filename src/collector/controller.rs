@@ -247,8 +247,8 @@ impl CollectorController {
     }
 
     fn reconcile_source_status(&mut self, key: Key, now: Timestamp) -> Option<Job> {
-        let (source, status) = self.sources.status(&key, now)?;
-        let job = (source.status.as_ref() != Some(&status)).then(|| Job::WriteStatus(source.clone(), status));
+        let outdated = self.sources.status(&key, now).filter(|(source, status)| source.status.as_ref() != Some(status));
+        let job = outdated.map(|(source, status)| Job::WriteStatus(source.clone(), status));
         match job {
             Some(_) => self.work_queue.start_job(ReconcileKey::Source(key)),
             None => self.work_queue.reset_failures(&ReconcileKey::Source(key)),

@@ -233,3 +233,23 @@ fn a_refused_write_shows_in_the_status_until_it_succeeds() {
     assert!(harness.writes_after(1).is_empty() && harness.writes_after(5).is_empty());
     assert_eq!(harness.last_error, None);
 }
+
+#[test]
+fn a_source_that_is_created_again_does_not_inherit_the_failures_of_the_deleted_one() {
+    let (mut harness, key) = (Harness::new(None, json!({}), Vec::new()), Key::new("team", "ci"));
+    let fail_status_write_after = |harness: &mut Harness, seconds| {
+        harness.second += seconds;
+        let jobs = std::iter::from_fn(|| harness.collector.decide(Timestamp::from_second(harness.second).unwrap()));
+        assert_eq!(jobs.flatten().filter(|job| matches!(job, Job::WriteStatus(..))).count(), 1);
+        let refusal = ApiError::Refused { code: 500, message: "etcd is full".into(), missing: None };
+        harness.observe(Input::StatusWritten(key.clone(), Err(refusal)));
+    };
+    (0..8).for_each(|_| fail_status_write_after(&mut harness, 60));
+    harness.observe(Input::Sources(Change::Deleted(key.clone(), Version(2))));
+    harness.writes_after(60);
+
+    let metadata = json!({"namespace": "team", "name": "ci", "uid": "second", "resourceVersion": "3"});
+    harness.observe(Input::Sources(Change::Applied(from(json!({"metadata": metadata, "spec": {}})))));
+    fail_status_write_after(&mut harness, 60);
+    fail_status_write_after(&mut harness, 1);
+}
