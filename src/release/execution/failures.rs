@@ -38,7 +38,7 @@ pub fn partly_retried_failures<'p>(plan: &'p PlanDraft) -> impl Iterator<Item = 
             phase,
             may_have_run: last.may_have_run(),
             is_rejection: false,
-            is_check: last.is_check(),
+            is_check: has_failed_checks(plan, &placement.stage),
         })
     })
 }
@@ -67,12 +67,18 @@ pub fn failure_after_retries(plan: &PlanDraft, last: &RunRecord, retries: i32) -
             phase == Phase::Failed && !last.has_reason(RUN_REFUSED) && failures().count() <= as_count(retries);
         (Some(phase).filter(|_| !is_retried)?, failures().any(RunRecord::may_have_run))
     };
+    let is_check = has_failed_checks(plan, stage);
     Some(StageFailure {
         stage: stage.clone(),
         environment: last.environment.clone(),
         phase,
-        may_have_run: has_run || last.is_check() || attempts().any(|record| record.has_reason(FAILED_OVER)),
+        may_have_run: has_run || is_check || attempts().any(|record| record.has_reason(FAILED_OVER)),
         is_rejection: last.is_rejection(),
-        is_check: last.is_check(),
+        is_check,
     })
+}
+
+/// After a Retry on some workers, the last failure need not be the one of the checks.
+fn has_failed_checks(plan: &PlanDraft, stage: &str) -> bool {
+    plan.execution.pipeline_runs.iter().any(|it| it.is_attempt_at(stage) && it.is_check() && it.is_unresolved())
 }

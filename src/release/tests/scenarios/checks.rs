@@ -276,8 +276,8 @@ fn a_failed_check_is_not_tolerated_after_its_rollback_and_a_retry_of_another_wor
     assert_has(hub.condition("v2", "Ready"), "stage deploy failed on us: CheckFailed");
 }
 
-#[test]
-fn a_wave_that_fails_its_checks_rolls_its_environment_back_whatever_the_scope() {
+/// `v2` has completed `migrate`, and `deploy` has failed its checks on both workers.
+fn hub_with_failed_checks_and_the_scope_of_a_stage() -> TestHub {
     let stage = |name: &str| json!({"name": name, "environment": "production", "rollbackRef": {"name": "undo"}});
     let (params, stages) =
         (json!([{"name": "_placement_deploy", "value": "p"}]), json!([stage("migrate"), stage("deploy")]));
@@ -290,6 +290,25 @@ fn a_wave_that_fails_its_checks_rolls_its_environment_back_whatever_the_scope() 
         hub.complete(name, "migrate deploy");
         hub.run_for_minutes(3);
     }
+    hub
+}
+
+#[test]
+fn a_wave_that_fails_its_checks_rolls_its_environment_back_whatever_the_scope() {
+    let mut hub = hub_with_failed_checks_and_the_scope_of_a_stage();
+    hub.complete("v2", "deploy-rollback");
+    assert_eq!(hub.running(), "v2 migrate-rollback");
+}
+
+#[test]
+fn a_failed_check_still_rolls_its_environment_back_if_a_retry_of_another_worker_fails_in_its_run() {
+    let mut hub = hub_with_failed_checks_and_the_scope_of_a_stage();
+    hub.complete("v2", "deploy-rollback migrate-rollback");
+    hub.act("v2", "Retry", json!({"clusters": ["eu"]})).unwrap();
+    hub.complete("v2", "migrate");
+
+    hub.fail("v2", "deploy");
+
     hub.complete("v2", "deploy-rollback");
     assert_eq!(hub.running(), "v2 migrate-rollback");
 }
