@@ -9,7 +9,7 @@ use strum::IntoStaticStr;
 use super::Results;
 use super::end_reasons::{
     ABANDONED, APPROVAL_TIMED_OUT, CHECK_FAILED, CONDITION_FALSE, FAILED_OVER, IMPORTED, INCONCLUSIVE, LEFT_BEHIND,
-    NOT_NEEDED, ORPHANED, RAN_BEFORE, REJECTED, REPLACED, UNSCHEDULABLE, VERIFIED, WITHDRAWN,
+    NOT_NEEDED, ORPHANED, OVERTAKEN, RAN_BEFORE, REJECTED, REPLACED, UNSCHEDULABLE, VERIFIED, WITHDRAWN,
 };
 use super::values::is_zero;
 
@@ -171,6 +171,16 @@ impl RunRecord {
     /// this one goes back to.
     pub fn completed_elsewhere(&self) -> bool {
         self.has_own_reason(&[IMPORTED, RAN_BEFORE])
+    }
+
+    /// Whether a Retry has skipped the stage, which had completed before, since a newer release has its environment.
+    pub fn was_passed_over(&self) -> bool {
+        self.status == RunStatus::Skipped && self.has_reason(OVERTAKEN)
+    }
+
+    /// Counts those that were too large to keep.
+    pub fn has_results(&self) -> bool {
+        !self.results.is_empty() || !self.omitted_results.is_empty()
     }
 
     /// Whether the hub made the record as it accepted a release that goes back or is imported.

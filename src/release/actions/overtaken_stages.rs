@@ -45,10 +45,11 @@ fn skipped_record(plan: &PlanDraft, stage: &Stage) -> Option<RunRecord> {
     let attempts = || plan.execution.pipeline_runs.iter().filter(|record| record.is_attempt_at(&stage.name));
     attempts().next_back().filter(|last| last.counts_as_done())?;
     // Of a stage's several runs, later stages see the first replica's that completed.
-    let completed = attempts().filter(|record| record.status == RunStatus::Completed && !record.results.is_empty());
-    let results =
-        completed.min_by_key(|record| record.replica).map(|record| record.results.clone()).unwrap_or_default();
-    let mut record = RunRecord { results, ..record_without_run(plan, &stage.name, None) };
+    let completed = attempts().filter(|record| record.status == RunStatus::Completed && record.has_results());
+    let mut record = record_without_run(plan, &stage.name, None);
+    if let Some(first) = completed.min_by_key(|record| record.replica) {
+        (record.results, record.omitted_results) = (first.results.clone(), first.omitted_results.clone());
+    }
     let message =
         format!("it completed before its rollback, and release {newer} has entered environment {environment}");
     end_attempt(plan, &mut record, RunStatus::Skipped, OVERTAKEN, &message);

@@ -62,7 +62,8 @@ impl Contents {
     pub fn of_release(release: &ReleaseEvent) -> Self {
         let execution = release.execution();
         let mut last = Vec::<&RunRecord>::new();
-        for record in execution.pipeline_runs.iter().filter(|it| it.is_main_attempt() && it.status.has_ended()) {
+        let ended = execution.pipeline_runs.iter().filter(|it| it.is_main_attempt() && it.status.has_ended());
+        for record in ended.filter(|it| !it.was_passed_over()) {
             match last.iter_mut().find(|it| (&it.pipeline, it.replica) == (&record.pipeline, record.replica)) {
                 Some(earlier) => *earlier = record,
                 None => last.push(record),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::end_reasons::{CONDITION_FALSE, NOT_NEEDED, OVERTAKEN, RAN_BEFORE};
+use crate::api::end_reasons::{CONDITION_FALSE, NOT_NEEDED, RAN_BEFORE};
 use crate::api::{CalendarDefinition, ExecutionStatus, RunRecord, RunStatus, Stage, StageGraph, as_count};
 use crate::release::actions::refusal::Refusal;
 
@@ -61,9 +61,7 @@ pub fn carried_records(
 }
 
 fn reason_for(old: &RunRecord) -> &'static str {
-    // A stage that a Retry has passed over is skipped, and has the results that it completed with.
-    let was_passed_over = old.status == RunStatus::Skipped && old.has_reason(OVERTAKEN) && !old.results.is_empty();
-    if old.status == RunStatus::Completed || old.completed_elsewhere() || was_passed_over {
+    if old.status == RunStatus::Completed || old.completed_elsewhere() || old.was_passed_over() && old.has_results() {
         RAN_BEFORE
     } else if old.has_reason(CONDITION_FALSE) {
         CONDITION_FALSE
@@ -75,6 +73,7 @@ fn reason_for(old: &RunRecord) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::end_reasons::OVERTAKEN;
 
     #[test]
     fn only_the_results_of_a_run_that_completed_count_as_having_run_before() {

@@ -1,5 +1,7 @@
 //! A release's waiting reason and conditions.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use crate::api::names::abridge;
@@ -181,7 +183,10 @@ fn outcome(status: &ReleaseEventStatus, rollback: Option<&ConditionValue>, is_de
         (Phase::Failed, Some(record)) if record.is_check() => record.describe_failure(),
         (Phase::Completed, _) => format!("the release completed{}", skipped_workers(&status.execution)),
         (Phase::Superseded, _) => {
-            format!("the release was superseded by {}", status.superseded_by().map_or("", String::as_str))
+            let failure = unrepeated_failed_rollback(&status.execution)
+                .map(|it| format!("; its rollback of stage {} had failed on {}{}", it.stage(), it.cluster, it.cause()));
+            let newer = status.superseded_by().map_or("", String::as_str);
+            format!("the release was superseded by {newer}{}", failure.unwrap_or_default())
         }
         (Phase::Failed, Some(record)) => {
             format!("stage {} failed on {}{}", record.pipeline, record.cluster, record.cause())
@@ -200,6 +205,15 @@ fn outcome(status: &ReleaseEventStatus, rollback: Option<&ConditionValue>, is_de
     let separator = if was_undone { ", and was then " } else { "; " };
     let suffix = rollback.map(|rollback| format!("{separator}{}", rollback.message)).unwrap_or_default();
     ConditionValue { status: succeeded, reason, message: what_happened + &suffix }
+}
+
+/// A failed rollback that an action has moved past, although nothing has run for its stage on that worker since. The
+/// condition `RolledBack` no longer tells of it.
+fn unrepeated_failed_rollback(execution: &ExecutionStatus) -> Option<&RunRecord> {
+    let mut seen = BTreeSet::new();
+    let runs = execution.pipeline_runs.iter().rev().filter(|it| it.is_rollback() || it.may_have_run());
+    let mut last = runs.filter(|it| seen.insert((it.stage(), &it.cluster)));
+    last.find(|it| it.is_rollback() && it.resumed && it.is_failed_or_cancelled())
 }
 
 /// Names the workers whose runs were skipped or whose failures were tolerated, so that `Completed` does not hide them.

@@ -1,11 +1,13 @@
 //! Failures, rollbacks and retries in environments.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::support::environments::{calendar, gated, stage, two_regions};
 use super::support::hub::TestHub;
 use super::support::users::assert_has;
-use crate::api::{Phase, RunPhase};
+use crate::api::{Difference, Phase, RunPhase};
+use crate::release::present::versions::{Contents, compare};
+use crate::tekton::Run;
 
 #[test]
 fn a_failure_undoes_its_environment_and_keeps_the_next_release_out_until_then() {
@@ -133,13 +135,17 @@ fn a_superseded_release_finishes_the_environment_that_it_is_in_and_can_go_back_t
     assert_has(hub.act("v2", "Retry", json!({})).unwrap_err(), "release v3 has entered environment us");
 }
 
-/// `v2` was rolled back whole, and is being retried in production now that `v3` has staging.
 fn hub_with_a_retry_past_staging() -> TestHub {
+    hub_with_a_retry_past_staging_that_gave(|name| json!({"url": name}), &[])
+}
+
+/// `v2` was rolled back whole, and is being retried in production now that `v3` has staging.
+fn hub_with_a_retry_past_staging_that_gave(results: impl Fn(&str) -> Value, params: &[(&str, &str)]) -> TestHub {
     let mut hub = TestHub::with_calendar(gated());
     for name in ["v1", "v2"] {
-        hub.merge(name, &[]);
+        hub.merge(name, params);
         hub.complete(name, "build");
-        hub.end_stage_with(name, "preview", RunPhase::Succeeded, json!({"url": name}));
+        hub.end_stage_with(name, "preview", RunPhase::Succeeded, results(name));
         hub.approve(name, "ann");
         hub.complete(name, "deploy");
     }
@@ -174,6 +180,50 @@ fn going_back_keeps_the_results_of_a_stage_that_a_retry_passed_for_later_rollbac
     hub.fail("v4", "deploy");
 
     assert_eq!(hub.last_run_of("v4", "deploy-rollback")["params"]["url"], "v2");
+}
+
+#[test]
+fn a_comparison_has_the_results_of_a_stage_that_a_retry_passed() {
+    let mut hub = hub_with_a_retry_past_staging();
+    hub.complete("v2", "deploy");
+
+    let [v1, v2] = ["v1", "v2"].map(|name| Contents::of_release(&hub.release(name)));
+
+    let expected = Difference::between("result preview.url".to_owned(), Some("v1"), Some("v2")).unwrap();
+    assert!(compare(&v1, &v2, &[]).differences.contains(&expected));
+}
+
+#[test]
+fn a_stage_that_a_retry_passed_keeps_the_names_of_the_results_that_were_too_large() {
+    let too_large = json!({"sbom": "x".repeat(Run::MAX_RESULT_BYTES)});
+    let mut hub = hub_with_a_retry_past_staging_that_gave(|_| too_large.clone(), &[("sbom", "none")]);
+    hub.complete("v2", "deploy");
+    hub.approve("v3", "ann");
+    hub.complete("v3", "deploy");
+
+    let back = hub.go_back("v2", json!({})).unwrap();
+
+    let back = hub.release(&back);
+    let preview = back.execution().pipeline_runs.iter().find(|record| record.pipeline == "preview").unwrap();
+    assert!(preview.completed_elsewhere() && preview.omitted_results == ["sbom"], "{preview:?}");
+}
+
+#[test]
+fn a_release_that_is_superseded_before_its_retry_runs_still_tells_of_its_failed_rollback() {
+    let mut hub = TestHub::with_calendar(gated());
+    stage(&mut hub, "v1");
+    hub.approve("v1", "ann");
+    hub.complete("v1", "deploy");
+    hub.merge("v2", &[]);
+    hub.complete("v2", "build");
+    hub.fail("v2", "preview");
+    hub.fail("v2", "preview-rollback");
+    hub.edit_release("v2", |release| release.spec.paused = true);
+    hub.act("v2", "Retry", json!({})).unwrap();
+
+    stage(&mut hub, "v3");
+
+    assert_has(hub.condition("v2", "Ready"), "superseded by v3; its rollback of stage preview had failed on eu");
 }
 
 #[test]
