@@ -159,7 +159,7 @@ fn check_stage_is_owed(facts: &Facts, update: &HubUpdate, name: &Value, coverage
     for (index, record) in new.records().iter().enumerate().filter(|(_, record)| record["pipeline"] == *name) {
         let (worker, mut since) = (&record["cluster"], new.records()[index..].iter());
         let ends_it = |added: &Value| undoes(added, name, worker) || (added.has("rollbackOf") && is_failure(added));
-        // A release that is superseded before its Retry has run is as it was, and repeats no rollback that failed.
+        // A release that is superseded before its Retry has run repeats no rollback that failed.
         let is_final = |rollback: &Value| {
             rollback["status"] == "Completed" || rollback.flag("resumed") && new.text("status.phase") == "Superseded"
         };

@@ -220,13 +220,19 @@ impl<'a> Wait<'a> {
             })
         };
         let stages = graph::ancestors(self.definition(), self.stage_name).into_iter().chain([stage]);
-        let mut gates: Vec<_> =
-            stages.flat_map(gates_of).flatten().flatten().filter(|it| it["approval"] == "Required").collect();
+        let sealed_and_live = Vec::from_iter(stages.map(gates_of));
+        let rules = sealed_and_live.iter().copied().flatten().flatten().flatten();
+        let mut gates: Vec<_> = rules.filter(|it| it["approval"] == "Required").collect();
         gates.extend(going_back::gates_of_today(self.owner, definitions[1]));
         let counts: Vec<_> = gates.iter().filter_map(|rule| rule.at("approvalPolicy.count").as_u64()).collect();
         // An Approve adds nobody to a gate that is approved already, and an edit may ask for more approvers later.
-        let is_uneven = gates.iter().any(|rule| rule["approvalPolicy"] != gates[0]["approvalPolicy"]);
-        let stored = stage_owner.list("status.approvals").iter().find(|it| is_uneven && it["digest"] == digest);
+        let policy = |rule: Option<&'a Value>| rule.map(|it| &it["approvalPolicy"]);
+        let differs = |[sealed, live]: &[[Option<&'a Value>; 3]; 2]| {
+            let [.., added_environment] = sealed;
+            added_environment.is_some() || sealed.map(policy) != live.map(policy)
+        };
+        let is_edited = going_back::goes_back(self.owner) || sealed_and_live.iter().any(differs);
+        let stored = stage_owner.list("status.approvals").iter().find(|it| is_edited && it["digest"] == digest);
         let was_added = |by: &&str| stored.is_none_or(|it| it.list("by").iter().any(|name| name == by));
         let approvals =
             progress::applied_actions(stage_owner, "Approve").filter(|approval| approval["digest"] == digest);
