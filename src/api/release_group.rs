@@ -112,6 +112,10 @@ impl ReleaseGroup {
         self.status.as_ref().map_or(&[], |status| &status.members)
     }
 
+    pub fn has_member(&self, run_key: &str) -> bool {
+        self.members().iter().any(|member| member.key == run_key)
+    }
+
     /// Whether a shared stage failed or was cancelled, which blocks the members until a Retry or Skip.
     pub fn has_failed(&self) -> bool {
         matches!(self.phase(), Phase::Failed | Phase::Cancelled)

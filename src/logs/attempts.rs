@@ -18,7 +18,7 @@ impl AttemptSelector<'_> {
     /// that stage's attempts and rollbacks come from the `group`.
     pub fn candidates<'r>(&self, release: &'r ReleaseEvent, group: Option<&'r ReleaseGroup>) -> Vec<&'r RunRecord> {
         let stage = self.stage.or_else(|| release.status.as_ref()?.stage.as_deref());
-        let group = group.filter(|group| group.members().iter().any(|member| member.key == release.run_key()));
+        let group = group.filter(|group| group.has_member(release.run_key()));
         let of_the_group = group.into_iter().flat_map(|group| &group.execution().pipeline_runs);
         let shared: Vec<_> = of_the_group.filter(|record| Some(record.stage()) == stage).collect();
         let is_a_copy = |record: &RunRecord| record.shared && shared.iter().any(|it| it.stage() == record.stage());

@@ -56,7 +56,7 @@ pub async fn check_for_leaks(
         table.add(name, [Some(of.memory_mib)], target);
         table.add("  without the program's pages", [Some(of.anonymous_mib)], None);
     }
-    table.add("Age of the last leader (s)", [Some(age.as_secs() as f64)], None);
+    table.add("Age of the last leader's process (s)", [Some(age.as_secs() as f64)], None);
     Ok((!is_at_baseline(&usage)).then(|| "the hub keeps more tasks or sockets than it began with".to_owned()))
 }
 

@@ -277,12 +277,15 @@ impl<'a> CompletedRuns<'a> {
 
 /// The indexes of the targets that `group` has rolled back since its member's deployment was `recorded`.
 pub fn targets_undone_by(group: &ReleaseGroup, recorded: &Deployment) -> BTreeSet<usize> {
+    if !group.has_member(&recorded.key) {
+        return BTreeSet::new();
+    }
     let execution = group.execution();
     let is_led = |it: &RunRecord| it.leader.as_ref().is_none_or(|leader| *leader == recorded.release);
     let ended = || ended_in(execution).filter(|it| it.is_rollback() || is_led(it));
     let is_stale = (execution.round, ended().map(|_| 1).sum()) < (recorded.round, recorded.completed_runs);
     // A group also lists a release that left just as it closed, and that may have led another group.
-    let has_led = group.members().iter().any(|it| it.key == recorded.key) && ended().any(|it| !it.is_rollback());
+    let has_led = ended().any(|it| !it.is_rollback());
     if is_stale || !has_led {
         return BTreeSet::new();
     }

@@ -30,9 +30,7 @@ pub fn can_share(view: &View, group: &ReleaseGroup, group_definition: &Definitio
     match (&group.execution().revision, &release.execution().revision) {
         // The release would be sealed with the group's revision. So unless it is a member already, that revision must
         // be its current calendar, and not an older one.
-        (Some(revision), None) => {
-            own.definition.name == *revision || group.members().iter().any(|member| member.key == release.run_key())
-        }
+        (Some(revision), None) => own.definition.name == *revision || group.has_member(release.run_key()),
         _ => own.definition.has_same_shared_stages(group_definition),
     }
 }

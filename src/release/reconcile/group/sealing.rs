@@ -26,7 +26,7 @@ impl<'a> GroupPlanner<'a> {
             let seen = self.status.member_amendments.get(member.run_key()).copied().unwrap_or(0);
             let new_amendments = member.amendments().get(as_count(seen)..).unwrap_or_default();
             let Some(last) = new_amendments.last() else { continue };
-            let was_listed = self.group.members().iter().any(|listed| listed.key == member.run_key());
+            let was_listed = self.group.has_member(member.run_key());
             if was_listed
                 && self.plan.execution.revision.is_some()
                 && new_amendments.iter().any(|it| it.revision.is_some())

@@ -131,7 +131,7 @@ impl ReleasePlanner<'_> {
 
     fn may_be_undone_by_its_group(&self, recorded: &Deployment) -> bool {
         let groups = self.view.groups_untracked(&self.series.calendar);
-        let own = groups.filter(|group| group.members().iter().any(|member| member.key == recorded.key));
+        let own = groups.filter(|group| group.has_member(&recorded.key));
         own.filter_map(|group| self.view.group(&group.key()))
             .any(|group| !group.execution().rollbacks_owed.is_empty() || !targets_undone_by(group, recorded).is_empty())
     }

@@ -113,7 +113,7 @@ impl<'a> ReleasePlanner<'a> {
 
     /// The requested group, once it lists the release as a member.
     pub(super) fn joined_group(&self) -> Option<&'a Arc<ReleaseGroup>> {
-        self.requested_group().filter(|group| group.members().iter().any(|member| member.key == self.status.key))
+        self.requested_group().filter(|group| group.has_member(&self.status.key))
     }
 }
 
