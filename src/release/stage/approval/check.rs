@@ -347,7 +347,7 @@ fn followers_unknown(cause: DefinitionsUnknown) -> Blocked {
     match cause {
         DefinitionsUnknown::Loading => Blocked::Undetermined,
         DefinitionsUnknown::Unreadable(kind, error) => Reason::Followers.because(format!(
-            "an approval covers the followed {kind}s, and the hub cannot list them; trying again: {error}"
+            "an approval covers the followed {kind}s, and the hub cannot list them at present: {error}"
         )),
     }
 }
