@@ -26,8 +26,11 @@ use crate::tekton;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long a release is paused, or how far ahead its time is.
+/// How long a release is paused, how far ahead its time is, and how long a user waits after a refusal.
 const DELAY: SignedDuration = SignedDuration::from_secs(3);
+
+/// So many refusals outlast any one fault. If the hub goes on refusing, the soak fails.
+const MAX_REFUSED_APPROVALS: u32 = 20;
 
 pub struct Users {
     pub editor: CalendarEditor,
@@ -138,12 +141,13 @@ impl Users {
     }
 
     /// Approves each digest that the release waits with, until nothing more will run for it or `is_enough` is true.
+    /// The hub refuses an Approve while a fault keeps it from checking the digest, so the user tries again.
     async fn approve_all(
         &self,
         submitted: &mut SubmittedRelease,
         is_enough: fn(&SubmittedRelease) -> bool,
     ) -> Result<()> {
-        let mut tried = BTreeSet::new();
+        let (mut tried, mut refusals) = (BTreeSet::new(), 0);
         while !is_enough(submitted) {
             let digest = |release: &ReleaseEvent| digest_of(release).filter(|it| !tried.contains(it));
             let release = self.until_release(&submitted.script, |it| it.is_settled() || digest(it).is_some()).await?;
@@ -152,6 +156,10 @@ impl Users {
             if self.take_action(submitted, Verb::Approve, json!({"digest": digest})).await? {
                 let (version, last_edition) = (submitted.version.clone(), self.editor.edition.get());
                 submitted.approvals.push(AppliedApproval { sent, version, last_edition });
+            } else if refusals < MAX_REFUSED_APPROVALS {
+                refusals += 1;
+                tokio::time::sleep(DELAY.unsigned_abs()).await;
+                continue;
             }
             tried.insert(digest);
         }
