@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::ExponentialBuilder;
 use futures::future::{BoxFuture, ready};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use kube::api::DynamicObject;
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher::{self, Event, ExponentialBackoff};
 use kube::runtime::{WatchStreamExt, applier};
 use kube::{Api, Client, ResourceExt};
 
@@ -23,6 +24,9 @@ const CONCURRENCY: u16 = 16;
 
 /// A conflict means that a newer version of the object is about to arrive through the watch.
 const RETRY_CONFLICT: Duration = Duration::from_millis(50);
+
+/// An object is not reconciled again while a request for it is unanswered, and kube's client has no deadline.
+const RECONCILE_DEADLINE: Duration = Duration::from_secs(30);
 
 type ObjectKey = ObjectRef<DynamicObject>;
 type Advance = fn(Arc<DynamicObject>, Arc<SimulatorExecutor>) -> BoxFuture<'static, kube::Result<Action>>;
@@ -70,7 +74,10 @@ fn watch(client: &Client, kind: TektonKind) -> (Store<DynamicObject>, impl Strea
     let writer = Writer::new(kind.resource());
     let (cache, relisted) = (writer.as_reader(), writer.as_reader());
     let api = Api::all_with(client.clone(), &kind.resource());
-    let events = watcher::watcher(api, watcher::Config::default()).default_backoff().reflect(writer);
+    // With kube's default, a cache could stay behind for minutes after its API server has restarted.
+    let pauses = ExponentialBuilder::new().with_min_delay(RETRY_FAILURE).with_max_delay(RETRY_FAILURE);
+    let pauses = ExponentialBackoff::from(pauses.without_max_times());
+    let events = watcher::watcher(api, watcher::Config::default()).backoff(pauses).reflect(writer);
     let changes = events.flat_map(move |event| {
         stream::iter(match event {
             Ok(Event::Apply(object) | Event::Delete(object)) => vec![Arc::new(object)],
@@ -90,6 +97,10 @@ async fn reconcile_queue(
 ) {
     let queue = queue.map(Ok::<_, watcher::Error>);
     let config = controller::Config::default().concurrency(CONCURRENCY);
+    let advance = |object, executor| {
+        let in_time = tokio::time::timeout(RECONCILE_DEADLINE, advance(object, executor));
+        in_time.map(|result| result.map_err(|late| kube::Error::Service(late.into()))?).boxed()
+    };
     applier(advance, retry, executor, cache, queue, config).for_each(|_| ready(())).await;
 }
 
