@@ -59,6 +59,6 @@ pub async fn list_on_hub<K: Resource<DynamicType = ()> + DeserializeOwned>(testb
     list_all(testbed.hub.client.objects::<K>("")).await
 }
 
-async fn list_all<T: DeserializeOwned>(objects: Collection) -> Result<Vec<T>> {
+pub async fn list_all<T: DeserializeOwned>(objects: Collection) -> Result<Vec<T>> {
     Ok(retry_request(async || objects.clone().pages(Selector::default()).all().await).await?.unwrap_or_default())
 }

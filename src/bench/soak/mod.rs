@@ -6,7 +6,8 @@
 //!
 //! Afterwards [`check`] tests the guarantees against the runs that the workers saw, [`hub_records`] compares the hub's
 //! records with those runs, and [`leaks`] looks for resources that the hub has not freed. Last,
-//! [`going_back`] returns to releases that have been retired.
+//! [`going_back`] returns to releases that have been retired. If the users give up waiting, the error lists the
+//! [`stalled_runs`].
 
 mod check;
 mod editor;
@@ -20,6 +21,7 @@ mod replicas;
 mod retry;
 mod run;
 mod script;
+mod stalled_runs;
 mod users;
 
 pub use self::run::run;

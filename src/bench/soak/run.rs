@@ -24,6 +24,7 @@ use super::observations::{StartedRun, SubmittedRelease};
 use super::replicas::{Replica, until_leader};
 use super::retry::{poll_until_settled, retry_request};
 use super::script::{self, PLATFORM_NAMESPACE, ScriptedRelease, TEAM_NAMESPACES};
+use super::stalled_runs;
 use super::users::Users;
 use crate::api::{BackupBucket, PipelineRunReport, ReleaseFreeze, ReleaseSchedule};
 use crate::bench::agents::Agents;
@@ -137,7 +138,10 @@ impl Soak<'_> {
         let freeze = json!({"metadata": {"name": "first"}, "spec": {"to": freeze_end, "hard": true}});
         self.testbed.hub.create::<ReleaseFreeze>("", freeze).await?;
         self.faults.halts.lock().push(freeze_start + FIRST_FREEZE / 2..freeze_end);
-        let releases = self.run_releases_under_faults(&users).await?;
+        let releases = match self.run_releases_under_faults(&users).await {
+            Ok(releases) => releases,
+            Err(error) => return Err(stalled_runs::add_to(error, self.testbed).await),
+        };
 
         (self.setup.progress)("The faults are over; waiting for the hub to come to rest");
         let schedules = self.testbed.hub.client.objects::<ReleaseSchedule>(NAMESPACE);
