@@ -205,16 +205,19 @@ impl Restore<'_> {
             return Ok(RestoreCounts { restored: 0, present: 1 });
         }
         let Some(object) = object else { return Ok(RestoreCounts::default()) };
-        let is_counted = |owner: &Value| {
-            counted_owners.contains(&(text_at(owner, "/kind").to_owned(), key.sibling(text_at(owner, "/name"))))
-        };
+        if self.is_dry_run {
+            let is_counted = |owner: &Value| {
+                counted_owners.contains(&(text_at(owner, "/kind").to_owned(), key.sibling(text_at(owner, "/name"))))
+            };
+            let would_be_restored = kind.name != REPORT
+                || owner_references(&object).any(is_counted)
+                || !self.read_relations(kind, &object).await?.owners.is_empty();
+            return Ok(RestoreCounts { restored: would_be_restored.into(), present: 0 });
+        }
         let relations = self.read_relations(kind, &object).await?;
         // The report's owner was not restored because it was being deleted, so nothing would ever delete the report.
-        if kind.name == REPORT && relations.owners.is_empty() && !owner_references(&object).any(is_counted) {
+        if kind.name == REPORT && relations.owners.is_empty() {
             return Ok(RestoreCounts::default());
-        }
-        if self.is_dry_run {
-            return Ok(RestoreCounts { restored: 1, present: 0 });
         }
         let is_to_be_deleted = is_being_deleted(&object);
         let rewritten = rewrite_for_restore(&kind.name, object, &relations, &self.manifest.name, Timestamp::now());
