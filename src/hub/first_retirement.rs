@@ -64,7 +64,7 @@ struct Pass {
     has_failed_patches: bool,
 }
 
-/// Returns the objects that the last pass found labelled, or labelled.
+/// Repeats `pass` until no patch fails, or for [`MAX_PASSES`]. Returns the last pass's `labelled`.
 async fn repeat_until_labelled<F: Future<Output = Result<Pass, ApiError>>>(pass: impl Fn() -> F) -> BTreeSet<Key> {
     let (mut complete_passes, mut failures) = (0, 0_u32);
     loop {
@@ -82,7 +82,7 @@ async fn repeat_until_labelled<F: Future<Output = Result<Pass, ApiError>>>(pass:
     }
 }
 
-/// The pass names the releases only.
+/// The result's `labelled` has every retired release, and no action.
 async fn label_releases_and_actions(hub: &Client, retire_after: Duration) -> Result<Pass, ApiError> {
     let mut first = FirstRetirement::default();
     for_each::<ReleaseEvent>(hub, |release| first.add_release(release)).await?;
@@ -121,7 +121,7 @@ impl UnlabelledReports {
     }
 }
 
-/// Labels the objects of kind `K` whose release is among `releases`. The pass names none, since they may be many.
+/// Labels the objects of kind `K` whose release is among `releases`. To save memory, the result's `labelled` is empty.
 async fn label_with_their_releases<K: Object + Resource<DynamicType = ()>>(
     hub: &Client,
     releases: &BTreeSet<Key>,
