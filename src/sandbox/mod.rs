@@ -30,6 +30,7 @@ pub use self::relay::{ApiCall, Balancer, RefusalGuard, Relay, RelayFault, Trap};
 pub use self::s3::S3Server;
 use self::servers::Servers;
 pub use self::simulator::RunStart;
+pub(crate) use self::simulator::is_finished;
 
 /// One etcd, the API servers above it and the private folder that they write to.
 ///

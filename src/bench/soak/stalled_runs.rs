@@ -9,6 +9,7 @@ use super::hub_records::list_all;
 use super::script::TEAM_NAMESPACES;
 use crate::bench::error::{Error, Result};
 use crate::bench::testbed::Testbed;
+use crate::sandbox::is_finished;
 use crate::tekton::{self, ChildKind};
 
 /// No run of the soak takes this long, and no fault lasts this long.
@@ -38,8 +39,8 @@ async fn describe(testbed: &Testbed) -> Result<Vec<String>> {
 }
 
 fn has_stalled(object: &DynamicObject, now: Timestamp) -> bool {
-    let has_ended = object.data.pointer("/status/conditions/0/status").is_some_and(|status| status != "Unknown");
-    !has_ended && object.creation_timestamp().is_some_and(|created| now.duration_since(created.0) > STALLED_AFTER)
+    let is_old = object.creation_timestamp().is_some_and(|created| now.duration_since(created.0) > STALLED_AFTER);
+    is_old && !is_finished(object)
 }
 
 #[cfg(test)]

@@ -21,3 +21,4 @@ mod tests;
 pub use self::controller::run;
 pub use self::definitions::definitions;
 pub use self::history::{RunStart, SimulatorHistory};
+pub use self::objects::is_finished;
