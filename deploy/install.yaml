@@ -450,7 +450,7 @@ rules:
     verbs: [create, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, create, update, patch]
 ---
 # Source: yardmaster/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

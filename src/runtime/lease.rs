@@ -3,14 +3,18 @@
 //! Dispatch is safe even with two leaders. The election only keeps replicas from overwriting each other's statuses.
 //! Only the local monotonic clock is trusted: the times in the Lease are written for people.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::ObjectMeta;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::client::{ApiError, Client, Collection};
@@ -18,16 +22,17 @@ use super::object::{Object, Version};
 
 const NAME: &str = "yardmaster";
 
+const HOLDER_PATH: &str = "/spec/holderIdentity";
+
 /// How long a Lease must stay unchanged before another replica takes it. A leader's crash stops work for this long.
 const DURATION_SECONDS: u8 = 15;
 
 /// A leader that has not renewed for this long steps down. The rest of the Lease's duration is a safety margin.
 const STEP_DOWN_AFTER: Duration = Duration::from_secs(10);
 
+/// A renewal does not wait for the last one's answer, so an answer may take up to [`STEP_DOWN_AFTER`] minus this. A new
+/// leader has less time, since its claim and then its first renewal must both be answered within [`STEP_DOWN_AFTER`].
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-
-/// Short enough that one request which hangs leaves time for another.
-const RENEW_DEADLINE: Duration = Duration::from_secs(3);
 
 /// How often a standby reads the Lease. A clean hand-over stops work for up to this long.
 const POLL_EVERY: Duration = Duration::from_millis(500);
@@ -47,7 +52,6 @@ pub struct LeaseCandidate {
 
 pub struct Leader {
     candidate: LeaseCandidate,
-    lease: Arc<Lease>,
     /// When the last successful write was sent, which is before anyone else could have seen it.
     renewed_at: Instant,
 }
@@ -59,9 +63,8 @@ impl LeaseCandidate {
 
     /// Takes the Lease if it is free. Otherwise returns the candidate.
     pub async fn try_to_lead(mut self) -> Result<Leader, Self> {
-        let renewed_at = Instant::now();
         match self.try_acquire().await {
-            Ok(Some(lease)) => return Ok(Leader { candidate: self, lease, renewed_at }),
+            Ok(Some(renewed_at)) => return Ok(Leader { candidate: self, renewed_at }),
             Err(error) if !error.is_conflict() => warn!(%error, "cannot take part in leader election"),
             _ => {}
         }
@@ -79,22 +82,33 @@ impl LeaseCandidate {
         }
     }
 
-    async fn try_acquire(&mut self) -> Result<Option<Arc<Lease>>, ApiError> {
-        let Some(lease) = self.leases.get::<Lease>(&self.name).await? else {
-            let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-            return self.leases.create(&self.with_own_claim(&Lease { metadata, spec: None })).await.map(Some);
-        };
-        let is_free = holder(&lease).is_none_or(|holder| holder == self.identity);
-        if is_free || self.has_expired(lease.version()) {
-            return self.leases.replace(&self.with_own_claim(&lease)).await.map(Some);
+    /// Returns when the claim was sent, or `None` if another replica holds the Lease.
+    async fn try_acquire(&mut self) -> Result<Option<Instant>, ApiError> {
+        match self.leases.get::<Lease>(&self.name).await? {
+            Some(lease) if self.is_held_by_another(&lease) && !self.has_expired(lease.version()) => Ok(None),
+            seen => self.claim(seen.as_deref()).await.map(Some),
         }
-        Ok(None)
+    }
+
+    fn is_held_by_another(&self, lease: &Lease) -> bool {
+        holder(lease).is_some_and(|holder| holder != self.identity)
     }
 
     fn has_expired(&mut self, version: Version) -> bool {
         let watched = self.last_seen.filter(|(watched, _)| *watched == version);
         let (_, since) = self.last_seen.insert(watched.unwrap_or((version, Instant::now())));
         since.elapsed() >= Duration::from_secs(DURATION_SECONDS.into())
+    }
+
+    /// Takes the Lease if it is still as `seen`, and returns when the request was sent.
+    async fn claim(&self, seen: Option<&Lease>) -> Result<Instant, ApiError> {
+        let sent_at = Instant::now();
+        let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+        match seen {
+            Some(lease) => self.leases.replace(&self.with_own_claim(lease)).await?,
+            None => self.leases.create(&self.with_own_claim(&Lease { metadata, spec: None })).await?,
+        };
+        Ok(sent_at)
     }
 
     /// `lease` with this replica as its holder, renewed at this moment.
@@ -109,49 +123,82 @@ impl LeaseCandidate {
         let spec = LeaseSpec { renew_time: now, lease_duration_seconds: Some(DURATION_SECONDS.into()), ..spec };
         Lease { metadata: lease.metadata.clone(), spec: Some(spec) }
     }
+
+    /// Returns when the write was sent, or `None` if another replica holds the Lease.
+    async fn renew(&self) -> Result<Option<Instant>, ApiError> {
+        let (sent_at, now) = (Instant::now(), MicroTime(Timestamp::now()));
+        match self.patch_if_held(json!({"op": "add", "path": "/spec/renewTime", "value": now})).await {
+            // The Lease may have been taken, freed or deleted. A fresh read tells.
+            Err(ApiError::Refused { .. }) => match self.leases.get::<Lease>(&self.name).await? {
+                Some(lease) if self.is_held_by_another(&lease) => Ok(None),
+                seen => self.claim(seen.as_deref()).await.map(Some),
+            },
+            other => other.map(|()| Some(sent_at)),
+        }
+    }
+
+    /// The server refuses the patch unless this replica holds the Lease. The patch tests the holder and not the
+    /// version, so that the leader's own writes never conflict, however late one lands.
+    async fn patch_if_held(&self, operation: Value) -> Result<(), ApiError> {
+        let is_held = json!({"op": "test", "path": HOLDER_PATH, "value": self.identity});
+        self.leases.json_patch::<Lease>(&self.name, json!([is_held, operation])).await.map(drop)
+    }
 }
 
 impl Leader {
     /// Renews the Lease, and returns when we can no longer be sure that we hold it.
+    ///
+    /// A renewal that is late is left to finish, since the server may only be slow. The client speaks HTTP/1.1, so the
+    /// next renewal takes another connection.
     pub async fn keep_renewing(&mut self) {
+        let candidate = &self.candidate;
+        let mut due_at = self.renewed_at + RENEW_EVERY;
+        let mut renewals = FuturesUnordered::new();
+        let mut unanswered = UnansweredRenewals::default();
         loop {
-            let step_down_at = self.renewed_at + STEP_DOWN_AFTER;
-            let renewal = async {
-                sleep(RENEW_EVERY).await;
-                let pool_token = self.candidate.leases.pool_token();
-                if timeout(RENEW_DEADLINE, self.renew()).await.is_err() {
-                    pool_token.cancel();
+            tokio::select! {
+                biased;
+                () = sleep_until(self.renewed_at + STEP_DOWN_AFTER) => return,
+                Some((began_at, result)) = renewals.next() => {
+                    unanswered.0.remove(&began_at);
+                    match result {
+                        Ok(Some(sent_at)) => {
+                            self.renewed_at = self.renewed_at.max(sent_at);
+                            unanswered.replace_pools_of_those_before(began_at);
+                        }
+                        Ok(None) => warn!("another replica holds the Lease"),
+                        Err(error) => warn!(%error, "cannot renew the Lease"),
+                    }
                 }
-            };
-            if timeout_at(step_down_at, renewal).await.is_err() || self.renewed_at.elapsed() >= STEP_DOWN_AFTER {
-                return;
+                () = sleep_until(due_at) => {
+                    if !unanswered.0.is_empty() {
+                        warn!("a renewal of the Lease has no answer yet; sending the next");
+                    }
+                    let began_at = Instant::now();
+                    due_at = began_at + RENEW_EVERY;
+                    unanswered.0.insert(began_at, candidate.leases.pool_token());
+                    renewals.push(async move { (began_at, candidate.renew().await) });
+                }
             }
-        }
-    }
-
-    async fn renew(&mut self) {
-        let sent_at = Instant::now();
-        let renewed = match self.candidate.leases.replace(&self.candidate.with_own_claim(&self.lease)).await {
-            // Either a reply was lost, or the Lease was taken or deleted. A fresh read tells.
-            Err(error) if error.code().is_some() => self.candidate.try_acquire().await,
-            other => other.map(Some),
-        };
-        match renewed {
-            Ok(Some(lease)) => (self.lease, self.renewed_at) = (lease, sent_at),
-            Ok(None) => warn!("another replica holds the Lease"),
-            Err(error) => warn!(%error, "cannot renew the Lease"),
         }
     }
 
     /// Frees the Lease, so that a standby need not wait for it to expire.
     pub async fn resign(self) -> Result<(), ApiError> {
-        let LeaseCandidate { name, leases, identity, .. } = self.candidate;
-        let current = leases.get::<Lease>(&name).await?;
-        if let Some(lease) = current.filter(|lease| holder(lease) == Some(&identity)) {
-            let spec = lease.spec.clone().map(|spec| LeaseSpec { holder_identity: None, ..spec });
-            leases.replace(&Lease { metadata: lease.metadata.clone(), spec }).await?;
-        }
-        Ok(())
+        self.candidate.patch_if_held(json!({"op": "remove", "path": HOLDER_PATH})).await
+    }
+}
+
+/// When each began, and the token for the pool of connections that it went out on.
+#[derive(Default)]
+struct UnansweredRenewals(BTreeMap<Instant, CancellationToken>);
+
+impl UnansweredRenewals {
+    /// A renewal that a later one has overtaken is probably on a silent connection. Lateness alone is no reason to
+    /// replace the hub's connections, since that would add to a slow server's load.
+    fn replace_pools_of_those_before(&mut self, answered: Instant) {
+        let later = self.0.split_off(&answered);
+        std::mem::replace(&mut self.0, later).values().for_each(CancellationToken::cancel);
     }
 }
 

@@ -26,16 +26,18 @@ async fn two_replicas() -> (TestEnv, Hub, Hub, String) {
 #[tokio::test]
 async fn a_leader_that_is_asked_to_stop_frees_its_lease_and_the_standby_goes_on() {
     let (env, mut leader, standby, run) = two_replicas().await;
+    let leases = Objects::new(env.hub_cluster(), "coordination.k8s.io/v1", &env.hub_namespace, "Lease");
+    let holder = async || leases.get("yardmaster").await["spec"]["holderIdentity"].take();
+    let before = holder().await;
+    // A trapped request reaches the server even if the hub gives up waiting for it.
+    let frees_the_lease = |call: &ApiCall| call.path.contains("/leases/") && call.body.contains(r#""op":"remove""#);
+    let freeing = env.relay.trap(RelayFault::PauseReply, frees_the_lease);
 
     leader.signal("TERM").await;
 
+    with_timeout("the leader frees its Lease", freeing.release()).await;
+    assert_ne!(holder().await, before);
     assert!(leader.until_exit().await.success());
-    let frees_the_lease = |call: &ApiCall| {
-        call.method == "PUT"
-            && call.path.contains("/leases/")
-            && serde_json::from_str::<Value>(&call.body).unwrap()["spec"]["holderIdentity"].is_null()
-    };
-    assert!(env.relay.calls().iter().any(frees_the_lease));
     standby.until_readyz("ok").await;
     env.eu.finish_run(&run).await;
     env.until_phase("checkout", "Completed").await;
@@ -90,20 +92,6 @@ async fn a_leader_frozen_in_the_middle_of_a_dispatch_repeats_nothing_when_it_wak
     assert!(!leader.until_exit().await.success());
     env.eu.until_cleaned_up().await;
     assert_eq!(env.started_stages("checkout"), ["build@eu", "deploy@eu"]);
-}
-
-#[tokio::test]
-async fn one_renewal_that_hangs_does_not_cost_the_lease() {
-    let mut env = TestEnv::new().await;
-    env.config["leaderElect"] = json!(true);
-    let hub = env.start_hub().await;
-    let renewal =
-        env.relay.trap(RelayFault::PauseRequest, |call| call.method == "PUT" && call.path.contains("/leases/"));
-    with_timeout("the hub renews its Lease", renewal.triggered()).await;
-
-    hub.wait_for_collector_passes("eu", 12).await;
-
-    assert_eq!(hub.metric("leader").await, Some(1.0));
 }
 
 #[tokio::test]

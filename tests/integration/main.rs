@@ -46,6 +46,7 @@ mod install;
 mod interference;
 mod later_versions;
 mod leadership;
+mod lease;
 mod logs;
 mod merge_to_production;
 mod mistakes;
