@@ -9,7 +9,7 @@ use super::error::Result;
 use super::process::MeasuredProcess;
 use super::setup::Setup;
 use super::testbed::Testbed;
-use super::wait::poll_until;
+use super::wait::{poll_until, with_timeout};
 
 /// The allocator's environment variables, as the container image sets them.
 pub const ALLOCATOR_SETTINGS: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "2"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
@@ -108,7 +108,7 @@ impl HubProcess {
     async fn get(&self, path: &str) -> Result<String> {
         let client = kube::Client::try_from(kube::Config::new(format!("http://{}", self.address).parse()?))?;
         let reply = client.request_text(http::Request::get(path).body(Vec::new())?);
-        Ok(tokio::time::timeout(Duration::from_secs(5), reply).await??)
+        Ok(with_timeout("the hub to answer", reply).await??)
     }
 }
 

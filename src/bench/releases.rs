@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
+use kube::ResourceExt;
 
 use super::error::Result;
 use super::figures::{AtMost, Table, millis};
@@ -15,7 +16,10 @@ use super::peer::{self, Peer};
 use super::process::MeasuredProcess;
 use super::setup::Setup;
 use super::testbed::{NAMESPACE, Testbed};
+use super::wait::poll_until;
 use super::workload::{self, ApiVersion, STAGES, YARDMASTER, names};
+use crate::api::ReleaseEvent;
+use crate::runtime::client::Selector;
 use crate::sandbox::ApiCall;
 
 const SEQUENTIAL_RELEASES: usize = 20;
@@ -167,11 +171,11 @@ impl Trial<'_> {
             names("b", setup.scaled(BURST_RELEASES)),
         ];
         self.run_sequentially(&warm_up).await?;
-        self.calls_until_quiet().await;
+        self.calls_until_quiet().await?;
 
         let cpu_before = process.map(MeasuredProcess::cpu_time).transpose()?;
         self.run_sequentially(&sequential).await?;
-        let mut calls = self.calls_until_quiet().await;
+        let mut calls = self.calls_until_quiet().await?;
         let began = Instant::now();
         let ended = try_join_all(burst.iter().map(|name| self.run_release(name))).await?.into_iter().max();
         let (ended, mut cleanup_seconds) = (ended.unwrap_or(began), None);
@@ -179,7 +183,7 @@ impl Trial<'_> {
             workload::until_cleaned_up(&self.milestones, &burst).await?;
             cleanup_seconds = Some(ended.elapsed().as_secs_f64());
         }
-        calls.extend(self.calls_until_quiet().await);
+        calls.extend(self.calls_until_quiet().await?);
 
         let stages = ((sequential.len() + burst.len()) * STAGES.len()) as f64;
         let per_stage = |counts: fn(&ApiCall) -> bool| calls.iter().filter(|call| counts(call)).count() as f64 / stages;
@@ -215,14 +219,14 @@ impl Trial<'_> {
         }
         workload::add_templates(&self.testbed.hub, &format!("{}ms", setup.scaled_duration(SLOW_RUN).as_millis()))
             .await?;
-        self.calls_until_quiet().await;
+        self.calls_until_quiet().await?;
         let releases = names("s", setup.scaled(SLOW_RELEASES));
         let run = async |(name, second): (&String, u64)| {
             tokio::time::sleep(Duration::from_secs(second)).await;
             self.run_release(name).await
         };
         try_join_all(releases.iter().zip(0..).map(run)).await?;
-        let requests = self.calls_until_quiet().await.into_iter().filter(is_about_a_release).count();
+        let requests = self.calls_until_quiet().await?.into_iter().filter(is_about_a_release).count();
         Ok(Some(requests as f64 / (releases.len() * STAGES.len()) as f64))
     }
 
@@ -262,7 +266,10 @@ impl Trial<'_> {
 
     /// Waits until the contender stops making requests about releases, and returns all its requests since the last
     /// call.
-    async fn calls_until_quiet(&self) -> Vec<ApiCall> {
+    async fn calls_until_quiet(&self) -> Result<Vec<ApiCall>> {
+        if let Contender::Hub(_) = self.contender {
+            self.until_no_release_has_a_finalizer().await?;
+        }
         let take =
             || self.testbed.clusters().into_iter().flat_map(|cluster| cluster.relay.take_calls()).collect::<Vec<_>>();
         let mut calls = take();
@@ -272,9 +279,19 @@ impl Trial<'_> {
             let is_quiet = !more.iter().any(is_about_a_release);
             calls.extend(more);
             if is_quiet {
-                return calls;
+                return Ok(calls);
             }
         }
+    }
+
+    /// On a busy machine, the writes that end a release's sealing may be further apart than [`QUIET_PERIOD`].
+    async fn until_no_release_has_a_finalizer(&self) -> Result<()> {
+        let have_none = async || {
+            let releases = self.api_version.releases(&self.testbed.hub, NAMESPACE);
+            let all = releases.pages::<ReleaseEvent>(Selector::default()).all().await?;
+            Ok(all.iter().all(|release| release.finalizers().is_empty()).then_some(()))
+        };
+        poll_until("the releases to lose their finalizers", Duration::from_millis(500), have_none).await
     }
 }
 

@@ -93,7 +93,7 @@ const CHECKED_HALT: Duration = Duration::from_secs(5);
 const PAST_DEADLINES: Duration = Duration::from_secs(18);
 
 /// Time for a hub whose watches work to see an edit, on a busy machine.
-const WATCH_DELAY: Duration = Duration::from_secs(3);
+const WATCH_DELAY: Duration = Duration::from_secs(7);
 /// Time for a hub to notice that a watch is silent or broken, and to open it again.
 const WATCH_RECOVERY: SignedDuration = SignedDuration::from_secs(60);
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::bench::error::Result;
 use crate::bench::hub::HubProcess;
@@ -14,6 +15,8 @@ use crate::bench::wait::poll_until;
 use crate::sandbox::{Balancer, Relay};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A replica that takes longer to answer may be frozen, so the search for the leader goes on to the other.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Replica {
     /// The relay between this replica and the management cluster.
@@ -79,7 +82,7 @@ pub async fn until_leader_other_than<'a>(
         for Replica { relay, current } in replicas {
             let Some((hub, started)) = current.lock().clone() else { continue };
             let is_former = former.is_some_and(|former| Arc::ptr_eq(former, &hub));
-            if !is_former && hub.metric("leader").await.is_ok_and(|leads| leads > 0.0) {
+            if !is_former && matches!(timeout(ANSWER_DEADLINE, hub.metric("leader")).await, Ok(Ok(1.0))) {
                 return Ok(Some(Leader { hub, relay, started }));
             }
         }
